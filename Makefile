@@ -1,0 +1,43 @@
+# Every target sets up what it needs in $(VENV). Python 3.11 or later and Rust must be installed.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+RUST_SOURCES := Cargo.toml Cargo.lock $(shell find rust/core rust/bindings -name '*.rs' -o -name Cargo.toml)
+
+export PYO3_PYTHON := $(abspath $(BIN)/python)
+
+.PHONY: build demo test lint format bench
+
+$(VENV)/.dependencies: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+$(VENV)/.built: $(VENV)/.dependencies $(RUST_SOURCES)
+	VIRTUAL_ENV=$(abspath $(VENV)) env -u CONDA_PREFIX $(BIN)/maturin develop --release --quiet >/dev/null
+	touch $@
+
+build: $(VENV)/.built
+
+demo: build
+	$(BIN)/python examples/demo.py
+
+test: build
+	cargo test --locked --quiet --package tokenwire-core
+	$(BIN)/python -m pytest
+
+lint: build
+	cargo fmt --all --check
+	cargo clippy --locked --quiet --workspace --all-targets -- --deny warnings
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	$(BIN)/python -m mypy.stubtest tokenwire._native
+
+format: $(VENV)/.dependencies
+	cargo fmt --all
+	$(BIN)/ruff check --fix-only --quiet
+	$(BIN)/ruff format --quiet
+
+bench: build
+	$(BIN)/python -m pytest benches --quiet $(ARGS)

@@ -1,0 +1,82 @@
+"""The wire layer of LLM serving: token ids to SSE bytes, and SSE bytes to a final response."""
+
+from tokenwire import _native
+from tokenwire._aggregate import (
+    aggregate,
+    aggregate_async,
+    aggregate_chunks,
+    aggregate_chunks_async,
+)
+from tokenwire._errors import (
+    InvalidRequestError,
+    LimitExceededError,
+    MalformedStreamError,
+    StreamError,
+    TokenwireError,
+    TruncatedStreamError,
+    UpstreamError,
+)
+from tokenwire._events import (
+    ChoiceDelta,
+    FunctionDelta,
+    SSEEvent,
+    TokenLogprob,
+    ToolCallDelta,
+    TopLogprob,
+)
+from tokenwire._limits import Limits
+from tokenwire._native import DeltaAggregator, Logprobs, SSEDecoder, StopMatcher, encode_sse
+from tokenwire._responses import (
+    Audio,
+    ChatChoice,
+    ChatCompletion,
+    Completion,
+    CompletionChoice,
+    CompletionTokensDetails,
+    CompletionUsage,
+    FunctionCall,
+    Message,
+    PromptTokensDetails,
+    ToolCall,
+)
+from tokenwire.protocol import Annotated
+
+__version__ = _native.VERSION
+
+__all__ = [
+    "Annotated",
+    "Audio",
+    "ChatChoice",
+    "ChatCompletion",
+    "ChoiceDelta",
+    "Completion",
+    "CompletionChoice",
+    "CompletionTokensDetails",
+    "CompletionUsage",
+    "DeltaAggregator",
+    "FunctionCall",
+    "FunctionDelta",
+    "InvalidRequestError",
+    "LimitExceededError",
+    "Limits",
+    "Logprobs",
+    "MalformedStreamError",
+    "Message",
+    "PromptTokensDetails",
+    "SSEDecoder",
+    "SSEEvent",
+    "StopMatcher",
+    "StreamError",
+    "TokenLogprob",
+    "TokenwireError",
+    "ToolCall",
+    "ToolCallDelta",
+    "TopLogprob",
+    "TruncatedStreamError",
+    "UpstreamError",
+    "aggregate",
+    "aggregate_async",
+    "aggregate_chunks",
+    "aggregate_chunks_async",
+    "encode_sse",
+]

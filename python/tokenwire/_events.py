@@ -1,0 +1,60 @@
+"""The small values made once an event or a token."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(slots=True)
+class SSEEvent:
+    """One server-sent event. `id` and `retry` are the latest that the stream has set."""
+
+    event: str = "message"
+    data: str = ""
+    id: str | None = None
+    retry: int | None = None
+    comments: list[str] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class FunctionDelta:
+    name: str | None = None
+    arguments: str = ""
+
+
+@dataclass(slots=True)
+class ToolCallDelta:
+    """A piece of a call. `index` counts the choice's calls from 0, whatever the server sent."""
+
+    index: int
+    id: str | None = None
+    type: str | None = None
+    function: FunctionDelta = field(default_factory=FunctionDelta)
+
+
+@dataclass(slots=True)
+class ChoiceDelta:
+    """What one chunk added to one choice; `None` where it added nothing."""
+
+    index: int
+    content: str | None = None
+    reasoning_content: str | None = None
+    refusal: str | None = None
+    tool_calls: list[ToolCallDelta] | None = None
+    finish_reason: str | None = None
+
+
+@dataclass(slots=True)
+class TopLogprob:
+    token: str
+    logprob: float | None
+    bytes: list[int] | None = None
+    extra: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class TokenLogprob:
+    token: str
+    logprob: float | None
+    bytes: list[int] | None = None
+    top_logprobs: list[TopLogprob] = field(default_factory=list)
+    extra: dict[str, Any] = field(default_factory=dict)

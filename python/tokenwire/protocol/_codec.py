@@ -1,0 +1,222 @@
+"""The one mechanism by which protocol types become JSON and back, driven by their type hints."""
+
+from __future__ import annotations
+
+import math
+import operator
+import types
+import typing
+from collections.abc import Callable, Mapping
+from dataclasses import MISSING, dataclass, fields
+from functools import cache
+from typing import Any, ClassVar, Self
+
+from tokenwire import _native
+
+U32 = typing.Annotated[int, 1 << 32]
+U64 = typing.Annotated[int, 1 << 64]
+
+# Field metadata: leave the key out when the value is None.
+OMITTED = {"omitted": True}
+
+_Reader = Callable[[Any, str], Any]
+
+
+class Wire:
+    """A dataclass whose fields are its JSON keys. Unknown keys are ignored on reading."""
+
+    __slots__ = ()
+
+    def to_dict(self) -> Any:
+        """The JSON form as Python values."""
+        wire = {}
+        for field in fields(self):  # type: ignore[arg-type]
+            value = getattr(self, field.name)
+            if value is not None or not field.metadata.get("omitted"):
+                wire[field.name] = write(value)
+        return wire
+
+    def to_json(self) -> bytes:
+        return _native.dumps(self.to_dict())
+
+    @classmethod
+    def from_dict(cls, data: Any) -> Self:
+        """Reads the JSON form. A `ValueError` names the field at fault."""
+        return cls._read(data, cls.__name__)
+
+    @classmethod
+    def from_json(cls, text: bytes | str) -> Self:
+        return cls.from_dict(_native.loads(text.encode() if isinstance(text, str) else text))
+
+    @classmethod
+    def _read(cls, data: Any, path: str) -> Self:
+        if not isinstance(data, Mapping):
+            raise mismatch(path, "an object", data)
+        values = {}
+        for name, read, required in _plan(cls):  # type: ignore[arg-type]
+            if name in data and (required or data[name] is not None):
+                values[name] = read(data[name], f"{path}.{name}")
+            elif required:
+                raise ValueError(f"{path}.{name} is missing")
+        return cls(**values)
+
+
+@dataclass(slots=True)
+class Tagged(Wire):
+    """One of several variants: `{kind: value}`, or the bare kind for a variant without data."""
+
+    kind: str
+    value: Any = None
+
+    # Each kind's type; None for a variant without data.
+    _variants: ClassVar[dict[str, Any]]
+
+    def __post_init__(self) -> None:
+        if self.kind not in self._variants:
+            raise mismatch(f"{type(self).__name__}.kind", self._kinds(), self.kind)
+
+    def to_dict(self) -> Any:
+        return self.kind if self._variants[self.kind] is None else {self.kind: write(self.value)}
+
+    @classmethod
+    def _kinds(cls) -> str:
+        return "one of " + ", ".join(cls._variants)
+
+    @classmethod
+    def _read(cls, data: Any, path: str) -> Self:
+        if isinstance(data, str) and cls._variants.get(data, MISSING) is None:
+            return cls(data)
+        if isinstance(data, Mapping) and len(data) == 1:
+            [(kind, value)] = data.items()
+            if cls._variants.get(kind) is not None:
+                return cls(kind, _reader(cls._variants[kind])(value, f"{path}.{kind}"))
+        raise mismatch(path, cls._kinds(), data)
+
+
+def mismatch(path: str, wanted: str, found: object) -> ValueError:
+    shown = repr(found)
+    return ValueError(f"{path} must be {wanted}, not {shown[:60]}{'...' * (len(shown) > 60)}")
+
+
+def write(value: Any) -> Any:
+    if hasattr(value, "to_dict"):
+        return value.to_dict()
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, list | tuple):
+        return [item if type(item) in (int, float) else write(item) for item in value]
+    if isinstance(value, dict):
+        return {str(key): write(item) for key, item in value.items()}
+    return value
+
+
+@cache
+def _plan(cls: Any) -> list[tuple[str, _Reader, bool]]:
+    hints = typing.get_type_hints(cls, include_extras=True)
+    return [
+        (f.name, _reader(hints[f.name]), f.default is MISSING and f.default_factory is MISSING)
+        for f in fields(cls)
+    ]
+
+
+@cache
+def _reader(hint: Any) -> _Reader:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if hint is Any or isinstance(hint, typing.TypeVar):
+        return lambda value, path: value
+    if origin is typing.Annotated:
+        return _unsigned(arguments[1])
+    if origin in (typing.Union, types.UnionType):
+        return _union(arguments)
+    if origin is list:
+        return _list(_reader(arguments[0]))
+    if origin is tuple:
+        return _tuple([_reader(argument) for argument in arguments])
+    if origin is dict:
+        return _dict(arguments[0] is not str, _reader(arguments[1]))
+    if hint is float:
+        return _float
+    if hint in _SCALARS:
+        return _scalar(hint)
+    read: _Reader = hint._read
+    return read
+
+
+_SCALARS = {int: "an integer", str: "a string", bool: "true or false"}
+
+
+def _scalar(kind: type) -> _Reader:
+    def read(value: Any, path: str) -> Any:
+        if not isinstance(value, kind) or (kind is int and isinstance(value, bool)):
+            raise mismatch(path, _SCALARS[kind], value)
+        return value
+
+    return read
+
+
+def _unsigned(bound: int) -> _Reader:
+    def read(value: Any, path: str) -> int:
+        if isinstance(value, bool) or not hasattr(value, "__index__") or not 0 <= value < bound:
+            raise mismatch(path, f"an integer from 0 to {bound - 1}", value)
+        return operator.index(value)
+
+    return read
+
+
+def _float(value: Any, path: str) -> float:
+    # JSON has no infinity or NaN, so they are written as null, which must read back.
+    if value is None:
+        return math.nan
+    if isinstance(value, float):
+        return value
+    if type(value) is not int or value.bit_length() > 1023:
+        raise mismatch(path, "a number", value)
+    return float(value)
+
+
+def _union(hints: tuple[Any, ...]) -> _Reader:
+    *others, last = [_reader(hint) for hint in hints if hint is not types.NoneType]
+
+    def read(value: Any, path: str) -> Any:
+        if value is None and types.NoneType in hints:
+            return None
+        for other in others:
+            try:
+                return other(value, path)
+            except ValueError:
+                continue
+        return last(value, path)
+
+    return read
+
+
+def _list(read_item: _Reader) -> _Reader:
+    def read(value: Any, path: str) -> list[Any]:
+        if not isinstance(value, list | tuple):
+            raise mismatch(path, "a list", value)
+        return [read_item(item, f"{path}[{position}]") for position, item in enumerate(value)]
+
+    return read
+
+
+def _tuple(readers: list[_Reader]) -> _Reader:
+    def read(value: Any, path: str) -> tuple[Any, ...]:
+        if not isinstance(value, list | tuple) or len(value) != len(readers):
+            raise mismatch(path, f"a list of {len(readers)}", value)
+        return tuple(each(item, path) for each, item in zip(readers, value, strict=True))
+
+    return read
+
+
+def _dict(numbered: bool, read_item: _Reader) -> _Reader:
+    def read(value: Any, path: str) -> dict[Any, Any]:
+        if not isinstance(value, Mapping):
+            raise mismatch(path, "an object", value)
+        if numbered and not all(str(key).isdecimal() for key in value):
+            raise mismatch(path, "keyed by numbers", list(value))
+        return {
+            int(key) if numbered else key: read_item(item, f"{path}.{key}")
+            for key, item in value.items()
+        }
+
+    return read

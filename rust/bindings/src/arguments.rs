@@ -1,0 +1,99 @@
+//! Reading plain arguments, with errors that name them.
+
+use std::borrow::Cow;
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyByteArray, PyBytes, PyMemoryView, PyString};
+use tokenwire_core::{Limit, Limits};
+
+use crate::errors::wrong_type;
+use crate::imports::Import;
+
+pub type Any<'py> = Bound<'py, PyAny>;
+
+static LIMITS: Import = Import::new("tokenwire._limits", "Limits");
+
+pub fn limits(limits: Option<&Any<'_>>) -> PyResult<Limits> {
+    let Some(given) = limits else { return Ok(Limits::DEFAULT) };
+    if !LIMITS.is_class_of(given)? {
+        return Err(wrong_type("limits", "a tokenwire.Limits", given));
+    }
+    Limit::ALL.into_iter().try_fold(Limits::DEFAULT, |limits, limit| {
+        Ok(limits.with(limit, given.getattr(limit.name())?.extract().unwrap_or(usize::MAX)))
+    })
+}
+
+/// Mutable buffers are copied, since another thread could change them meanwhile.
+#[inline]
+pub fn bytes<'a>(name: &str, data: &'a Any<'_>) -> PyResult<Cow<'a, [u8]>> {
+    match data.cast::<PyBytes>() {
+        Ok(bytes) => Ok(Cow::Borrowed(bytes.as_bytes())),
+        Err(_) => copied_bytes(name, data).map(Cow::Owned),
+    }
+}
+
+fn copied_bytes(name: &str, data: &Any<'_>) -> PyResult<Vec<u8>> {
+    if let Ok(array) = data.cast::<PyByteArray>() {
+        Ok(array.to_vec())
+    } else if data.is_instance_of::<PyMemoryView>() {
+        Ok(PyByteArray::from(data)?.to_vec())
+    } else {
+        Err(wrong_type(name, "bytes, bytearray or memoryview", data))
+    }
+}
+
+/// Lone surrogates become U+FFFD.
+#[inline]
+pub fn text<'a>(name: &str, text: &'a Any<'_>) -> PyResult<Cow<'a, str>> {
+    let text = text.cast::<PyString>().map_err(|_| wrong_type(name, "a str", text))?;
+    match text.to_str() {
+        Ok(valid) => Ok(Cow::Borrowed(valid)),
+        Err(_) => Ok(Cow::Owned(String::from_utf16_lossy(&code_units(text)?))),
+    }
+}
+
+pub fn optional_text<'a>(name: &str, given: Option<&'a Any<'_>>) -> PyResult<Option<Cow<'a, str>>> {
+    given.map(|given| text(name, given)).transpose()
+}
+
+#[cold]
+pub fn code_units(text: &Bound<'_, PyString>) -> PyResult<Vec<u16>> {
+    let encoded = text.call_method1("encode", ("utf-16-le", "surrogatepass"))?;
+    let (units, _) = encoded.cast::<PyBytes>()?.as_bytes().as_chunks();
+    Ok(units.iter().copied().map(u16::from_le_bytes).collect())
+}
+
+/// One string, or an iterable of them.
+pub fn texts(name: &str, given: &Any<'_>) -> PyResult<Vec<String>> {
+    if given.is_instance_of::<PyString>() {
+        return Ok(vec![text(name, given)?.into_owned()]);
+    }
+    let items = given.try_iter().map_err(|_| wrong_type(name, "a str or a list of str", given))?;
+    let each = format!("each of {name}");
+    items.map(|item| Ok(text(&each, &item?)?.into_owned())).collect()
+}
+
+/// A non-negative integer of any integer type but `bool`.
+#[inline]
+pub fn count<T: TryFrom<i64>>(name: &str, given: &Any<'_>) -> PyResult<T> {
+    let value =
+        given.extract::<i64>().ok().filter(|&v| v >= 0 && !given.is_instance_of::<PyBool>());
+    value.and_then(|value| T::try_from(value).ok()).ok_or_else(|| bad_count(name, given))
+}
+
+pub fn optional_count<T: TryFrom<i64>>(name: &str, given: Option<&Any<'_>>) -> PyResult<Option<T>> {
+    given.map(|given| count(name, given)).transpose()
+}
+
+#[cold]
+fn bad_count(name: &str, given: &Any<'_>) -> PyErr {
+    match given.call_method0("__index__") {
+        Ok(value) if !given.is_instance_of::<PyBool>() => {
+            let fault =
+                if value.lt(0).unwrap_or(false) { "must not be negative" } else { "is too large" };
+            PyValueError::new_err(format!("{name} {fault}: {value}"))
+        }
+        _ => wrong_type(name, "an int", given),
+    }
+}

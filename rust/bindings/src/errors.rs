@@ -1,0 +1,60 @@
+//! The core's errors as Python exceptions.
+
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use tokenwire_core::Error;
+
+use crate::from_json::trusted_value;
+use crate::imports::Import;
+
+const MODULE: &str = "tokenwire._errors";
+static UPSTREAM: Import = Import::new(MODULE, "UpstreamError");
+static TRUNCATED: Import = Import::new(MODULE, "TruncatedStreamError");
+static MALFORMED: Import = Import::new(MODULE, "MalformedStreamError");
+static LIMIT: Import = Import::new(MODULE, "LimitExceededError");
+
+pub fn exception<'py>(py: Python<'py>, error: &Error) -> PyResult<Bound<'py, PyAny>> {
+    let message = error.to_string();
+    match error {
+        Error::Upstream(upstream) => {
+            let value =
+                |json: &Option<Vec<u8>>| json.as_ref().map(|j| trusted_value(py, j)).transpose();
+            let (kind, code) = (value(&upstream.kind)?, value(&upstream.code)?);
+            UPSTREAM.call(py, (message, kind, code, value(&upstream.body)?))
+        }
+        Error::Truncated(_) => TRUNCATED.call(py, (message,)),
+        Error::Malformed(_) => MALFORMED.call(py, (message,)),
+        Error::Limit(limit, _) => LIMIT.call(py, (message, limit.name())),
+        Error::Argument(_) => py.get_type::<PyValueError>().call1((message,)),
+    }
+}
+
+#[cold]
+pub fn raise(py: Python<'_>, error: &Error) -> PyErr {
+    exception(py, error).map_or_else(|failure| failure, PyErr::from_value)
+}
+
+#[cold]
+pub fn wrong_type(name: &str, wanted: &str, found: &Bound<'_, PyAny>) -> PyErr {
+    let found = found.get_type().name().map_or_else(|_| "that".to_owned(), |n| n.to_string());
+    PyTypeError::new_err(format!("{name} must be {wanted}, not {found}"))
+}
+
+pub trait OrRaise<T> {
+    fn or_raise(self, py: Python<'_>) -> PyResult<T>;
+}
+
+impl<T> OrRaise<T> for Result<T, Error> {
+    #[inline]
+    fn or_raise(self, py: Python<'_>) -> PyResult<T> {
+        self.map_err(|error| raise(py, &error))
+    }
+}
+
+/// A call that returns a list gives what came before a failure, and raises only with nothing.
+pub fn items_or_error<T>(py: Python<'_>, items: Vec<T>, error: Option<&Error>) -> PyResult<Vec<T>> {
+    match error {
+        Some(error) if items.is_empty() => Err(raise(py, error)),
+        _ => Ok(items),
+    }
+}

@@ -1,0 +1,86 @@
+//! JSON text to Python objects.
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString};
+use tokenwire_core::Error;
+use tokenwire_core::json::{self, Kind, Reader};
+
+use crate::arguments::{self, Any};
+use crate::errors::raise;
+
+/// Converts JSON that the core has checked.
+pub fn trusted_value<'py>(py: Python<'py>, text: &[u8]) -> PyResult<Any<'py>> {
+    let mut builder = Builder { py, failure: None };
+    let value = builder.value(&mut Reader::trusted(text));
+    value.map_err(|_| builder.failure.unwrap_or_else(|| PyValueError::new_err("invalid JSON")))
+}
+
+struct Builder<'py> {
+    py: Python<'py>,
+    /// A Python error, carried past the reader as a fault.
+    failure: Option<PyErr>,
+}
+
+impl<'py> Builder<'py> {
+    fn carry<T>(&mut self, result: PyResult<T>) -> json::Result<T> {
+        result.map_err(|failure| {
+            self.failure = Some(failure);
+            json::Fault::Expected(&"a value that Python can hold")
+        })
+    }
+
+    fn value(&mut self, reader: &mut Reader<'_>) -> json::Result<Any<'py>> {
+        let py = self.py;
+        Ok(match reader.kind()? {
+            Kind::String => PyString::new(py, &reader.string()?.decode()).into_any(),
+            Kind::Array => {
+                let list = PyList::empty(py);
+                reader.array(|reader| {
+                    let item = self.value(reader)?;
+                    self.carry(list.append(item))
+                })?;
+                list.into_any()
+            }
+            Kind::Object => {
+                let dict = PyDict::new(py);
+                reader.object(|reader, key| {
+                    let value = self.value(reader)?;
+                    self.carry(dict.set_item(&*key.decode(), value))
+                })?;
+                dict.into_any()
+            }
+            Kind::Null => reader.skip().map(|_| py.None().into_bound(py))?,
+            Kind::Bool => PyBool::new(py, reader.skip()? == b"true").to_owned().into_any(),
+            Kind::Number => number(py, reader.skip()?)?,
+        })
+    }
+}
+
+fn number<'py>(py: Python<'py>, text: &[u8]) -> json::Result<Any<'py>> {
+    if let Ok(integer) = Reader::trusted(text).integer::<i64>() {
+        return Ok(PyInt::new(py, integer).into_any());
+    }
+    // Python refuses integers of thousands of digits; those become floats.
+    let whole = text.iter().all(|byte| matches!(byte, b'-' | b'0'..=b'9'));
+    if let Some(Ok(large)) = whole.then(|| py.get_type::<PyInt>().call1((text,))) {
+        return Ok(large);
+    }
+    Ok(PyFloat::new(py, Reader::trusted(text).float()?).into_any())
+}
+
+/// Parses JSON with a bounded depth. A syntax error is a `ValueError`.
+#[pyfunction]
+#[pyo3(signature = (data, limits=None, /))]
+pub fn loads<'py>(data: &Any<'py>, limits: Option<&Any<'py>>) -> PyResult<Any<'py>> {
+    let (py, limits) = (data.py(), arguments::limits(limits)?);
+    let text = arguments::bytes("data", data)?;
+    let mut reader = Reader::new(&text, &limits);
+    let mut builder = Builder { py, failure: None };
+    let value = builder.value(&mut reader).and_then(|value| reader.end().map(|()| value));
+    value.map_err(|fault| match (builder.failure, reader.explain(fault, "invalid JSON", &limits)) {
+        (Some(failure), _) => failure,
+        (None, Error::Malformed(message)) => PyValueError::new_err(message),
+        (None, error) => raise(py, &error),
+    })
+}

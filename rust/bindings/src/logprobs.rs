@@ -1,0 +1,281 @@
+//! `Logprobs`: Python views of the core's columns, each built when first asked for.
+
+use std::sync::Arc;
+
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyBytes, PyDict, PyList, PyString};
+use tokenwire_core::json::write::Json;
+use tokenwire_core::logprobs::{self as columns, Entry, Row, Section};
+use tokenwire_core::{Error, Limit};
+
+use crate::arguments::Any;
+use crate::errors::{OrRaise, raise};
+use crate::from_json::trusted_value;
+use crate::imports::Import;
+use crate::to_json::RawJson;
+
+static FROM_BUFFER: Import = Import::new("numpy", "frombuffer");
+static TOKEN_LOGPROB: Import = Import::new("tokenwire._events", "TokenLogprob");
+static TOP_LOGPROB: Import = Import::new("tokenwire._events", "TopLogprob");
+static LOAD: Import = Import::new("tokenwire._native", "load_logprobs");
+
+/// About what a small Python object and its place in a list take.
+const OBJECT_BYTES: usize = 64;
+
+#[derive(Clone, Copy)]
+enum View {
+    Tokens,
+    TokenBytes,
+    TopTokens,
+    TokenLogprobs,
+    TopLogprobs,
+    TextOffset,
+    Content,
+    Refusal,
+    Reasoning,
+}
+
+/// A choice's logprobs, immutable and in columns: a row for each token.
+#[pyclass(frozen, module = "tokenwire")]
+pub struct Logprobs {
+    columns: Arc<columns::Logprobs>,
+    response_bytes: usize,
+    views: [PyOnceLock<Py<PyList>>; View::Reasoning as usize + 1],
+}
+
+impl Logprobs {
+    pub fn new(columns: Arc<columns::Logprobs>, response_bytes: usize) -> Self {
+        Self { columns, response_bytes, views: std::array::from_fn(|_| PyOnceLock::new()) }
+    }
+
+    fn afford(&self, py: Python<'_>, items: usize, bytes_each: usize) -> PyResult<()> {
+        if items.saturating_mul(bytes_each) > self.response_bytes {
+            return Err(raise(py, &Error::Limit(Limit::ResponseBytes, self.response_bytes)));
+        }
+        Ok(())
+    }
+
+    /// A list built once. Callers get a copy, so that indexing in a loop stays cheap.
+    fn view<'py, T: IntoPyObject<'py>>(
+        &self,
+        py: Python<'py>,
+        view: View,
+        items: impl Iterator<Item = PyResult<T>>,
+    ) -> PyResult<Bound<'py, PyList>> {
+        let list = self.views[view as usize].get_or_try_init(py, || {
+            let (rows, entries) = (self.columns.len(), self.columns.entry_count());
+            let objects = match view {
+                View::Content | View::Refusal | View::Reasoning => 4 * entries,
+                View::TopTokens | View::TopLogprobs => entries,
+                _ => rows,
+            };
+            self.afford(py, objects, OBJECT_BYTES)?;
+            PyList::new(py, items.collect::<PyResult<Vec<_>>>()?).map(Bound::unbind)
+        })?;
+        Ok(list.bind(py).get_slice(0, usize::MAX))
+    }
+
+    /// A read-only numpy array of eight-byte items.
+    fn array<'py>(
+        py: Python<'py>,
+        dtype: &str,
+        length: usize,
+        items: impl Iterator<Item = [u8; 8]>,
+    ) -> PyResult<Any<'py>> {
+        let bytes = PyBytes::new_with(py, length * 8, |buffer| {
+            buffer.as_chunks_mut().0.iter_mut().zip(items).for_each(|(slot, item)| *slot = item);
+            Ok(())
+        })?;
+        FROM_BUFFER.call(py, (bytes, dtype))
+    }
+
+    fn matrix<'py>(
+        &self,
+        py: Python<'py>,
+        dtype: &str,
+        padding: [u8; 8],
+        item: impl Fn(Entry<'_>) -> [u8; 8] + Copy,
+    ) -> PyResult<Any<'py>> {
+        let (height, width) = (self.columns.len(), self.columns.width());
+        self.afford(py, height, width * 8)?;
+        let padded = |row| Row::top(row).map(item).chain(std::iter::repeat(padding)).take(width);
+        let flat = Self::array(py, dtype, height * width, self.columns.rows().flat_map(padded))?;
+        flat.call_method1("reshape", (height, width))
+    }
+
+    fn section<'py>(
+        &self,
+        py: Python<'py>,
+        section: Section,
+        view: View,
+    ) -> PyResult<Option<Bound<'py, PyList>>> {
+        let top = |entry: Entry<'_>| {
+            TOP_LOGPROB.call(
+                py,
+                (token(py, &entry)?, entry.logprob, byte_list(py, &entry)?, extra(py, &entry)?),
+            )
+        };
+        let entries = self.columns.rows().filter(|row| row.section() == section).map(|row| {
+            let (entry, top) = (row.sampled(), row.top().map(top).collect::<PyResult<Vec<_>>>()?);
+            let (token, bytes) = (token(py, &entry)?, byte_list(py, &entry)?);
+            TOKEN_LOGPROB.call(py, (token, entry.logprob, bytes, top, extra(py, &entry)?))
+        });
+        self.columns.has_section(section).then(|| self.view(py, view, entries)).transpose()
+    }
+
+    fn json(&self, legacy: bool) -> Vec<u8> {
+        let mut out = Vec::new();
+        if legacy {
+            self.columns.write_legacy(&mut out)
+        } else {
+            self.columns.write_chat(&mut out)
+        }
+        out
+    }
+}
+
+#[pymethods]
+impl Logprobs {
+    fn __len__(&self) -> usize {
+        self.columns.len()
+    }
+
+    fn __eq__(&self, other: &Self) -> bool {
+        self.columns == other.columns
+    }
+
+    fn __repr__(&self) -> String {
+        format!("Logprobs(tokens={}, top={})", self.columns.len(), self.columns.width())
+    }
+
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Any<'py>, (Vec<u8>, usize))> {
+        Ok((LOAD.get(py)?.clone(), (self.columns.store(), self.response_bytes)))
+    }
+
+    /// The logprobs of the sampled tokens: float64 `[n]`, NaN where the wire had null.
+    #[getter]
+    fn values<'py>(&self, py: Python<'py>) -> PyResult<Any<'py>> {
+        Self::array(py, "f8", self.columns.len(), self.columns.values().map(f64::to_ne_bytes))
+    }
+
+    /// The logprobs of the alternatives: float64 `[n, k]` in wire order, padded with -inf.
+    #[getter]
+    fn top_values<'py>(&self, py: Python<'py>) -> PyResult<Any<'py>> {
+        let value = |entry: Entry<'_>| entry.logprob.unwrap_or(f64::NAN).to_ne_bytes();
+        self.matrix(py, "f8", f64::NEG_INFINITY.to_ne_bytes(), value)
+    }
+
+    /// int64 `[n]`, -1 where unknown; `None` if the server gave no ids.
+    #[getter]
+    fn token_ids<'py>(&self, py: Python<'py>) -> PyResult<Option<Any<'py>>> {
+        let entries = || self.columns.rows().map(Row::sampled);
+        let known = entries().any(|entry| entry.known_id().is_some());
+        known.then(|| Self::array(py, "i8", self.columns.len(), entries().map(id))).transpose()
+    }
+
+    /// int64 `[n, k]`, padded with -1; `None` if the server gave no ids.
+    #[getter]
+    fn top_ids<'py>(&self, py: Python<'py>) -> PyResult<Option<Any<'py>>> {
+        let known = self.columns.rows().flat_map(Row::top).any(|entry| entry.known_id().is_some());
+        known.then(|| self.matrix(py, "i8", (-1i64).to_ne_bytes(), id)).transpose()
+    }
+
+    #[getter]
+    fn tokens<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
+        self.view(py, View::Tokens, self.columns.rows().map(|row| token(py, &row.sampled())))
+    }
+
+    #[getter]
+    fn token_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
+        let bytes = |row: Row<'_>| Ok(PyBytes::new(py, &row.sampled().true_bytes()));
+        self.view(py, View::TokenBytes, self.columns.rows().map(bytes))
+    }
+
+    #[getter]
+    fn top_tokens<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
+        let tokens = |row: Row<'_>| row.top().map(|e| token(py, &e)).collect::<PyResult<Vec<_>>>();
+        self.view(py, View::TopTokens, self.columns.rows().map(tokens))
+    }
+
+    #[getter]
+    fn content<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyList>>> {
+        self.section(py, Section::Content, View::Content)
+    }
+
+    #[getter]
+    fn refusal<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyList>>> {
+        self.section(py, Section::Refusal, View::Refusal)
+    }
+
+    #[getter]
+    fn reasoning_content<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyList>>> {
+        self.section(py, Section::Reasoning, View::Reasoning)
+    }
+
+    #[getter]
+    fn token_logprobs<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
+        self.view(py, View::TokenLogprobs, self.columns.rows().map(|row| Ok(row.sampled().logprob)))
+    }
+
+    #[getter]
+    fn top_logprobs<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
+        let maps =
+            self.columns.rows().map(|row| row.has_top().then(|| top_map(py, row)).transpose());
+        self.view(py, View::TopLogprobs, maps)
+    }
+
+    #[getter]
+    fn text_offset<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
+        let offsets = std::iter::once(()).flat_map(|()| self.columns.text_offsets());
+        self.view(py, View::TextOffset, offsets.map(Ok))
+    }
+
+    fn _to_dict<'py>(&self, py: Python<'py>, legacy: bool) -> PyResult<Any<'py>> {
+        trusted_value(py, &self.json(legacy))
+    }
+
+    fn _to_raw_json(&self, legacy: bool) -> RawJson {
+        RawJson(self.json(legacy))
+    }
+}
+
+/// Stored pickles name this function, so it stays.
+#[pyfunction]
+pub fn load_logprobs(py: Python<'_>, stored: &[u8], response_bytes: usize) -> PyResult<Logprobs> {
+    Ok(Logprobs::new(Arc::new(columns::Logprobs::load(stored).or_raise(py)?), response_bytes))
+}
+
+fn id(entry: Entry<'_>) -> [u8; 8] {
+    entry.known_id().map_or(-1, i64::from).to_ne_bytes()
+}
+
+fn token<'py>(py: Python<'py>, entry: &Entry<'_>) -> PyResult<Bound<'py, PyString>> {
+    PyString::from_bytes(py, entry.token)
+}
+
+fn byte_list<'py>(py: Python<'py>, entry: &Entry<'_>) -> PyResult<Option<Bound<'py, PyList>>> {
+    entry.bytes.map(|bytes| PyList::new(py, bytes)).transpose()
+}
+
+fn extra<'py>(py: Python<'py>, entry: &Entry<'_>) -> PyResult<Any<'py>> {
+    if entry.id.is_none() && entry.extra.is_empty() {
+        return Ok(PyDict::new(py).into_any());
+    }
+    let mut object = b"{".to_vec();
+    entry.write_extras(&mut object);
+    trusted_value(py, object.raw("}"))
+}
+
+/// Of alternatives that are spelled alike, the likeliest is kept.
+fn top_map<'py>(py: Python<'py>, row: Row<'_>) -> PyResult<Bound<'py, PyDict>> {
+    let map = PyDict::new(py);
+    for entry in row.top() {
+        let token = token(py, &entry)?;
+        match map.get_item(&token)? {
+            Some(known) if known.extract::<Option<f64>>()? >= entry.logprob => {}
+            _ => map.set_item(token, entry.logprob)?,
+        }
+    }
+    Ok(map)
+}

@@ -1,0 +1,254 @@
+//! The core's response as the dataclasses of `tokenwire._responses`.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyList, PyString};
+use tokenwire_core::aggregate::{Call, Choice, Field, Fields, Response};
+use tokenwire_core::chunk::{Api, CallDelta, Delta};
+use tokenwire_core::json::{self, Text};
+use tokenwire_core::{Limit, Limits};
+
+use crate::arguments::Any;
+use crate::from_json::trusted_value;
+use crate::imports::Import;
+use crate::logprobs::Logprobs;
+
+const MODULE: &str = "tokenwire._responses";
+static CHAT_COMPLETION: Import = Import::new(MODULE, "ChatCompletion");
+static COMPLETION: Import = Import::new(MODULE, "Completion");
+static CHAT_CHOICE: Import = Import::new(MODULE, "ChatChoice");
+static COMPLETION_CHOICE: Import = Import::new(MODULE, "CompletionChoice");
+static MESSAGE: Import = Import::new(MODULE, "Message");
+static TOOL_CALL: Import = Import::new(MODULE, "ToolCall");
+static FUNCTION_CALL: Import = Import::new(MODULE, "FunctionCall");
+static AUDIO: Import = Import::new(MODULE, "Audio");
+static USAGE: Import = Import::new(MODULE, "CompletionUsage");
+static PROMPT_DETAILS: Import = Import::new(MODULE, "PromptTokensDetails");
+static COMPLETION_DETAILS: Import = Import::new(MODULE, "CompletionTokensDetails");
+static CHOICE_DELTA: Import = Import::new("tokenwire._events", "ChoiceDelta");
+static TOOL_CALL_DELTA: Import = Import::new("tokenwire._events", "ToolCallDelta");
+static FUNCTION_DELTA: Import = Import::new("tokenwire._events", "FunctionDelta");
+
+/// The members called `names`, and a dict of the others.
+type Split<'py, T, const N: usize> = ([Option<T>; N], Bound<'py, PyDict>);
+
+fn split_fields<'py, 'f, const N: usize>(
+    py: Python<'py>,
+    fields: &'f Fields,
+    names: [&str; N],
+) -> PyResult<Split<'py, &'f Field, N>> {
+    let (mut named, others) = ([None; N], PyDict::new(py));
+    for (key, field) in fields.iter() {
+        match names.iter().position(|name| name.as_bytes() == key) {
+            Some(position) => named[position] = Some(field),
+            None => others.set_item(PyString::from_bytes(py, key)?, field_value(py, field)?)?,
+        }
+    }
+    Ok((named, others))
+}
+
+fn split_object<'py, 'j, const N: usize>(
+    py: Python<'py>,
+    object: &'j [u8],
+    names: [&str; N],
+) -> PyResult<Split<'py, &'j [u8], N>> {
+    let (mut named, others, mut outcome) = ([None; N], PyDict::new(py), Ok(()));
+    json::members(object, |key, value| {
+        let key = key.decode();
+        match names.iter().position(|name| *name == key) {
+            Some(position) => named[position] = Some(value),
+            None if outcome.is_err() => {}
+            None => outcome = trusted_value(py, value).and_then(|v| others.set_item(&*key, v)),
+        }
+    });
+    outcome.map(|()| (named, others))
+}
+
+fn field_value<'py>(py: Python<'py>, field: &Field) -> PyResult<Any<'py>> {
+    Ok(match field {
+        Field::Raw(text) => trusted_value(py, text)?,
+        Field::Text(text) => PyString::new(py, &text.whole()).into_any(),
+        Field::Object(fields) => dict(py, fields)?.into_any(),
+        Field::Items(items) => {
+            let values = items.iter().map(|(_, item)| field_value(py, item));
+            PyList::new(py, values.collect::<PyResult<Vec<_>>>()?)?.into_any()
+        }
+    })
+}
+
+fn dict<'py>(py: Python<'py>, fields: &Fields) -> PyResult<Bound<'py, PyDict>> {
+    Ok(split_fields(py, fields, [])?.1)
+}
+
+fn maybe<'py>(py: Python<'py>, field: Option<&Field>) -> PyResult<Option<Any<'py>>> {
+    field.map(|field| field_value(py, field)).transpose()
+}
+
+fn maybe_raw<'py>(py: Python<'py>, text: Option<&[u8]>) -> PyResult<Option<Any<'py>>> {
+    text.map(|text| trusted_value(py, text)).transpose()
+}
+
+fn filled(text: &str) -> Option<&str> {
+    (!text.is_empty()).then_some(text)
+}
+
+fn filled_text(text: &Text) -> Option<Cow<'_, str>> {
+    (!text.is_empty()).then(|| text.whole())
+}
+
+pub fn response<'py>(py: Python<'py>, response: &Response, limits: &Limits) -> PyResult<Any<'py>> {
+    let ([fingerprint, tier], extra) =
+        split_fields(py, &response.extra, ["system_fingerprint", "service_tier"])?;
+    let shared_prompt = response.extra.iter().find(|(key, _)| *key == b"prompt_token_ids");
+    let api = response.api();
+    let choices = response.listed_choices().into_iter();
+    let choices =
+        choices.map(|one| choice(py, one, api, shared_prompt.map(|(_, ids)| ids), limits));
+    let fields = (
+        &response.id,
+        &response.model,
+        response.created,
+        choices.collect::<PyResult<Vec<_>>>()?,
+        usage(py, &response.usage)?,
+        maybe(py, fingerprint)?,
+        maybe(py, tier)?,
+        extra,
+    );
+    (if api == Api::Chat { &CHAT_COMPLETION } else { &COMPLETION }).call(py, fields)
+}
+
+pub fn usage<'py>(py: Python<'py>, usage: &[u8]) -> PyResult<Option<Any<'py>>> {
+    if usage.is_empty() {
+        return Ok(None);
+    }
+    let names = [
+        "prompt_tokens",
+        "completion_tokens",
+        "total_tokens",
+        "prompt_tokens_details",
+        "completion_tokens_details",
+    ];
+    let ([prompt, completion, total, of_prompt, of_completion], extra) =
+        split_object(py, usage, names)?;
+    let of_prompt = details(py, of_prompt, &PROMPT_DETAILS, ["cached_tokens", "audio_tokens"])?;
+    let names = [
+        "reasoning_tokens",
+        "audio_tokens",
+        "accepted_prediction_tokens",
+        "rejected_prediction_tokens",
+    ];
+    let of_completion = details(py, of_completion, &COMPLETION_DETAILS, names)?;
+    let counts = (maybe_raw(py, prompt)?, maybe_raw(py, completion)?, maybe_raw(py, total)?);
+    USAGE.call(py, (counts.0, counts.1, counts.2, of_prompt, of_completion, extra)).map(Some)
+}
+
+fn details<'py, const N: usize>(
+    py: Python<'py>,
+    object: Option<&[u8]>,
+    class: &Import,
+    names: [&str; N],
+) -> PyResult<Option<Any<'py>>> {
+    let Some(object @ [b'{', ..]) = object else { return maybe_raw(py, object) };
+    let (counts, extra) = split_object(py, object, names)?;
+    let fields =
+        counts.into_iter().map(|count| maybe_raw(py, count)).chain([Ok(Some(extra.into_any()))]);
+    class.call(py, pyo3::types::PyTuple::new(py, fields.collect::<PyResult<Vec<_>>>()?)?).map(Some)
+}
+
+fn choice<'py>(
+    py: Python<'py>,
+    choice: &Choice,
+    api: Api,
+    shared_prompt: Option<&Field>,
+    limits: &Limits,
+) -> PyResult<Any<'py>> {
+    let ([stop_reason, token_ids, prompt], extra) =
+        split_fields(py, &choice.extra, ["stop_reason", "token_ids", "prompt_token_ids"])?;
+    let (class, body) = match api {
+        Api::Chat => (&CHAT_CHOICE, message(py, choice)?),
+        Api::Completions => {
+            (&COMPLETION_CHOICE, PyString::new(py, &choice.content.whole()).into_any())
+        }
+    };
+    let view = |columns| Logprobs::new(Arc::clone(columns), limits.get(Limit::ResponseBytes));
+    let fields = (
+        choice.index,
+        body,
+        filled(&choice.finish_reason),
+        choice.logprobs.as_ref().map(view),
+        maybe(py, stop_reason)?,
+        maybe(py, token_ids)?,
+        maybe(py, prompt.or(shared_prompt))?,
+        extra,
+    );
+    class.call(py, fields)
+}
+
+fn message<'py>(py: Python<'py>, choice: &Choice) -> PyResult<Any<'py>> {
+    let ([function_call, audio, annotations], extra) =
+        split_fields(py, &choice.message_extra, ["function_call", "audio", "annotations"])?;
+    let function_call = match function_call {
+        Some(Field::Object(fields)) => {
+            let (parts, extra) = split_fields(py, fields, ["name", "arguments"])?;
+            let text =
+                |part: Option<&Field>| maybe(py, part.or(Some(&Field::Text(Text::default()))));
+            Some(FUNCTION_CALL.call(py, (text(parts[0])?, text(parts[1])?, extra))?)
+        }
+        other => maybe(py, other)?,
+    };
+    let audio = match audio {
+        Some(Field::Object(fields)) => {
+            let (parts, extra) =
+                split_fields(py, fields, ["id", "data", "transcript", "expires_at"])?;
+            let [id, data, transcript, expires_at] = parts.map(|part| maybe(py, part));
+            Some(AUDIO.call(py, (id?, data?, transcript?, expires_at?, extra))?)
+        }
+        other => maybe(py, other)?,
+    };
+    let calls = choice.calls.listed().into_iter().map(|call| tool_call(py, call));
+    let calls = calls.collect::<PyResult<Vec<_>>>()?;
+    let reasoning_field = match choice.reasoning_keys {
+        [true, true] => intern!(py, "both"),
+        [false, true] => intern!(py, "reasoning"),
+        _ => intern!(py, "reasoning_content"),
+    };
+    let fields = (
+        filled(&choice.role).unwrap_or("assistant"),
+        filled_text(&choice.content),
+        filled_text(&choice.reasoning),
+        filled_text(&choice.refusal),
+        (!calls.is_empty()).then_some(calls),
+        function_call,
+        audio,
+        maybe(py, annotations)?,
+        extra,
+        reasoning_field,
+    );
+    MESSAGE.call(py, fields)
+}
+
+fn tool_call<'py>(py: Python<'py>, call: &Call) -> PyResult<Any<'py>> {
+    let function = (&call.name, call.arguments.whole(), dict(py, &call.function_extra)?);
+    let function = FUNCTION_CALL.call(py, function)?;
+    TOOL_CALL.call(py, (filled(&call.id), call.kind_or_default(), function, dict(py, &call.extra)?))
+}
+
+pub fn delta<'py>(py: Python<'py>, delta: &Delta) -> PyResult<Any<'py>> {
+    let call = |call: &CallDelta| {
+        let function = FUNCTION_DELTA.call(py, (&call.name, &call.arguments))?;
+        TOOL_CALL_DELTA.call(py, (call.index, &call.id, &call.kind, function))
+    };
+    let calls = delta.calls.iter().map(call).collect::<PyResult<Vec<_>>>()?;
+    let fields = (
+        delta.index,
+        filled(&delta.content),
+        filled(&delta.reasoning),
+        filled(&delta.refusal),
+        (!calls.is_empty()).then_some(calls),
+        &delta.finish_reason,
+    );
+    CHOICE_DELTA.call(py, fields)
+}

@@ -1,0 +1,98 @@
+//! `SSEDecoder` and `encode_sse`.
+
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+use tokenwire_core::Error;
+use tokenwire_core::sse::{Decoder, Event, Keep};
+
+use crate::arguments::{self, Any, optional_count, optional_text};
+use crate::errors::{OrRaise, items_or_error};
+use crate::imports::Import;
+
+pub static SSE_EVENT: Import = Import::new("tokenwire._events", "SSEEvent");
+
+/// Turns SSE bytes, cut anywhere, into events.
+#[pyclass(module = "tokenwire")]
+pub struct SSEDecoder {
+    decoder: Decoder,
+    comments: bool,
+    error: Option<Error>,
+}
+
+#[pymethods]
+impl SSEDecoder {
+    #[new]
+    #[pyo3(signature = (*, limits=None, comments=false))]
+    fn new(limits: Option<&Any<'_>>, comments: bool) -> PyResult<Self> {
+        let keep = if comments { Keep::AllComments } else { Keep::Events };
+        Ok(Self { decoder: Decoder::new(&arguments::limits(limits)?, keep), comments, error: None })
+    }
+
+    /// The events that `data` completes.
+    fn feed<'py>(&mut self, data: &Any<'py>) -> PyResult<Vec<Any<'py>>> {
+        let (py, bytes) = (data.py(), arguments::bytes("data", data)?);
+        let (mut input, mut events) = (&*bytes, Vec::new());
+        while self.error.is_none() && !input.is_empty() {
+            match self.decoder.advance(&mut input) {
+                Ok(true) => events.extend(self.event(py)?),
+                Ok(false) => {}
+                Err(error) => self.error = Some(error),
+            }
+        }
+        items_or_error(py, events, self.error.as_ref())
+    }
+
+    /// At the end of the input: a last event that lacks its blank line.
+    fn flush<'py>(&mut self, py: Python<'py>) -> PyResult<Vec<Any<'py>>> {
+        let last =
+            if self.error.is_none() && self.decoder.flush() { self.event(py)? } else { None };
+        items_or_error(py, last.into_iter().collect(), self.error.as_ref())
+    }
+}
+
+impl SSEDecoder {
+    fn event<'py>(&self, py: Python<'py>) -> PyResult<Option<Any<'py>>> {
+        let (block, text) = (self.decoder.block(), String::from_utf8_lossy);
+        if block.data().is_none() && (!self.comments || block.is_empty()) {
+            return Ok(None);
+        }
+        let name = match block.name() {
+            b"" => intern!(py, "message").clone(),
+            name => text(name).into_pyobject(py)?,
+        };
+        let data = text(block.data().unwrap_or_default());
+        let comments: Vec<_> = block.comments().map(text).collect();
+        let (id, retry) = (self.decoder.last_id().map(text), self.decoder.retry());
+        SSE_EVENT.call(py, (name, data, id, retry, comments)).map(Some)
+    }
+}
+
+/// One SSE event as bytes. No text can start a field or an event of its own.
+#[pyfunction]
+#[pyo3(signature = (data, *, event=None, id=None, retry=None, comment=None))]
+pub fn encode_sse<'py>(
+    py: Python<'py>,
+    data: Option<&Any<'py>>,
+    event: Option<&Any<'py>>,
+    id: Option<&Any<'py>>,
+    retry: Option<&Any<'py>>,
+    comment: Option<&Any<'py>>,
+) -> PyResult<Bound<'py, PyBytes>> {
+    let data = match data.and_then(|data| data.cast::<PyBytes>().ok()) {
+        Some(bytes) => Some(String::from_utf8_lossy(bytes.as_bytes())),
+        None => optional_text("data", data)?,
+    };
+    let (name, id) = (optional_text("event", event)?, optional_text("id", id)?);
+    let comment = optional_text("comment", comment)?;
+    let event = Event {
+        data: data.as_deref(),
+        name: name.as_deref(),
+        id: id.as_deref(),
+        retry: optional_count("retry", retry)?,
+        comment: comment.as_deref(),
+    };
+    let mut out = Vec::with_capacity(event.data.map_or(0, str::len) + 32);
+    event.write(&mut out).or_raise(py)?;
+    Ok(PyBytes::new(py, &out))
+}

@@ -1,0 +1,129 @@
+//! Python objects to JSON text.
+
+use std::io::Write;
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
+use tokenwire_core::json::write::Json;
+
+use crate::arguments::{self, Any};
+use crate::errors::wrong_type;
+use crate::imports::Import;
+
+const MAX_DEPTH: usize = 512;
+
+static SIMPLIFY: Import = Import::new("tokenwire._simplify", "simplify");
+
+/// JSON text that `dumps` copies as it is.
+#[pyclass(frozen, module = "tokenwire._native")]
+pub struct RawJson(pub Vec<u8>);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Dialect {
+    Strict,
+    /// For our own reader: keeps non-finite numbers and halves of surrogate pairs.
+    Lossless,
+}
+
+pub fn encode(value: &Any<'_>, dialect: Dialect) -> PyResult<Vec<u8>> {
+    let mut encoder = Encoder { out: Vec::with_capacity(512), dialect };
+    encoder.value(value, 0)?;
+    Ok(encoder.out)
+}
+
+/// Compact, strict JSON.
+#[pyfunction]
+#[pyo3(signature = (value, /))]
+pub fn dumps<'py>(value: &Any<'py>) -> PyResult<Bound<'py, PyBytes>> {
+    Ok(PyBytes::new(value.py(), &encode(value, Dialect::Strict)?))
+}
+
+struct Encoder {
+    out: Vec<u8>,
+    dialect: Dialect,
+}
+
+impl Encoder {
+    fn value(&mut self, value: &Any<'_>, depth: usize) -> PyResult<()> {
+        if depth > MAX_DEPTH {
+            return Err(PyValueError::new_err("the value is circular or too deep for JSON"));
+        }
+        if let Ok(text) = value.cast::<PyString>() {
+            self.string(text)?;
+        } else if value.is_none() {
+            self.out.raw("null");
+        } else if let Ok(dict) = value.cast::<PyDict>() {
+            self.dict(dict, depth)?;
+        } else if let Ok(flag) = value.cast::<PyBool>() {
+            self.out.raw(if flag.is_true() { "true" } else { "false" });
+        } else if value.is_instance_of::<PyInt>() {
+            match value.extract::<i64>() {
+                Ok(integer) => self.out.integer(integer),
+                Err(_) => {
+                    self.out.raw(value.py().get_type::<PyInt>().call1((value,))?.str()?.to_str()?)
+                }
+            };
+        } else if let Ok(list) = value.cast::<PyList>() {
+            self.items(list.iter(), depth)?;
+        } else if let Ok(tuple) = value.cast::<PyTuple>() {
+            self.items(tuple.iter(), depth)?;
+        } else if let Ok(float) = value.cast::<PyFloat>() {
+            self.float(float.value());
+        } else if let Ok(raw) = value.cast::<RawJson>() {
+            self.out.raw(&raw.get().0);
+        } else {
+            self.value(&SIMPLIFY.call(value.py(), (value,))?, depth + 1)?;
+        }
+        Ok(())
+    }
+
+    fn items<'py>(&mut self, items: impl Iterator<Item = Any<'py>>, depth: usize) -> PyResult<()> {
+        self.out.raw("[");
+        for item in items {
+            self.out.comma();
+            self.value(&item, depth + 1)?;
+        }
+        self.out.raw("]");
+        Ok(())
+    }
+
+    fn dict(&mut self, dict: &Bound<'_, PyDict>, depth: usize) -> PyResult<()> {
+        self.out.raw("{");
+        // A copy, because iterating over a dict that something changes meanwhile would panic.
+        for (key, value) in dict.copy()? {
+            self.out.comma();
+            match key.cast::<PyString>() {
+                Ok(key) => self.string(key)?,
+                Err(_) if key.is_instance_of::<PyInt>() => self.string(&key.str()?)?,
+                Err(_) => return Err(wrong_type("a JSON key", "a str", &key)),
+            }
+            self.out.raw(":");
+            self.value(&value, depth + 1)?;
+        }
+        self.out.raw("}");
+        Ok(())
+    }
+
+    fn float(&mut self, value: f64) {
+        match self.dialect {
+            Dialect::Lossless if value.is_nan() => self.out.raw("NaN"),
+            Dialect::Lossless if value == f64::INFINITY => self.out.raw("Infinity"),
+            Dialect::Lossless if value == f64::NEG_INFINITY => self.out.raw("-Infinity"),
+            _ => self.out.float(value),
+        };
+    }
+
+    fn string(&mut self, text: &Bound<'_, PyString>) -> PyResult<()> {
+        if self.dialect == Dialect::Strict || text.to_str().is_ok() {
+            self.out.string(&*arguments::text("text", text)?);
+            return Ok(());
+        }
+        self.out.raw("\"");
+        for unit in arguments::code_units(text)? {
+            write!(self.out, "\\u{unit:04x}")?;
+        }
+        self.out.raw("\"");
+        Ok(())
+    }
+}

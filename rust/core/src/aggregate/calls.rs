@@ -1,0 +1,153 @@
+//! Joining tool-call fragments into calls.
+
+use std::collections::BTreeMap;
+
+use super::{Fields, rules};
+use crate::chunk::{CallChunk, CallDelta};
+use crate::json::{self, Str, Text};
+use crate::{Error, Limit, Limits};
+
+const CALL_OVERHEAD: usize = size_of::<Call>() + 160;
+
+/// Empty strings stand for what has not come.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Call {
+    index: i64,
+    pub id: String,
+    pub kind: String,
+    pub name: String,
+    pub arguments: Text,
+    pub extra: Fields,
+    pub function_extra: Fields,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Calls {
+    /// In order of arrival.
+    calls: Vec<Call>,
+    latest_at_index: BTreeMap<i64, usize>,
+    by_id: BTreeMap<(i64, String), usize>,
+    /// The call that the last fragment went to.
+    current: usize,
+}
+
+impl Calls {
+    /// The calls by index, then by arrival.
+    pub fn listed(&self) -> Vec<&Call> {
+        let mut listed: Vec<_> = self.calls.iter().collect();
+        listed.sort_by_key(|call| call.index);
+        listed
+    }
+
+    /// Merges a fragment. A `whole` one is a call of its own whatever its index and id.
+    pub(super) fn merge(
+        &mut self,
+        fragment: &CallChunk<'_>,
+        whole: bool,
+        limits: &Limits,
+        kept: &mut usize,
+        news: Option<&mut Vec<CallDelta>>,
+    ) -> Result<(), Error> {
+        let (id, name) = (fragment.id.decode(), fragment.name.decode());
+        let index =
+            fragment.index.or(self.calls.get(self.current).map(|call| call.index)).unwrap_or(0);
+        let continued = if whole { None } else { self.continued(index, &id, &name) };
+        if continued.is_none() {
+            if !whole && is_placeholder(fragment) {
+                return Ok(());
+            }
+            limits.check(Limit::ToolCalls, self.calls.len() + 1)?;
+            self.latest_at_index.insert(index, self.calls.len());
+            self.calls.push(Call { index, ..Call::default() });
+            *kept += CALL_OVERHEAD;
+        }
+        self.current = continued.unwrap_or(self.calls.len() - 1);
+
+        let call = &mut self.calls[self.current];
+        let mut fill = |slot: &mut String, value: &str| {
+            let fills = slot.is_empty() && !value.is_empty();
+            if fills {
+                value.clone_into(slot);
+                *kept += 2 * value.len();
+            }
+            fills
+        };
+        let filled = [
+            fill(&mut call.id, &id),
+            fill(&mut call.name, &name),
+            fill(&mut call.kind, &fragment.kind.decode()),
+        ];
+        if filled[0] {
+            self.by_id.insert((index, id.into_owned()), self.current);
+        }
+        call.extra.merge_all(&fragment.extras, rules::plain, kept);
+        call.function_extra.merge_all(&fragment.function_extras, rules::plain, kept);
+        let before = call.arguments.settled().len();
+        call.arguments.append(fragment.arguments.unwrap_or_default());
+        if !fragment.parsed_arguments.is_empty() {
+            call.arguments.push_str(&json::write::compact_text(fragment.parsed_arguments));
+        }
+        let arguments = &call.arguments.settled()[before..];
+        *kept += arguments.len();
+
+        let opened = continued.is_none();
+        if let Some(news) = news
+            && (opened || filled[0] || filled[1] || !arguments.is_empty())
+        {
+            news.push(CallDelta {
+                index: self.current,
+                id: filled[0].then(|| call.id.clone()),
+                kind: opened.then(|| call.kind_or_default().to_owned()),
+                name: filled[1].then(|| call.name.clone()),
+                arguments: arguments.to_owned(),
+            });
+        }
+        Ok(())
+    }
+
+    /// The call that a fragment continues, if it does not open one.
+    fn continued(&self, index: i64, id: &str, name: &str) -> Option<usize> {
+        let latest = *self.latest_at_index.get(&index)?;
+        let call = &self.calls[latest];
+        if id.is_empty() || id == call.id {
+            return Some(latest);
+        }
+        let late_id = call.id.is_empty() && (call.name.is_empty() || call.name == name);
+        let known = self.by_id.get(&(index, id.to_owned())).copied();
+        known.or((name.is_empty() || late_id).then_some(latest))
+    }
+
+    /// Adds to the call that the last fragment went to.
+    #[inline]
+    pub(super) fn continue_current(
+        &mut self,
+        arguments: Str<'_>,
+        kept: &mut usize,
+        news: Option<&mut Vec<CallDelta>>,
+    ) {
+        let text = &mut self.calls[self.current].arguments;
+        let gained = text.append(arguments);
+        *kept += gained;
+        if let Some(news) = news
+            && gained > 0
+        {
+            let arguments = text.settled()[text.settled().len() - gained..].to_owned();
+            news.push(CallDelta { index: self.current, arguments, ..CallDelta::default() });
+        }
+    }
+}
+
+impl Call {
+    pub fn kind_or_default(&self) -> &str {
+        if self.kind.is_empty() { "function" } else { &self.kind }
+    }
+}
+
+/// Whether a fragment says nothing, as when a server fills its schema with empty values.
+pub(super) fn is_placeholder(fragment: &CallChunk<'_>) -> bool {
+    fragment.id.is_empty()
+        && fragment.name.is_empty()
+        && fragment.arguments.is_none_or(Str::is_empty)
+        && fragment.parsed_arguments.is_empty()
+        && fragment.extras.is_empty()
+}

@@ -1,0 +1,167 @@
+//! One choice of the response being built.
+
+use std::sync::Arc;
+
+use super::rules::{self, Rule};
+use super::{Calls, Fields};
+use crate::chunk::{ChoiceChunk, Delta, DeltaChunk, Part, Texts};
+use crate::json::Text;
+use crate::logprobs::{Budget, Logprobs};
+use crate::{Error, Limit, Limits};
+
+/// Empty strings stand for what has not come.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Choice {
+    pub index: i64,
+    pub content: Text,
+    pub reasoning: Text,
+    pub refusal: Text,
+    /// Whether reasoning came as `reasoning_content`, and as `reasoning`.
+    pub reasoning_keys: [bool; 2],
+    pub role: String,
+    pub finish_reason: String,
+    pub calls: Calls,
+    /// Shared with results handed out, and copied only if more rows come after that.
+    pub logprobs: Option<Arc<Logprobs>>,
+    pub extra: Fields,
+    pub message_extra: Fields,
+    /// After a delta, a `message` only repeats what has come.
+    has_deltas: bool,
+}
+
+impl Choice {
+    pub(super) fn new(index: i64) -> Self {
+        Self { index, ..Self::default() }
+    }
+
+    pub(super) fn has_deltas(&self) -> bool {
+        self.has_deltas
+    }
+
+    #[inline]
+    pub(super) fn logprobs_mut(&mut self) -> Option<&mut Logprobs> {
+        self.logprobs.as_mut().map(Arc::make_mut)
+    }
+
+    pub(super) fn merge(
+        &mut self,
+        chunk: &ChoiceChunk<'_>,
+        limits: &Limits,
+        kept: &mut usize,
+        mut news: Option<&mut Delta>,
+    ) -> Result<(), Error> {
+        let repeats = chunk.is_message && self.has_deltas;
+        if let Some(rows) = &chunk.logprobs {
+            self.merge_logprobs(rows, kept)?;
+        }
+        self.extra.merge_all(&chunk.extras, rules::choice, kept);
+        let before = self.lengths();
+        let merged = if repeats {
+            Ok(())
+        } else {
+            self.has_deltas = true;
+            self.merge_delta(&chunk.delta, chunk.is_message, limits, kept, news.as_deref_mut())
+        };
+        let finish_reason = chunk.finish_reason.decode();
+        if !finish_reason.is_empty() && finish_reason != self.finish_reason {
+            *kept = *kept + finish_reason.len() - self.finish_reason.len();
+            self.finish_reason = finish_reason.into_owned();
+            [&mut self.content, &mut self.reasoning, &mut self.refusal]
+                .into_iter()
+                .for_each(Text::settle);
+            if let Some(news) = &mut news {
+                news.finish_reason = Some(self.finish_reason.clone());
+            }
+        }
+        self.account_for_texts(before, kept, news);
+        merged
+    }
+
+    fn merge_logprobs(&mut self, rows: &Logprobs, kept: &mut usize) -> Result<(), Error> {
+        if self.logprobs.is_none() && !rows.has_lists() {
+            return Ok(());
+        }
+        let logprobs = Arc::make_mut(self.logprobs.get_or_insert_default());
+        if logprobs.size() + rows.size() > Budget::MAX_SIZE {
+            return Err(Error::Limit(Limit::ResponseBytes, Budget::MAX_SIZE));
+        }
+        let checkpoint = logprobs.checkpoint();
+        logprobs.append(rows);
+        if !self.content.is_empty() {
+            logprobs.note_earlier_text(checkpoint);
+        }
+        *kept += rows.size();
+        Ok(())
+    }
+
+    fn merge_delta(
+        &mut self,
+        delta: &DeltaChunk<'_>,
+        whole: bool,
+        limits: &Limits,
+        kept: &mut usize,
+        mut news: Option<&mut Delta>,
+    ) -> Result<(), Error> {
+        if self.role.is_empty() {
+            self.role = delta.role.decode().into_owned();
+            *kept += self.role.len();
+        }
+        self.append_texts(&delta.texts);
+        for &part in &delta.parts {
+            match part {
+                Part::Text(text) => drop(self.content.append(text)),
+                Part::Thinking(text) => {
+                    self.append_texts(&Texts { reasoning_content: Some(text), ..Texts::default() });
+                }
+                Part::Literal(text) => self.content.push_str(&String::from_utf8_lossy(text)),
+                Part::Other(part) => {
+                    let list = [b"[", part, b"]"].concat();
+                    self.message_extra.merge(b"content_parts", &list, Rule::Append, kept);
+                }
+            }
+        }
+        self.message_extra.merge_all(&delta.extras, rules::message, kept);
+        delta.calls.iter().try_for_each(|call| {
+            self.calls.merge(call, whole, limits, kept, news.as_mut().map(|news| &mut news.calls))
+        })
+    }
+
+    #[inline]
+    pub(super) fn append_texts(&mut self, texts: &Texts<'_>) {
+        if let Some(content) = texts.content {
+            self.content.append(content);
+        }
+        if let Some(refusal) = texts.refusal {
+            self.refusal.append(refusal);
+        }
+        let spellings = [texts.reasoning_content, texts.reasoning];
+        let [long, short] = spellings.map(|text| text.filter(|text| !text.is_empty()));
+        if let Some(reasoning) = long.or(short) {
+            self.reasoning.append(reasoning);
+            self.reasoning_keys[0] |= long.is_some();
+            self.reasoning_keys[1] |= short.is_some();
+        }
+    }
+
+    #[inline]
+    pub(super) fn lengths(&self) -> [usize; 3] {
+        [&self.content, &self.reasoning, &self.refusal].map(|text| text.settled().len())
+    }
+
+    /// Counts, and reports, the text gained since `before`.
+    #[inline]
+    pub(super) fn account_for_texts(
+        &self,
+        before: [usize; 3],
+        kept: &mut usize,
+        news: Option<&mut Delta>,
+    ) {
+        *kept += self.lengths().iter().sum::<usize>() - before.iter().sum::<usize>();
+        if let Some(news) = news {
+            news.index = self.index;
+            news.content.push_str(&self.content.settled()[before[0]..]);
+            news.reasoning.push_str(&self.reasoning.settled()[before[1]..]);
+            news.refusal.push_str(&self.refusal.settled()[before[2]..]);
+        }
+    }
+}

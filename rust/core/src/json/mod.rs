@@ -1,0 +1,88 @@
+//! JSON as servers really send it.
+//!
+//! The reader is our own because streams need what jiter and serde_json refuse or hide: a
+//! surrogate pair split over two strings, `NaN` and `Infinity`, and the position of each value.
+
+mod reader;
+mod string;
+pub mod write;
+
+pub use reader::{Fault, Kind, Reader, Result};
+pub use string::{Str, Text};
+
+use crate::Limits;
+
+/// Checks that `text` is one value, and returns it without the white space around it.
+pub fn check<'a>(text: &'a [u8], limits: &Limits) -> Result<&'a [u8]> {
+    let mut reader = Reader::new(text, limits);
+    let value = reader.skip()?;
+    reader.end().map(|()| value)
+}
+
+/// Whether a valid value is `null`, `""`, `[]` or `{}`.
+pub fn is_blank(value: &[u8]) -> bool {
+    match value {
+        b"null" | b"\"\"" => true,
+        [b'[' | b'{', inner @ .., _] => inner.iter().all(u8::is_ascii_whitespace),
+        _ => false,
+    }
+}
+
+/// Visits the members of a valid object. Any other value has none.
+pub fn members<'a>(value: &'a [u8], mut visit: impl FnMut(Str<'a>, &'a [u8])) {
+    let _ = Reader::trusted(value).object(|reader, key| reader.skip().map(|v| visit(key, v)));
+}
+
+/// Visits the items of a valid array. Any other value has none.
+pub fn items<'a>(value: &'a [u8], mut visit: impl FnMut(&'a [u8])) {
+    let _ = Reader::trusted(value).array(|reader| reader.skip().map(&mut visit));
+}
+
+/// The last member called `name` of a valid object.
+pub fn member<'a>(value: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    let mut found = None;
+    members(value, |key, value| {
+        if *key.bytes() == *name.as_bytes() {
+            found = Some(value);
+        }
+    });
+    found
+}
+
+/// The text of a valid string value.
+pub fn as_text(value: &[u8]) -> Option<std::borrow::Cow<'_, str>> {
+    Reader::trusted(value).string().ok().map(Str::decode)
+}
+
+/// Follows nesting through JSON that arrives in pieces, without checking it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Nesting {
+    depth: usize,
+    in_string: bool,
+    escaped: bool,
+}
+
+impl Nesting {
+    #[inline]
+    pub fn advance(&mut self, byte: u8) {
+        if self.in_string {
+            self.in_string = self.escaped || byte != b'"';
+            self.escaped = !self.escaped && byte == b'\\';
+        } else {
+            match byte {
+                b'"' => self.in_string = true,
+                b'{' | b'[' => self.depth += 1,
+                b'}' | b']' => self.depth = self.depth.saturating_sub(1),
+                _ => {}
+            }
+        }
+    }
+
+    pub fn in_string(&self) -> bool {
+        self.in_string
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.depth == 0 && !self.in_string
+    }
+}

@@ -1,0 +1,373 @@
+//! A pull reader over one JSON text.
+
+use super::string::{Str, find_special};
+use crate::error::excerpt;
+use crate::{Error, Limit, Limits};
+
+pub type Result<T> = std::result::Result<T, Fault>;
+
+/// Why reading stopped. The reader stays at the place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    Expected(&'static &'static str),
+    Limit(Limit),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Null,
+    Bool,
+    Number,
+    String,
+    Array,
+    Object,
+}
+
+/// Each byte's decimal digits, packed little-endian, and their count.
+const DECIMALS: [(u32, u32); 256] = {
+    let mut table = [(0, 0); 256];
+    let mut byte = 0;
+    while byte < 256 {
+        let count = 1 + (byte >= 10) as u32 + (byte >= 100) as u32;
+        let padded = 0x30_3030 | (byte / 100) | ((byte / 10 % 10) << 8) | ((byte % 10) << 16);
+        table[byte as usize] = (padded >> (24 - 8 * count), count);
+        byte += 1;
+    }
+    table
+};
+
+#[derive(Clone, Debug)]
+pub struct Reader<'a> {
+    bytes: &'a [u8],
+    position: usize,
+    depth_left: usize,
+    within_line: bool,
+}
+
+impl<'a> Reader<'a> {
+    #[inline]
+    pub fn new(bytes: &'a [u8], limits: &Limits) -> Self {
+        Self { bytes, position: 0, depth_left: limits.get(Limit::JsonDepth), within_line: false }
+    }
+
+    /// For text that has already passed a depth check.
+    #[inline]
+    pub fn trusted(bytes: &'a [u8]) -> Self {
+        Self { bytes, position: 0, depth_left: usize::MAX, within_line: false }
+    }
+
+    /// For reading straight from SSE bytes, where a line end is not white space.
+    #[inline]
+    pub fn within_line(bytes: &'a [u8], depth_left: usize) -> Self {
+        Self { bytes, position: 0, depth_left, within_line: true }
+    }
+
+    #[inline]
+    pub fn position(&self) -> usize {
+        self.position
+    }
+
+    #[inline]
+    fn rest(&self) -> &'a [u8] {
+        self.bytes.get(self.position..).unwrap_or_default()
+    }
+
+    /// Turns a fault into an error that says where it is and what stands there.
+    #[cold]
+    pub fn explain(&self, fault: Fault, place: &str, limits: &Limits) -> Error {
+        match fault {
+            Fault::Limit(limit) => limits.exceeded(limit),
+            Fault::Expected(wanted) => {
+                let rest = self.rest();
+                let found = if rest.is_empty() { "the end".to_owned() } else { excerpt(rest) };
+                let at = self.position;
+                Error::Malformed(format!("{place}, byte {at}: expected {wanted}, found {found}"))
+            }
+        }
+    }
+
+    /// The next byte that is not white space, or 0 at the end.
+    #[inline]
+    fn peek(&mut self) -> u8 {
+        match self.bytes.get(self.position) {
+            Some(&byte) if byte > b' ' => byte,
+            _ => self.peek_past_space(),
+        }
+    }
+
+    fn peek_past_space(&mut self) -> u8 {
+        loop {
+            match self.bytes.get(self.position) {
+                Some(b' ' | b'\t') => self.position += 1,
+                Some(b'\n' | b'\r') if !self.within_line => self.position += 1,
+                other => return other.copied().unwrap_or(0),
+            }
+        }
+    }
+
+    /// Consumes `literal` if exactly it comes next.
+    #[inline(always)]
+    pub fn eat(&mut self, literal: &[u8]) -> bool {
+        let found = self.rest().starts_with(literal);
+        if found {
+            self.position += literal.len();
+        }
+        found
+    }
+
+    /// Consumes the rest of an opened array if it is exactly `bytes`, compactly spelled.
+    #[inline(always)]
+    pub fn eat_byte_list(&mut self, bytes: &[u8]) -> bool {
+        let rest = self.rest();
+        let mut length = 0;
+        for (position, &byte) in bytes.iter().enumerate() {
+            let Some(&found) = rest.get(length..).and_then(<[u8]>::first_chunk) else {
+                return false;
+            };
+            let (digits, count) = DECIMALS[usize::from(byte)];
+            let end = if position + 1 == bytes.len() { b']' } else { b',' };
+            let wanted = digits | u32::from(end) << (8 * count);
+            if (u32::from_le_bytes(found) ^ wanted) << (24 - 8 * count) != 0 {
+                return false;
+            }
+            length += count as usize + 1;
+        }
+        self.position += length;
+        length != 0
+    }
+
+    #[inline]
+    pub fn kind(&mut self) -> Result<Kind> {
+        Ok(match self.peek() {
+            b'"' => Kind::String,
+            b'{' => Kind::Object,
+            b'[' => Kind::Array,
+            b'n' => Kind::Null,
+            b't' | b'f' => Kind::Bool,
+            b'-' | b'0'..=b'9' | b'N' | b'I' => Kind::Number,
+            _ => return Err(Fault::Expected(&"a JSON value")),
+        })
+    }
+
+    /// Consumes a `null` if one comes next.
+    #[inline]
+    pub fn null(&mut self) -> bool {
+        self.peek() == b'n' && self.eat(b"null")
+    }
+
+    /// Reads a value with `read` unless it is `null`.
+    #[inline]
+    pub fn optional<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<Option<T>> {
+        if self.null() { Ok(None) } else { read(self).map(Some) }
+    }
+
+    pub fn end(&mut self) -> Result<()> {
+        self.peek();
+        if self.rest().is_empty() { Ok(()) } else { Err(Fault::Expected(&"the end of the JSON")) }
+    }
+
+    #[inline(always)]
+    pub fn string(&mut self) -> Result<Str<'a>> {
+        if self.peek() != b'"' {
+            return Err(Fault::Expected(&"a string"));
+        }
+        self.position += 1;
+        self.rest_of_string()
+    }
+
+    /// Reads a string whose opening quote has been consumed.
+    #[inline(always)]
+    pub fn rest_of_string(&mut self) -> Result<Str<'a>> {
+        let rest = self.rest();
+        let length = find_special::<true>(rest);
+        if rest.get(length) == Some(&b'"') {
+            self.position += length + 1;
+            return Ok(Str::new(&rest[..length], true));
+        }
+        self.rest_of_awkward_string(length)
+    }
+
+    fn rest_of_awkward_string(&mut self, checked: usize) -> Result<Str<'a>> {
+        let start = self.position;
+        self.position += checked;
+        loop {
+            self.position += find_special::<false>(self.rest());
+            self.position += match self.rest() {
+                [b'"', ..] => break,
+                [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
+                [b'\\', b'u', a, b, c, d, ..]
+                    if [a, b, c, d].iter().all(|digit| digit.is_ascii_hexdigit()) =>
+                {
+                    6
+                }
+                [b'\\', ..] => return Err(Fault::Expected(&"a valid escape")),
+                _ => return Err(Fault::Expected(&"a closing quote")),
+            };
+        }
+        self.position += 1;
+        Ok(Str::new(&self.bytes[start..self.position - 1], false))
+    }
+
+    #[inline]
+    pub fn float(&mut self) -> Result<f64> {
+        self.peek();
+        let rest = self.rest();
+        let (value, length) = match rest {
+            [b'0'..=b'9', ..] | [b'-', b'0'..=b'9', ..] => {
+                fast_float2::parse_partial(rest).map_err(|_| Fault::Expected(&"a number"))?
+            }
+            _ => return self.non_finite(),
+        };
+        self.position += length;
+        Ok(value)
+    }
+
+    /// The spellings of Python's `json.dumps`.
+    fn non_finite(&mut self) -> Result<f64> {
+        [("NaN", f64::NAN), ("Infinity", f64::INFINITY), ("-Infinity", f64::NEG_INFINITY)]
+            .into_iter()
+            .find_map(|(spelling, value)| self.eat(spelling.as_bytes()).then_some(value))
+            .ok_or(Fault::Expected(&"a number"))
+    }
+
+    #[inline]
+    pub fn integer<T: TryFrom<i64>>(&mut self) -> Result<T> {
+        const FAULT: Fault = Fault::Expected(&"an integer in range");
+        let negative = self.peek() == b'-';
+        let first = self.position + usize::from(negative);
+        let (mut end, mut value) = (first, 0i64);
+        while let Some(digit @ b'0'..=b'9') = self.bytes.get(end) {
+            let tens = value.checked_mul(10).ok_or(FAULT)?;
+            value = tens.checked_add(i64::from(digit - b'0')).ok_or(FAULT)?;
+            end += 1;
+        }
+        if end == first || matches!(self.bytes.get(end), Some(b'.' | b'e' | b'E')) {
+            return Err(FAULT);
+        }
+        let value = T::try_from(if negative { -value } else { value }).map_err(|_| FAULT)?;
+        self.position = end;
+        Ok(value)
+    }
+
+    #[inline]
+    fn digits(&mut self) -> Result<()> {
+        let count = self.rest().iter().take_while(|byte| byte.is_ascii_digit()).count();
+        self.position += count;
+        if count == 0 { Err(Fault::Expected(&"a digit")) } else { Ok(()) }
+    }
+
+    fn skip_number(&mut self) -> Result<()> {
+        if matches!(self.rest(), [b'N' | b'I', ..] | [b'-', b'I', ..]) {
+            return self.non_finite().map(drop);
+        }
+        self.eat(b"-");
+        if !self.eat(b"0") {
+            self.digits()?;
+        }
+        if self.eat(b".") {
+            self.digits()?;
+        }
+        if self.eat(b"e") || self.eat(b"E") {
+            let _ = self.eat(b"+") || self.eat(b"-");
+            self.digits()?;
+        }
+        Ok(())
+    }
+
+    /// Checks one value of any kind and returns its text.
+    pub fn skip(&mut self) -> Result<&'a [u8]> {
+        let kind = self.kind()?;
+        let start = self.position;
+        match kind {
+            Kind::String => self.string().map(drop)?,
+            Kind::Number => self.skip_number()?,
+            Kind::Array => self.array(|reader| reader.skip().map(drop))?,
+            Kind::Object => self.object(|reader, _| reader.skip().map(drop))?,
+            Kind::Null | Kind::Bool => {
+                if !(self.eat(b"null") || self.eat(b"true") || self.eat(b"false")) {
+                    return Err(Fault::Expected(&"a JSON value"));
+                }
+            }
+        }
+        Ok(&self.bytes[start..self.position])
+    }
+
+    /// Runs `read` and returns the text it consumed.
+    #[inline]
+    pub fn spanned(&mut self, read: impl FnOnce(&mut Self) -> Result<()>) -> Result<&'a [u8]> {
+        self.peek();
+        let start = self.position;
+        read(self)?;
+        Ok(&self.bytes[start..self.position])
+    }
+
+    /// How many more containers may open here.
+    #[inline]
+    pub fn depth_left(&self) -> usize {
+        self.depth_left
+    }
+
+    /// Accounts for a container that the caller has opened with [`eat`](Self::eat).
+    #[inline]
+    pub fn descend(&mut self) -> Result<()> {
+        self.depth_left = self.depth_left.checked_sub(1).ok_or(Fault::Limit(Limit::JsonDepth))?;
+        Ok(())
+    }
+
+    #[inline]
+    pub fn ascend(&mut self) {
+        self.depth_left += 1;
+    }
+
+    #[inline(always)]
+    fn sequence(
+        &mut self,
+        close: u8,
+        separator: &'static &'static str,
+        mut item: impl FnMut(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        self.descend()?;
+        self.position += 1;
+        if self.peek() != close {
+            loop {
+                item(self)?;
+                match self.peek() {
+                    b',' => self.position += 1,
+                    byte if byte == close => break,
+                    _ => return Err(Fault::Expected(separator)),
+                }
+            }
+        }
+        self.position += 1;
+        self.ascend();
+        Ok(())
+    }
+
+    /// Calls `item`, which must consume one value, for each item of an array.
+    #[inline]
+    pub fn array(&mut self, item: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
+        if self.peek() != b'[' {
+            return Err(Fault::Expected(&"an array"));
+        }
+        self.sequence(b']', &"',' or ']'", item)
+    }
+
+    /// Calls `member`, which must consume one value, for each key of an object.
+    #[inline]
+    pub fn object(
+        &mut self,
+        mut member: impl FnMut(&mut Self, Str<'a>) -> Result<()>,
+    ) -> Result<()> {
+        if self.peek() != b'{' {
+            return Err(Fault::Expected(&"an object"));
+        }
+        self.sequence(b'}', &"',' or '}'", |reader| {
+            let key = reader.string()?;
+            if reader.peek() != b':' {
+                return Err(Fault::Expected(&"':'"));
+            }
+            reader.position += 1;
+            member(reader, key)
+        })
+    }
+}

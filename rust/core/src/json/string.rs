@@ -1,0 +1,174 @@
+//! Finding the end of JSON strings and decoding them.
+
+use std::borrow::Cow;
+
+const REPLACEMENT: char = char::REPLACEMENT_CHARACTER;
+
+/// The offset of the first quote, backslash or control byte (with `ASCII`, also the first byte
+/// past ASCII), or the length. Looks at eight bytes at a time.
+#[inline(always)]
+pub(super) fn find_special<const ASCII: bool>(bytes: &[u8]) -> usize {
+    const ONES: u64 = u64::from_ne_bytes([1; 8]);
+    let below = |word: u64, bound: u8| word.wrapping_sub(ONES * u64::from(bound)) & !word;
+    let mut offset = 0;
+    while let Some(chunk) = bytes[offset..].first_chunk() {
+        let word = u64::from_le_bytes(*chunk);
+        // Flipping bit 1 moves the quote to 0x20, next to the control bytes.
+        let quote_or_control = below(word ^ (ONES * 2), 0x21);
+        let backslash = below(word ^ (ONES * u64::from(b'\\')), 1);
+        let found = (quote_or_control | backslash | if ASCII { word } else { 0 }) & (ONES << 7);
+        if found != 0 {
+            return offset + found.trailing_zeros() as usize / 8;
+        }
+        offset += 8;
+    }
+    let special = |&byte: &u8| matches!(byte, b'"' | b'\\' | ..0x20) || (ASCII && byte >= 0x80);
+    bytes[offset..].iter().position(special).map_or(bytes.len(), |found| offset + found)
+}
+
+/// A checked JSON string, still escaped and without its quotes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Str<'a> {
+    raw: &'a [u8],
+    /// ASCII with no escapes.
+    plain: bool,
+}
+
+impl<'a> Str<'a> {
+    #[inline]
+    pub(super) fn new(raw: &'a [u8], plain: bool) -> Self {
+        Self { raw, plain }
+    }
+
+    #[inline]
+    pub fn raw(self) -> &'a [u8] {
+        self.raw
+    }
+
+    #[inline]
+    pub fn is_empty(self) -> bool {
+        self.raw.is_empty()
+    }
+
+    /// The text as UTF-8.
+    #[inline]
+    pub fn bytes(self) -> Cow<'a, [u8]> {
+        if self.plain { Cow::Borrowed(self.raw) } else { Cow::Owned(self.unescape().into_bytes()) }
+    }
+
+    /// The text. Lone surrogates and invalid UTF-8 become U+FFFD.
+    #[inline]
+    pub fn decode(self) -> Cow<'a, str> {
+        match self.as_ascii() {
+            Some(text) => Cow::Borrowed(text),
+            None => Cow::Owned(self.unescape()),
+        }
+    }
+
+    /// The text, if it is ASCII with no escapes.
+    #[inline]
+    pub fn as_ascii(self) -> Option<&'a str> {
+        // SAFETY: the reader sets `plain` only when it has seen that every byte is ASCII.
+        self.plain.then(|| unsafe { std::str::from_utf8_unchecked(self.raw) })
+    }
+
+    fn unescape(self) -> String {
+        let mut text = Text { text: String::with_capacity(self.raw.len()), high_surrogate: None };
+        text.append_escaped(self.raw);
+        text.settle();
+        text.text
+    }
+}
+
+/// Text joined from JSON strings, which may split a surrogate pair between them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Text {
+    text: String,
+    high_surrogate: Option<u16>,
+}
+
+impl Text {
+    /// Appends a piece and returns the number of bytes gained.
+    #[inline]
+    pub fn append(&mut self, piece: Str<'_>) -> usize {
+        let before = self.text.len();
+        match piece.as_ascii() {
+            Some(ascii) if self.high_surrogate.is_none() => self.text.push_str(ascii),
+            _ => self.append_escaped(piece.raw),
+        }
+        self.text.len() - before
+    }
+
+    pub fn push_str(&mut self, piece: &str) {
+        self.settle();
+        self.text.push_str(piece);
+    }
+
+    fn append_escaped(&mut self, mut raw: &[u8]) {
+        while !raw.is_empty() {
+            raw = match raw {
+                [b'\\', b'u', a, b, c, d, rest @ ..] => {
+                    let hex = |digit: &u8| char::from(*digit).to_digit(16).unwrap_or(0) as u16;
+                    self.push_unit(hex(a) << 12 | hex(b) << 8 | hex(c) << 4 | hex(d));
+                    rest
+                }
+                [b'\\', escape, rest @ ..] => {
+                    self.push_unit(u16::from(match escape {
+                        b'b' => 8,
+                        b'f' => 12,
+                        b'n' => b'\n',
+                        b'r' => b'\r',
+                        b't' => b'\t',
+                        other => *other,
+                    }));
+                    rest
+                }
+                _ => {
+                    let (literal, rest) = raw.split_at(find_special::<false>(raw).max(1));
+                    self.push_str(&String::from_utf8_lossy(literal));
+                    rest
+                }
+            };
+        }
+    }
+
+    fn push_unit(&mut self, unit: u16) {
+        if let (Some(high), 0xDC00..0xE000) = (self.high_surrogate, unit) {
+            self.high_surrogate = None;
+            self.text.extend(char::decode_utf16([high, unit]).flatten());
+            return;
+        }
+        self.settle();
+        match unit {
+            0xD800..0xDC00 => self.high_surrogate = Some(unit),
+            _ => self.text.push(char::from_u32(unit.into()).unwrap_or(REPLACEMENT)),
+        }
+    }
+
+    /// Gives up waiting for the second half of a surrogate pair.
+    #[inline]
+    pub fn settle(&mut self) {
+        if self.high_surrogate.take().is_some() {
+            self.text.push(REPLACEMENT);
+        }
+    }
+
+    /// The text that no later piece can change.
+    #[inline]
+    pub fn settled(&self) -> &str {
+        &self.text
+    }
+
+    /// The text as it stands if no more comes.
+    pub fn whole(&self) -> Cow<'_, str> {
+        match self.high_surrogate {
+            None => Cow::Borrowed(&self.text),
+            Some(_) => Cow::Owned(format!("{}{REPLACEMENT}", self.text)),
+        }
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.text.is_empty() && self.high_surrogate.is_none()
+    }
+}
