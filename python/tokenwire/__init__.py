@@ -39,7 +39,14 @@ from tokenwire._responses import (
     PromptTokensDetails,
     ToolCall,
 )
-from tokenwire.protocol import Annotated
+from tokenwire.protocol import (
+    Annotated,
+    FinishReason,
+    OutputOptions,
+    ParsingOptions,
+    SamplingOptions,
+    StopConditions,
+)
 
 __version__ = _native.VERSION
 
@@ -54,6 +61,7 @@ __all__ = [
     "CompletionTokensDetails",
     "CompletionUsage",
     "DeltaAggregator",
+    "FinishReason",
     "FunctionCall",
     "FunctionDelta",
     "InvalidRequestError",
@@ -62,9 +70,13 @@ __all__ = [
     "Logprobs",
     "MalformedStreamError",
     "Message",
+    "OutputOptions",
+    "ParsingOptions",
     "PromptTokensDetails",
     "SSEDecoder",
     "SSEEvent",
+    "SamplingOptions",
+    "StopConditions",
     "StopMatcher",
     "StreamError",
     "TokenLogprob",

@@ -1,5 +1,92 @@
 """The types that engines and frontends exchange, with NVIDIA Dynamo's JSON shapes."""
 
 from tokenwire.protocol._annotated import Annotated
+from tokenwire.protocol._backend import BackendOutput, LLMEngineOutput
+from tokenwire.protocol._finish import FinishReason
+from tokenwire.protocol._logprobs import (
+    ChatCompletionLogprobs,
+    ChatCompletionTokenLogprob,
+    Logits,
+    LogProbs,
+    SequencePositionData,
+    TopLogprob,
+    TopTokenLogprob,
+)
+from tokenwire.protocol._measurements import (
+    CalibrationResults,
+    LoadgenResults,
+    PerformanceModel,
+    ScatterData,
+    Stats,
+    SystemTime,
+    Trace,
+)
+from tokenwire.protocol._options import (
+    FREQUENCY_PENALTY_RANGE,
+    PRESENCE_PENALTY_RANGE,
+    TEMPERATURE_RANGE,
+    TOP_P_RANGE,
+    OutputOptions,
+    ParsingOptions,
+    SamplingOptions,
+    StopConditions,
+)
+from tokenwire.protocol._requests import (
+    ChatContext,
+    ChatTurn,
+    CompletionContext,
+    CompletionRequest,
+    PreprocessedRequest,
+    PromptType,
+)
+from tokenwire.protocol._streaming import (
+    Delta,
+    Epilogue,
+    Prologue,
+    StreamingCompletionResponse,
+    StreamingResponse,
+    StreamState,
+    Usage,
+)
 
-__all__ = ["Annotated"]
+__all__ = [
+    "FREQUENCY_PENALTY_RANGE",
+    "PRESENCE_PENALTY_RANGE",
+    "TEMPERATURE_RANGE",
+    "TOP_P_RANGE",
+    "Annotated",
+    "BackendOutput",
+    "CalibrationResults",
+    "ChatCompletionLogprobs",
+    "ChatCompletionTokenLogprob",
+    "ChatContext",
+    "ChatTurn",
+    "CompletionContext",
+    "CompletionRequest",
+    "Delta",
+    "Epilogue",
+    "FinishReason",
+    "LLMEngineOutput",
+    "LoadgenResults",
+    "LogProbs",
+    "Logits",
+    "OutputOptions",
+    "ParsingOptions",
+    "PerformanceModel",
+    "PreprocessedRequest",
+    "Prologue",
+    "PromptType",
+    "SamplingOptions",
+    "ScatterData",
+    "SequencePositionData",
+    "Stats",
+    "StopConditions",
+    "StreamState",
+    "StreamingCompletionResponse",
+    "StreamingResponse",
+    "SystemTime",
+    "TopLogprob",
+    "TopTokenLogprob",
+    "Trace",
+    "Usage",
+]

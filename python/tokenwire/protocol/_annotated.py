@@ -40,6 +40,9 @@ class Annotated(Wire, Generic[T]):
     def is_error(self) -> bool:
         return self.event == "error"
 
+    def is_err(self) -> bool:
+        return self.is_error()
+
     def is_ok(self) -> bool:
         return not self.is_error()
 
@@ -52,7 +55,10 @@ class Annotated(Wire, Generic[T]):
             return self
         error = self.error or {}
         message = error.get("message") or ", ".join(self.comment or ()) or "unknown error"
-        raise UpstreamError(message, error.get("error_type"), body=self.error)
+        kind = error.get("error_type")
+        if isinstance(kind, dict):
+            kind = ", ".join(f"{family}.{name}" for family, name in kind.items())
+        raise UpstreamError(message, kind, body=self.error)
 
     def into_result(self) -> T | None:
         """The data if there is any, even on an error item; else as `ok`, giving `None`."""

@@ -9,17 +9,29 @@ import typing
 from collections.abc import Callable, Mapping
 from dataclasses import MISSING, dataclass, fields
 from functools import cache
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from tokenwire import _native
 
+U8 = typing.Annotated[int, 1 << 8]
 U32 = typing.Annotated[int, 1 << 32]
 U64 = typing.Annotated[int, 1 << 64]
 
 # Field metadata: leave the key out when the value is None.
 OMITTED = {"omitted": True}
+# Field metadata: the JSON must have the key, although the constructor has a default.
+REQUIRED = {"required": True}
 
 _Reader = Callable[[Any, str], Any]
+_Writer = Callable[[Any], Any]
+
+
+class _Field(NamedTuple):
+    name: str
+    read: _Reader
+    write: _Writer
+    required: bool
+    omitted: bool
 
 
 class Wire:
@@ -30,10 +42,11 @@ class Wire:
     def to_dict(self) -> Any:
         """The JSON form as Python values."""
         wire = {}
-        for field in fields(self):  # type: ignore[arg-type]
-            value = getattr(self, field.name)
-            if value is not None or not field.metadata.get("omitted"):
-                wire[field.name] = write(value)
+        for field in _plan(type(self)):  # type: ignore[arg-type]
+            if (value := getattr(self, field.name)) is not None:
+                wire[field.name] = field.write(value)
+            elif not field.omitted:
+                wire[field.name] = None
         return wire
 
     def to_json(self) -> bytes:
@@ -53,7 +66,7 @@ class Wire:
         if not isinstance(data, Mapping):
             raise mismatch(path, "an object", data)
         values = {}
-        for name, read, required in _plan(cls):  # type: ignore[arg-type]
+        for name, read, _, required, _ in _plan(cls):  # type: ignore[arg-type]
             if name in data and (required or data[name] is not None):
                 values[name] = read(data[name], f"{path}.{name}")
             elif required:
@@ -76,7 +89,8 @@ class Tagged(Wire):
             raise mismatch(f"{type(self).__name__}.kind", self._kinds(), self.kind)
 
     def to_dict(self) -> Any:
-        return self.kind if self._variants[self.kind] is None else {self.kind: write(self.value)}
+        hint = self._variants[self.kind]
+        return self.kind if hint is None else {self.kind: _writer(hint)(self.value)}
 
     @classmethod
     def _kinds(cls) -> str:
@@ -98,34 +112,51 @@ def mismatch(path: str, wanted: str, found: object) -> ValueError:
     return ValueError(f"{path} must be {wanted}, not {shown[:60]}{'...' * (len(shown) > 60)}")
 
 
-def write(value: Any) -> Any:
+def _write(value: Any) -> Any:
     if hasattr(value, "to_dict"):
         return value.to_dict()
     if hasattr(value, "tolist"):
         return value.tolist()
-    if isinstance(value, list | tuple):
-        return [item if type(item) in (int, float) else write(item) for item in value]
+    if isinstance(value, list | tuple | bytes):
+        return [item if type(item) in (int, float) else _write(item) for item in value]
     if isinstance(value, dict):
-        return {str(key): write(item) for key, item in value.items()}
+        return {str(key): _write(item) for key, item in value.items()}
     return value
 
 
 @cache
-def _plan(cls: Any) -> list[tuple[str, _Reader, bool]]:
+def _plan(cls: Any) -> list[_Field]:
     hints = typing.get_type_hints(cls, include_extras=True)
     return [
-        (f.name, _reader(hints[f.name]), f.default is MISSING and f.default_factory is MISSING)
-        for f in fields(cls)
+        _Field(
+            field.name,
+            _reader(hints[field.name]),
+            _writer(hints[field.name]),
+            "required" in field.metadata or field.default is field.default_factory is MISSING,
+            "omitted" in field.metadata,
+        )
+        for field in fields(cls)
     ]
+
+
+@cache
+def _writer(hint: Any) -> _Writer:
+    """`Annotated[str, T]` holds a `T` or its text form, and is written as a `T` either way."""
+    for member in (hint, *typing.get_args(hint)):
+        if isinstance(kind := getattr(member, "__metadata__", [None])[0], type):
+            return lambda value: kind(value).to_dict()
+    return _write
 
 
 @cache
 def _reader(hint: Any) -> _Reader:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
-    if hint is Any or isinstance(hint, typing.TypeVar):
+    if hint is Any:
         return lambda value, path: value
+    if isinstance(hint, typing.TypeVar):
+        return _reader(hint.__bound__ or Any)
     if origin is typing.Annotated:
-        return _unsigned(arguments[1])
+        return _unsigned(arguments[1]) if arguments[0] is int else _reader(arguments[1])
     if origin in (typing.Union, types.UnionType):
         return _union(arguments)
     if origin is list:

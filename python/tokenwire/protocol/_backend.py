@@ -1,0 +1,56 @@
+"""One step of an engine."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from tokenwire.protocol._codec import OMITTED, REQUIRED, U32, Wire
+from tokenwire.protocol._finish import FinishReason, Reason
+from tokenwire.protocol._logprobs import TopTokenLogprob
+
+
+@dataclass(slots=True)
+class BackendOutput(Wire):
+    """The new tokens of one choice, with one entry for each in `tokens` and the logprob lists."""
+
+    # The native module builds these by position, so new fields go last.
+    token_ids: list[U32] = field(default_factory=list, metadata=REQUIRED)
+    tokens: list[str | None] | None = None
+    text: str | None = None
+    cum_log_probs: float | None = None
+    log_probs: list[float] | None = None
+    top_logprobs: list[list[TopTokenLogprob]] | None = None
+    finish_reason: Reason | None = None
+    stop_reason: str | int | None = field(default=None, metadata=OMITTED)
+    index: U32 | None = None
+    completion_usage: dict[str, Any] | None = field(default=None, metadata=OMITTED)
+    engine_data: Any = field(default=None, metadata=OMITTED)
+    disaggregated_params: Any = field(default=None, metadata=OMITTED)
+    encoder_result: Any = field(default=None, metadata=OMITTED)
+    worker_trace_link: Any = field(default=None, metadata=OMITTED)
+
+    @classmethod
+    def stop(cls) -> Self:
+        return cls(finish_reason=FinishReason.STOP)
+
+    @classmethod
+    def length(cls) -> Self:
+        return cls(finish_reason=FinishReason.LENGTH)
+
+    @classmethod
+    def cancelled(cls) -> Self:
+        return cls(finish_reason=FinishReason.CANCELLED)
+
+    @classmethod
+    def error(cls, message: str) -> Self:
+        return cls(finish_reason=FinishReason.error(message))
+
+
+@dataclass(slots=True)
+class LLMEngineOutput(BackendOutput):
+    """A step before detokenization. An unset `output_type` means text."""
+
+    extra_args: Any = field(default=None, metadata=OMITTED)
+    content_parts: Any = field(default=None, metadata=OMITTED)
+    output_type: str | None = field(default=None, metadata=OMITTED)

@@ -1,0 +1,76 @@
+"""Why a choice ended."""
+
+from __future__ import annotations
+
+import typing
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+from tokenwire._errors import UpstreamError
+from tokenwire.protocol._codec import Wire, mismatch
+
+_OPENAI = {
+    "eos": "stop",
+    "length": "length",
+    "stop": "stop",
+    "cancelled": "stop",
+    "content_filter": "content_filter",
+}
+_ERROR = "error: "
+_ALIASES = {"abort": "cancelled", "error": _ERROR + "unknown error"}
+
+
+class FinishReason(str, Wire):
+    """A string in Dynamo's text form: one of the constants, or `error: <message>`."""
+
+    __slots__ = ()
+
+    EOS: ClassVar[FinishReason]
+    LENGTH: ClassVar[FinishReason]
+    STOP: ClassVar[FinishReason]
+    CANCELLED: ClassVar[FinishReason]
+    CONTENT_FILTER: ClassVar[FinishReason]
+
+    def __new__(cls, value: str | Mapping[str, str]) -> Self:
+        return cls._read(value, "a finish reason")
+
+    @classmethod
+    def error(cls, message: str) -> Self:
+        return cls(_ERROR + message)
+
+    @property
+    def message(self) -> str | None:
+        """An error's message; `None` for the other reasons."""
+        return self[len(_ERROR) :] if self.startswith(_ERROR) else None
+
+    def to_openai(self) -> str:
+        """OpenAI's `finish_reason`. An error has none, and raises `UpstreamError`."""
+        if self.message is not None:
+            raise UpstreamError(self.message)
+        return _OPENAI[self]
+
+    def to_dict(self) -> Any:
+        return str(self) if self.message is None else {"error": self.message}
+
+    def __repr__(self) -> str:
+        return f"FinishReason({str(self)!r})"
+
+    def __reduce__(self) -> tuple[type[Self], tuple[str]]:
+        return type(self), (str(self),)
+
+    @classmethod
+    def _read(cls, data: Any, path: str) -> Self:
+        if isinstance(data, str):
+            text = _ALIASES.get(data, data)
+            if text in _OPENAI or text.startswith(_ERROR):
+                return str.__new__(cls, text)
+        elif isinstance(data, Mapping) and len(data) == 1 and isinstance(data.get("error"), str):
+            return str.__new__(cls, _ERROR + data["error"])
+        raise mismatch(path, f"one of {', '.join(_OPENAI)}, abort or 'error: <message>'", data)
+
+
+for _name in _OPENAI:
+    setattr(FinishReason, _name.upper(), FinishReason(_name))
+
+# The type of a field that takes a `FinishReason` or its text.
+Reason = typing.Annotated[str, FinishReason]

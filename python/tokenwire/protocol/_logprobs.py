@@ -1,0 +1,62 @@
+"""Logprobs as engines report them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from tokenwire.protocol._codec import OMITTED, REQUIRED, U8, U32, Tagged, Wire
+
+
+@dataclass(slots=True)
+class TopLogprob(Wire):
+    token: str
+    logprob: float
+    bytes: list[U8] | None = None
+
+
+@dataclass(slots=True)
+class ChatCompletionTokenLogprob(Wire):
+    token: str
+    logprob: float
+    bytes: list[U8] | None = None
+    top_logprobs: list[TopLogprob] = field(default_factory=list, metadata=REQUIRED)
+
+
+@dataclass(slots=True)
+class ChatCompletionLogprobs(Wire):
+    content: list[ChatCompletionTokenLogprob] | None = field(default=None, metadata=OMITTED)
+    refusal: list[ChatCompletionTokenLogprob] | None = field(default=None, metadata=OMITTED)
+
+
+@dataclass(slots=True)
+class TopTokenLogprob(Wire):
+    """An alternative in `BackendOutput.top_logprobs`. Without `token`, the vocabulary spells it."""
+
+    rank: U32
+    token_id: U32
+    token: str | None = None
+    logprob: float = field(default=0.0, metadata=REQUIRED)
+    bytes: list[U8] | None = field(default=None, metadata=OMITTED)
+
+
+class Logits(Tagged):
+    """`all`, a value for each id of the vocabulary, or `sparse`, pairs of id and value."""
+
+    __slots__ = ()
+    _variants: ClassVar[dict[str, Any]] = {"all": list[float], "sparse": list[tuple[U32, float]]}
+
+
+class LogProbs(Tagged):
+    """`Logits` that are `normalized` (logprobs already) or `raw` (before the log-softmax)."""
+
+    __slots__ = ()
+    _variants: ClassVar[dict[str, Any]] = {"normalized": Logits, "raw": Logits}
+
+
+@dataclass(slots=True)
+class SequencePositionData(Wire):
+    """One sampled token, with the distribution it was drawn from."""
+
+    token_id: U32
+    logprobs: LogProbs | None = None

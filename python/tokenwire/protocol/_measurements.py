@@ -1,0 +1,107 @@
+"""Records of load runs and calibrations. Durations are in microseconds."""
+
+from __future__ import annotations
+
+import typing
+from dataclasses import dataclass, field
+from typing import Generic, Self, TypeVar
+
+from tokenwire.protocol._codec import U32, U64, Wire
+
+T = TypeVar("T", bound=float)
+
+_Nanoseconds = typing.Annotated[int, 10**9]
+
+
+@dataclass(slots=True, order=True)
+class SystemTime(Wire):
+    """A wall-clock time, not before 1970."""
+
+    secs_since_epoch: U64
+    nanos_since_epoch: _Nanoseconds
+
+    @classmethod
+    def from_ns(cls, nanoseconds: int) -> Self:
+        """From a reading of `time.time_ns()`."""
+        if nanoseconds < 0:
+            raise ValueError(f"a SystemTime cannot be before 1970: {nanoseconds} ns")
+        return cls(*divmod(nanoseconds, 10**9))
+
+    def to_ns(self) -> int:
+        return self.secs_since_epoch * 10**9 + self.nanos_since_epoch
+
+
+@dataclass(slots=True)
+class Stats(Wire):
+    """An engine's state at one iteration. Memory is in bytes."""
+
+    time_since_last_forward_pass_us: U64 | None = field(default=None, kw_only=True)
+    request_active_count: U32
+    request_context_count: U32
+    request_generation_count: U32
+    request_scheduled_count: U32
+    request_max_count: U32
+    kv_free_cache_blocks: U64
+    kv_max_cache_blocks: U64
+    kv_used_cache_blocks: U64
+    kv_tokens_per_cache_block: U64
+    runtime_cpu_memory_usage: U64
+    runtime_gpu_memory_usage: U64
+    runtime_pinned_memory_usage: U64
+    iteration_counter: U64
+    microbatch_id: U64
+    total_context_tokens: U32
+    timestamp: str
+
+
+@dataclass(slots=True)
+class Trace(Wire):
+    """One request's timing. `initial_tokens` is the length of its prompt."""
+
+    time_to_first_token: U64
+    token_to_token: list[U64]
+    start: SystemTime
+    complete: SystemTime
+    initial_tokens: U32
+    max_tokens: U32
+    t2ft_iteration_count: U64
+    t2t_iteration_count: list[U64]
+
+
+@dataclass(slots=True)
+class ScatterData(Wire, Generic[T]):
+    x: list[T]
+    y: list[T]
+
+
+@dataclass(slots=True)
+class PerformanceModel(Wire):
+    """Time to first token (t2ft) and between tokens (t2tl), as lines over the prompt's length."""
+
+    t2ft_intercept: float
+    t2ft_slope: float
+    t2tl_intercept: float
+    t2tl_slope: float
+    t2ft_fit_r2: float
+    t2tl_fit_r2: float
+
+
+@dataclass(slots=True)
+class CalibrationResults(Wire):
+    """A sweep over prompt lengths: the fits, their points and the rates derived from them."""
+
+    effective_flops: float
+    effective_memory_bandwidth: float
+    max_q: U32
+    performance_model: PerformanceModel
+    traces: list[Trace]
+    t2ft_scatter_data: ScatterData[float]
+    t2tl_scatter_data: ScatterData[float]
+
+
+@dataclass(slots=True)
+class LoadgenResults(Wire):
+    """A load run: the engine's state by iteration, and a trace for each request."""
+
+    stats_by_iteration: dict[U64, Stats]
+    traces: list[Trace]
