@@ -22,8 +22,8 @@ def aggregate(
     source: Bytes | str | IO[bytes] | Iterable[Bytes], *, limits: Limits | None = None
 ) -> ChatCompletion | Completion:
     """Reads a stream given as bytes, text, a binary file or an iterable of bytes."""
-    aggregator = DeltaAggregator(limits=limits)
-    if isinstance(source, Bytes):
+    aggregator = DeltaAggregator() if limits is None else DeltaAggregator(limits=limits)
+    if type(source) is bytes or isinstance(source, Bytes):
         aggregator.feed(source)
     elif isinstance(source, str):
         aggregator.feed(source.encode("utf-8", "surrogateescape"))

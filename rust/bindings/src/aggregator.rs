@@ -9,6 +9,7 @@ use tokenwire_core::aggregate::{Aggregator, OnError, SideEvent};
 use crate::arguments::{self, Any};
 use crate::errors::{exception, wrong_type};
 use crate::imports::Import;
+use crate::records::record;
 use crate::response;
 use crate::sse::SSE_EVENT;
 use crate::to_json::{Dialect, encode};
@@ -111,8 +112,9 @@ impl DeltaAggregator {
     #[getter]
     fn events<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
         for event in &self.core.events()[self.events.len()..] {
-            let fields = (&event.name, &event.data, &event.id, py.None(), &event.comments);
-            self.events.push(SSE_EVENT.call(py, fields)?.unbind());
+            let SideEvent { name, data, id, comments } = event;
+            self.events
+                .push(record!(SSE_EVENT, py, [name, data, id, py.None(), comments])?.unbind());
         }
         PyList::new(py, &self.events)
     }

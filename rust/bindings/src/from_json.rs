@@ -1,5 +1,7 @@
 //! JSON text to Python objects.
 
+use std::sync::Mutex;
+
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString};
@@ -14,6 +16,23 @@ pub fn trusted_value<'py>(py: Python<'py>, text: &[u8]) -> PyResult<Any<'py>> {
     let mut builder = Builder { py, failure: None };
     let value = builder.value(&mut Reader::trusted(text));
     value.map_err(|_| builder.failure.unwrap_or_else(|| PyValueError::new_err("invalid JSON")))
+}
+
+/// A short string that is likely to come again, such as a key, from a small cache. A cached
+/// string costs no allocation and no hashing.
+pub fn shared_string<'py>(py: Python<'py>, text: &[u8]) -> PyResult<Bound<'py, PyString>> {
+    const SLOTS: usize = 512;
+    static CACHE: Mutex<[Option<Py<PyString>>; SLOTS]> = Mutex::new([const { None }; SLOTS]);
+    let (1..=40, Ok(mut cache)) = (text.len(), CACHE.try_lock()) else {
+        return PyString::from_bytes(py, text);
+    };
+    let samples =
+        [0, text.len() / 3, text.len() / 2, text.len() - 1].map(|at| usize::from(text[at]));
+    let slot = &mut cache[samples.iter().fold(text.len(), |hash, byte| hash * 31 + byte) % SLOTS];
+    match slot.as_ref().map(|cached| cached.bind(py)) {
+        Some(cached) if cached.to_str()?.as_bytes() == text => Ok(cached.clone()),
+        _ => Ok(slot.insert(PyString::from_bytes(py, text)?.unbind()).bind(py).clone()),
+    }
 }
 
 struct Builder<'py> {
@@ -46,7 +65,9 @@ impl<'py> Builder<'py> {
                 let dict = PyDict::new(py);
                 reader.object(|reader, key| {
                     let value = self.value(reader)?;
-                    self.carry(dict.set_item(&*key.decode(), value))
+                    self.carry(
+                        shared_string(py, &key.bytes()).and_then(|k| dict.set_item(k, value)),
+                    )
                 })?;
                 dict.into_any()
             }

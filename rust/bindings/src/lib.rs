@@ -6,6 +6,7 @@ mod errors;
 mod from_json;
 mod imports;
 mod logprobs;
+mod records;
 mod response;
 mod sse;
 mod stop;

@@ -13,11 +13,12 @@ use crate::arguments::Any;
 use crate::errors::{OrRaise, raise};
 use crate::from_json::trusted_value;
 use crate::imports::Import;
+use crate::records::{Record, record};
 use crate::to_json::RawJson;
 
 static FROM_BUFFER: Import = Import::new("numpy", "frombuffer");
-static TOKEN_LOGPROB: Import = Import::new("tokenwire._events", "TokenLogprob");
-static TOP_LOGPROB: Import = Import::new("tokenwire._events", "TopLogprob");
+static TOKEN_LOGPROB: Record<5> = Record::new("tokenwire._events", "TokenLogprob");
+static TOP_LOGPROB: Record<4> = Record::new("tokenwire._events", "TopLogprob");
 static LOAD: Import = Import::new("tokenwire._native", "load_logprobs");
 
 /// About what a small Python object and its place in a list take.
@@ -111,15 +112,16 @@ impl Logprobs {
         view: View,
     ) -> PyResult<Option<Bound<'py, PyList>>> {
         let top = |entry: Entry<'_>| {
-            TOP_LOGPROB.call(
+            record!(
+                TOP_LOGPROB,
                 py,
-                (token(py, &entry)?, entry.logprob, byte_list(py, &entry)?, extra(py, &entry)?),
+                [token(py, &entry)?, entry.logprob, byte_list(py, &entry)?, extra(py, &entry)?]
             )
         };
         let entries = self.columns.rows().filter(|row| row.section() == section).map(|row| {
             let (entry, top) = (row.sampled(), row.top().map(top).collect::<PyResult<Vec<_>>>()?);
             let (token, bytes) = (token(py, &entry)?, byte_list(py, &entry)?);
-            TOKEN_LOGPROB.call(py, (token, entry.logprob, bytes, top, extra(py, &entry)?))
+            record!(TOKEN_LOGPROB, py, [token, entry.logprob, bytes, top, extra(py, &entry)?])
         });
         self.columns.has_section(section).then(|| self.view(py, view, entries)).transpose()
     }

@@ -12,25 +12,25 @@ use tokenwire_core::json::{self, Text};
 use tokenwire_core::{Limit, Limits};
 
 use crate::arguments::Any;
-use crate::from_json::trusted_value;
-use crate::imports::Import;
+use crate::from_json::{shared_string, trusted_value};
 use crate::logprobs::Logprobs;
+use crate::records::{Record, record};
 
 const MODULE: &str = "tokenwire._responses";
-static CHAT_COMPLETION: Import = Import::new(MODULE, "ChatCompletion");
-static COMPLETION: Import = Import::new(MODULE, "Completion");
-static CHAT_CHOICE: Import = Import::new(MODULE, "ChatChoice");
-static COMPLETION_CHOICE: Import = Import::new(MODULE, "CompletionChoice");
-static MESSAGE: Import = Import::new(MODULE, "Message");
-static TOOL_CALL: Import = Import::new(MODULE, "ToolCall");
-static FUNCTION_CALL: Import = Import::new(MODULE, "FunctionCall");
-static AUDIO: Import = Import::new(MODULE, "Audio");
-static USAGE: Import = Import::new(MODULE, "CompletionUsage");
-static PROMPT_DETAILS: Import = Import::new(MODULE, "PromptTokensDetails");
-static COMPLETION_DETAILS: Import = Import::new(MODULE, "CompletionTokensDetails");
-static CHOICE_DELTA: Import = Import::new("tokenwire._events", "ChoiceDelta");
-static TOOL_CALL_DELTA: Import = Import::new("tokenwire._events", "ToolCallDelta");
-static FUNCTION_DELTA: Import = Import::new("tokenwire._events", "FunctionDelta");
+static CHAT_COMPLETION: Record<8> = Record::new(MODULE, "ChatCompletion");
+static COMPLETION: Record<8> = Record::new(MODULE, "Completion");
+static CHAT_CHOICE: Record<8> = Record::new(MODULE, "ChatChoice");
+static COMPLETION_CHOICE: Record<8> = Record::new(MODULE, "CompletionChoice");
+static MESSAGE: Record<10> = Record::new(MODULE, "Message");
+static TOOL_CALL: Record<4> = Record::new(MODULE, "ToolCall");
+static FUNCTION_CALL: Record<3> = Record::new(MODULE, "FunctionCall");
+static AUDIO: Record<5> = Record::new(MODULE, "Audio");
+static USAGE: Record<6> = Record::new(MODULE, "CompletionUsage");
+static PROMPT_DETAILS: Record<3> = Record::new(MODULE, "PromptTokensDetails");
+static COMPLETION_DETAILS: Record<5> = Record::new(MODULE, "CompletionTokensDetails");
+static CHOICE_DELTA: Record<6> = Record::new("tokenwire._events", "ChoiceDelta");
+static TOOL_CALL_DELTA: Record<4> = Record::new("tokenwire._events", "ToolCallDelta");
+static FUNCTION_DELTA: Record<2> = Record::new("tokenwire._events", "FunctionDelta");
 
 /// The members called `names`, and a dict of the others.
 type Split<'py, T, const N: usize> = ([Option<T>; N], Bound<'py, PyDict>);
@@ -44,7 +44,7 @@ fn split_fields<'py, 'f, const N: usize>(
     for (key, field) in fields.iter() {
         match names.iter().position(|name| name.as_bytes() == key) {
             Some(position) => named[position] = Some(field),
-            None => others.set_item(PyString::from_bytes(py, key)?, field_value(py, field)?)?,
+            None => others.set_item(shared_string(py, key)?, field_value(py, field)?)?,
         }
     }
     Ok((named, others))
@@ -57,11 +57,14 @@ fn split_object<'py, 'j, const N: usize>(
 ) -> PyResult<Split<'py, &'j [u8], N>> {
     let (mut named, others, mut outcome) = ([None; N], PyDict::new(py), Ok(()));
     json::members(object, |key, value| {
-        let key = key.decode();
-        match names.iter().position(|name| *name == key) {
+        let key = key.bytes();
+        match names.iter().position(|name| *name.as_bytes() == *key) {
             Some(position) => named[position] = Some(value),
             None if outcome.is_err() => {}
-            None => outcome = trusted_value(py, value).and_then(|v| others.set_item(&*key, v)),
+            None => {
+                outcome = trusted_value(py, value)
+                    .and_then(|v| others.set_item(shared_string(py, &key)?, v))
+            }
         }
     });
     outcome.map(|()| (named, others))
@@ -107,17 +110,21 @@ pub fn response<'py>(py: Python<'py>, response: &Response, limits: &Limits) -> P
     let choices = response.listed_choices().into_iter();
     let choices =
         choices.map(|one| choice(py, one, api, shared_prompt.map(|(_, ids)| ids), limits));
-    let fields = (
-        &response.id,
-        &response.model,
-        response.created,
-        choices.collect::<PyResult<Vec<_>>>()?,
-        usage(py, &response.usage)?,
-        maybe(py, fingerprint)?,
-        maybe(py, tier)?,
-        extra,
-    );
-    (if api == Api::Chat { &CHAT_COMPLETION } else { &COMPLETION }).call(py, fields)
+    let class = if api == Api::Chat { &CHAT_COMPLETION } else { &COMPLETION };
+    record!(
+        class,
+        py,
+        [
+            &response.id,
+            &response.model,
+            response.created,
+            choices.collect::<PyResult<Vec<_>>>()?,
+            usage(py, &response.usage)?,
+            maybe(py, fingerprint)?,
+            maybe(py, tier)?,
+            extra,
+        ]
+    )
 }
 
 pub fn usage<'py>(py: Python<'py>, usage: &[u8]) -> PyResult<Option<Any<'py>>> {
@@ -142,20 +149,23 @@ pub fn usage<'py>(py: Python<'py>, usage: &[u8]) -> PyResult<Option<Any<'py>>> {
     ];
     let of_completion = details(py, of_completion, &COMPLETION_DETAILS, names)?;
     let counts = (maybe_raw(py, prompt)?, maybe_raw(py, completion)?, maybe_raw(py, total)?);
-    USAGE.call(py, (counts.0, counts.1, counts.2, of_prompt, of_completion, extra)).map(Some)
+    record!(USAGE, py, [counts.0, counts.1, counts.2, of_prompt, of_completion, extra]).map(Some)
 }
 
-fn details<'py, const N: usize>(
+/// `M` is `N + 1`: the counts and `extra`.
+fn details<'py, const N: usize, const M: usize>(
     py: Python<'py>,
     object: Option<&[u8]>,
-    class: &Import,
+    class: &Record<M>,
     names: [&str; N],
 ) -> PyResult<Option<Any<'py>>> {
     let Some(object @ [b'{', ..]) = object else { return maybe_raw(py, object) };
     let (counts, extra) = split_object(py, object, names)?;
-    let fields =
-        counts.into_iter().map(|count| maybe_raw(py, count)).chain([Ok(Some(extra.into_any()))]);
-    class.call(py, pyo3::types::PyTuple::new(py, fields.collect::<PyResult<Vec<_>>>()?)?).map(Some)
+    let mut fields: [Any<'py>; M] = std::array::from_fn(|_| extra.clone().into_any());
+    for (field, count) in fields.iter_mut().zip(counts) {
+        *field = trusted_value(py, count.unwrap_or(b"null"))?;
+    }
+    class.make(py, fields).map(Some)
 }
 
 fn choice<'py>(
@@ -174,17 +184,20 @@ fn choice<'py>(
         }
     };
     let view = |columns| Logprobs::new(Arc::clone(columns), limits.get(Limit::ResponseBytes));
-    let fields = (
-        choice.index,
-        body,
-        filled(&choice.finish_reason),
-        choice.logprobs.as_ref().map(view),
-        maybe(py, stop_reason)?,
-        maybe(py, token_ids)?,
-        maybe(py, prompt.or(shared_prompt))?,
-        extra,
-    );
-    class.call(py, fields)
+    record!(
+        class,
+        py,
+        [
+            choice.index,
+            body,
+            filled(&choice.finish_reason),
+            choice.logprobs.as_ref().map(view),
+            maybe(py, stop_reason)?,
+            maybe(py, token_ids)?,
+            maybe(py, prompt.or(shared_prompt))?,
+            extra,
+        ]
+    )
 }
 
 fn message<'py>(py: Python<'py>, choice: &Choice) -> PyResult<Any<'py>> {
@@ -195,7 +208,7 @@ fn message<'py>(py: Python<'py>, choice: &Choice) -> PyResult<Any<'py>> {
             let (parts, extra) = split_fields(py, fields, ["name", "arguments"])?;
             let text =
                 |part: Option<&Field>| maybe(py, part.or(Some(&Field::Text(Text::default()))));
-            Some(FUNCTION_CALL.call(py, (text(parts[0])?, text(parts[1])?, extra))?)
+            Some(record!(FUNCTION_CALL, py, [text(parts[0])?, text(parts[1])?, extra])?)
         }
         other => maybe(py, other)?,
     };
@@ -204,7 +217,7 @@ fn message<'py>(py: Python<'py>, choice: &Choice) -> PyResult<Any<'py>> {
             let (parts, extra) =
                 split_fields(py, fields, ["id", "data", "transcript", "expires_at"])?;
             let [id, data, transcript, expires_at] = parts.map(|part| maybe(py, part));
-            Some(AUDIO.call(py, (id?, data?, transcript?, expires_at?, extra))?)
+            Some(record!(AUDIO, py, [id?, data?, transcript?, expires_at?, extra])?)
         }
         other => maybe(py, other)?,
     };
@@ -215,40 +228,50 @@ fn message<'py>(py: Python<'py>, choice: &Choice) -> PyResult<Any<'py>> {
         [false, true] => intern!(py, "reasoning"),
         _ => intern!(py, "reasoning_content"),
     };
-    let fields = (
-        filled(&choice.role).unwrap_or("assistant"),
-        filled_text(&choice.content),
-        filled_text(&choice.reasoning),
-        filled_text(&choice.refusal),
-        (!calls.is_empty()).then_some(calls),
-        function_call,
-        audio,
-        maybe(py, annotations)?,
-        extra,
-        reasoning_field,
-    );
-    MESSAGE.call(py, fields)
+    record!(
+        MESSAGE,
+        py,
+        [
+            shared_string(py, filled(&choice.role).unwrap_or("assistant").as_bytes())?,
+            filled_text(&choice.content),
+            filled_text(&choice.reasoning),
+            filled_text(&choice.refusal),
+            (!calls.is_empty()).then_some(calls),
+            function_call,
+            audio,
+            maybe(py, annotations)?,
+            extra,
+            reasoning_field,
+        ]
+    )
 }
 
 fn tool_call<'py>(py: Python<'py>, call: &Call) -> PyResult<Any<'py>> {
-    let function = (&call.name, call.arguments.whole(), dict(py, &call.function_extra)?);
-    let function = FUNCTION_CALL.call(py, function)?;
-    TOOL_CALL.call(py, (filled(&call.id), call.kind_or_default(), function, dict(py, &call.extra)?))
+    let extra = dict(py, &call.function_extra)?;
+    let function = record!(FUNCTION_CALL, py, [&call.name, call.arguments.whole(), extra])?;
+    record!(
+        TOOL_CALL,
+        py,
+        [filled(&call.id), call.kind_or_default(), function, dict(py, &call.extra)?]
+    )
 }
 
 pub fn delta<'py>(py: Python<'py>, delta: &Delta) -> PyResult<Any<'py>> {
     let call = |call: &CallDelta| {
-        let function = FUNCTION_DELTA.call(py, (&call.name, &call.arguments))?;
-        TOOL_CALL_DELTA.call(py, (call.index, &call.id, &call.kind, function))
+        let function = record!(FUNCTION_DELTA, py, [&call.name, &call.arguments])?;
+        record!(TOOL_CALL_DELTA, py, [call.index, &call.id, &call.kind, function])
     };
     let calls = delta.calls.iter().map(call).collect::<PyResult<Vec<_>>>()?;
-    let fields = (
-        delta.index,
-        filled(&delta.content),
-        filled(&delta.reasoning),
-        filled(&delta.refusal),
-        (!calls.is_empty()).then_some(calls),
-        &delta.finish_reason,
-    );
-    CHOICE_DELTA.call(py, fields)
+    record!(
+        CHOICE_DELTA,
+        py,
+        [
+            delta.index,
+            filled(&delta.content),
+            filled(&delta.reasoning),
+            filled(&delta.refusal),
+            (!calls.is_empty()).then_some(calls),
+            &delta.finish_reason,
+        ]
+    )
 }

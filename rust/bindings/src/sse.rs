@@ -8,9 +8,9 @@ use tokenwire_core::sse::{Decoder, Event, Keep};
 
 use crate::arguments::{self, Any, optional_count, optional_text};
 use crate::errors::{OrRaise, items_or_error};
-use crate::imports::Import;
+use crate::records::{Record, record};
 
-pub static SSE_EVENT: Import = Import::new("tokenwire._events", "SSEEvent");
+pub static SSE_EVENT: Record<5> = Record::new("tokenwire._events", "SSEEvent");
 
 /// Turns SSE bytes, cut anywhere, into events.
 #[pyclass(module = "tokenwire")]
@@ -64,7 +64,7 @@ impl SSEDecoder {
         let data = text(block.data().unwrap_or_default());
         let comments: Vec<_> = block.comments().map(text).collect();
         let (id, retry) = (self.decoder.last_id().map(text), self.decoder.retry());
-        SSE_EVENT.call(py, (name, data, id, retry, comments)).map(Some)
+        record!(SSE_EVENT, py, [name, data, id, retry, comments]).map(Some)
     }
 }
 

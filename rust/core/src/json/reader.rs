@@ -87,7 +87,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The next byte that is not white space, or 0 at the end.
-    #[inline]
+    #[inline(always)]
     fn peek(&mut self) -> u8 {
         match self.bytes.get(self.position) {
             Some(&byte) if byte > b' ' => byte,
@@ -136,7 +136,7 @@ impl<'a> Reader<'a> {
         length != 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn kind(&mut self) -> Result<Kind> {
         Ok(match self.peek() {
             b'"' => Kind::String,
@@ -150,7 +150,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Consumes a `null` if one comes next.
-    #[inline]
+    #[inline(always)]
     pub fn null(&mut self) -> bool {
         self.peek() == b'n' && self.eat(b"null")
     }
@@ -275,7 +275,17 @@ impl<'a> Reader<'a> {
     }
 
     /// Checks one value of any kind and returns its text.
+    #[inline(always)]
     pub fn skip(&mut self) -> Result<&'a [u8]> {
+        let start = self.position;
+        if self.eat(b"\"") {
+            self.rest_of_string()?;
+            return Ok(&self.bytes[start..self.position]);
+        }
+        self.skip_any()
+    }
+
+    fn skip_any(&mut self) -> Result<&'a [u8]> {
         let kind = self.kind()?;
         let start = self.position;
         match kind {

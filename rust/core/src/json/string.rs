@@ -5,9 +5,40 @@ use std::borrow::Cow;
 const REPLACEMENT: char = char::REPLACEMENT_CHARACTER;
 
 /// The offset of the first quote, backslash or control byte (with `ASCII`, also the first byte
-/// past ASCII), or the length. Looks at eight bytes at a time.
+/// past ASCII), or the length.
 #[inline(always)]
 pub(super) fn find_special<const ASCII: bool>(bytes: &[u8]) -> usize {
+    #[allow(unused_mut)]
+    let mut offset = 0;
+    #[cfg(target_arch = "x86_64")]
+    while let Some(chunk) = bytes[offset..].first_chunk() {
+        // SAFETY: every x86-64 processor has SSE2.
+        match unsafe { special_mask::<ASCII>(chunk) } {
+            0 => offset += 16,
+            mask => return offset + mask.trailing_zeros() as usize,
+        }
+    }
+    offset + find_special_by_words::<ASCII>(&bytes[offset..])
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "sse2")]
+#[inline]
+fn special_mask<const ASCII: bool>(chunk: &[u8; 16]) -> i32 {
+    use std::arch::x86_64::*;
+    let whole = i128::from_le_bytes(*chunk);
+    let bytes = _mm_set_epi64x((whole >> 64) as i64, whole as i64);
+    let equal = |byte: u8| _mm_cmpeq_epi8(bytes, _mm_set1_epi8(byte as i8));
+    // As signed numbers, bytes past ASCII are below the space too.
+    let low = match ASCII {
+        true => _mm_cmplt_epi8(bytes, _mm_set1_epi8(0x20)),
+        false => _mm_cmpeq_epi8(_mm_min_epu8(bytes, _mm_set1_epi8(0x1F)), bytes),
+    };
+    _mm_movemask_epi8(_mm_or_si128(_mm_or_si128(equal(b'"'), equal(b'\\')), low))
+}
+
+#[inline]
+fn find_special_by_words<const ASCII: bool>(bytes: &[u8]) -> usize {
     const ONES: u64 = u64::from_ne_bytes([1; 8]);
     let below = |word: u64, bound: u8| word.wrapping_sub(ONES * u64::from(bound)) & !word;
     let mut offset = 0;

@@ -1,0 +1,165 @@
+"""SSE bytes to a final response, and stop strings."""
+
+import msgspec
+import pytest
+
+import read_peers as peers
+import tokenwire as tw
+import workloads
+from race import OURS, Contender, Race
+
+TUNED, SDK = "tuned Python", "OpenAI SDK"
+SHORT_STREAM_BYTES = 8192
+
+
+def fed(reads):
+    aggregator = tw.DeltaAggregator()
+    feed = aggregator.feed
+    for data in reads:
+        feed(data)
+    return aggregator.finish()
+
+
+def text_answer(response):
+    [choice] = response.choices
+    return choice.message.content, choice.finish_reason, response.usage.completion_tokens
+
+
+def text_race(title, events, reads):
+    contenders = {
+        OURS: Contender(lambda: fed(reads), text_answer),
+        TUNED: Contender(lambda: peers.tuned_text(reads)),
+        SDK: Contender(lambda: peers.sdk(reads), text_answer),
+    }
+    return Race(title, len(events), "event", contenders)
+
+
+def event_a_feed():
+    events = workloads.chat_events()
+    return text_race("read: text, one event a feed", events, events)
+
+
+def one_feed():
+    events = workloads.chat_events()
+    return text_race("read: text, one feed", events, [b"".join(events)])
+
+
+def padded():
+    events = workloads.chat_events(padded=True)
+    return text_race("read: text with random padding", events, events)
+
+
+def logprobs():
+    events = workloads.chat_events(top=5)
+
+    def ours():
+        [choice] = fed(events).choices
+        return choice.message.content, choice.logprobs.values, choice.logprobs.top_values
+
+    def sdk():
+        [choice] = peers.sdk(events).choices
+        return choice.message.content, *peers.arrays(choice.logprobs.content)
+
+    def answer(result):
+        return result[0], result[1].tolist(), result[2].tolist()
+
+    runs = {OURS: ours, TUNED: lambda: peers.tuned_logprobs(events), SDK: sdk}
+    contenders = {name: Contender(run, answer) for name, run in runs.items()}
+    return Race("read: top-5 logprobs to numpy", len(events), "event", contenders)
+
+
+def provider_answer(response):
+    [choice] = response.choices
+    message, usage = choice.message, response.usage
+    calls = [(c.id, c.function.name, c.function.arguments) for c in message.tool_calls or ()]
+    texts = message.content or "", message.reasoning_content or ""
+    counts = filled(usage and usage.to_dict())
+    return response.id, response.model, *texts, calls, choice.finish_reason, counts
+
+
+def peer_answer(result):
+    return *result[:-1], filled(result[-1])
+
+
+def filled(value):
+    if not isinstance(value, dict):
+        return value
+    return {key: filled(item) for key, item in value.items() if item is not None}
+
+
+def peer_can_read(body):
+    try:
+        return peer_answer(peers.tuned_any_provider(body)) == provider_answer(tw.aggregate(body))
+    except (tw.UpstreamError, msgspec.ValidationError, ValueError):
+        return False
+
+
+def short_streams():
+    paths = sorted((workloads.ROOT.parent / "shared/streams/chat").glob("*.sse"))
+    short = [path.read_bytes() for path in paths if path.stat().st_size <= SHORT_STREAM_BYTES]
+    if not (bodies := list(filter(peer_can_read, short))):
+        pytest.skip("other projects' recordings are not in ../shared/streams")
+    contenders = {
+        OURS: Contender(
+            lambda: [tw.aggregate(body) for body in bodies],
+            lambda responses: list(map(provider_answer, responses)),
+        ),
+        TUNED: Contender(
+            lambda: [peers.tuned_any_provider(body) for body in bodies],
+            lambda results: list(map(peer_answer, results)),
+        ),
+    }
+    return Race(f"read: {len(bodies)} short real streams", len(bodies), "stream", contenders)
+
+
+def stops():
+    pieces = [*workloads.pieces(), "</ans", "wer>"]
+
+    def ours():
+        matcher = tw.StopMatcher(workloads.STOPS)
+        push = matcher.push
+        return [push(piece) for piece in pieces]
+
+    contenders = {
+        OURS: Contender(ours, "".join),
+        TUNED: Contender(lambda: peers.tuned_stops(workloads.STOPS, pieces), "".join),
+    }
+    return Race("stop strings: four, a token a push", len(pieces), "token", contenders)
+
+
+def many_live_streams():
+    """Each stream's state has left the cache by the time its next event comes."""
+    streams = [workloads.chat_events(count=30, seed=seed) for seed in range(10_000)]
+    turns = list(zip(*streams, strict=True))
+
+    def ours():
+        aggregators = [tw.DeltaAggregator() for _ in streams]
+        for turn in turns:
+            for aggregator, data in zip(aggregators, turn, strict=False):
+                aggregator.feed(data)
+        return [text_answer(aggregator.finish()) for aggregator in aggregators]
+
+    def tuned():
+        readers = [peers.TextReader() for _ in streams]
+        for turn in turns:
+            for reader, data in zip(readers, turn, strict=False):
+                reader.feed(data)
+        return [reader.finish() for reader in readers]
+
+    contenders = {OURS: Contender(ours), TUNED: Contender(tuned)}
+    return Race("read: 10,000 live streams", len(turns) * len(streams), "event", contenders)
+
+
+RACES = {
+    event_a_feed: [TUNED, SDK],
+    one_feed: [TUNED],
+    padded: [TUNED],
+    logprobs: [TUNED, SDK],
+    short_streams: [TUNED],
+    many_live_streams: [TUNED],
+    stops: [TUNED],
+}
+
+
+def test_read(run_entry):
+    run_entry()

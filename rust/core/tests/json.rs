@@ -1,0 +1,41 @@
+//! Our JSON reader and writer against serde_json.
+
+use fastrand::Rng;
+use serde_json::Value;
+use tokenwire_core::json::write::{Json, compact_text};
+use tokenwire_core::{Limits, json};
+
+#[test]
+fn accepts_and_reads_what_serde_json_does() {
+    let words = r#"{ } [ ] , : " "k": "a" \ \n \u00e9 é 0 12 - .5 e1 true null nul"#;
+    let words: Vec<_> = words.split(' ').chain([" ", "\n"]).collect();
+    let mut accepted = 0;
+    for seed in 0..300_000 {
+        let mut rng = Rng::with_seed(seed);
+        let text: String = (0..rng.usize(1..7)).map(|_| *rng.choice(&words).unwrap()).collect();
+        let ours = json::check(text.as_bytes(), &Limits::DEFAULT).ok().map(compact_text);
+        match serde_json::from_str::<Value>(&text) {
+            Ok(theirs) => {
+                assert_eq!(serde_json::from_str::<Value>(&ours.unwrap()).unwrap(), theirs);
+                accepted += 1;
+            }
+            Err(error) => {
+                assert!(ours.is_none() || error.to_string().contains("out of range"), "{text}")
+            }
+        }
+    }
+    assert!(accepted > 10_000);
+}
+
+#[test]
+fn strings_round_trip_with_any_character_at_any_offset() {
+    for character in ('\0'..='\u{7f}').chain(['é', '水', '🍵']) {
+        for (before, after) in (0..18).flat_map(|before| [(before, 0), (before, 9)]) {
+            let text = format!("{}{character}{}", "!".repeat(before), "#".repeat(after));
+            let mut written = Vec::new();
+            written.string(&text);
+            assert_eq!(serde_json::from_slice::<String>(&written).unwrap(), text);
+            assert_eq!(json::as_text(&serde_json::to_vec(&text).unwrap()).unwrap(), text);
+        }
+    }
+}

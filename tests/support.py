@@ -1,0 +1,79 @@
+"""Test data, and ways to cut and spell it."""
+
+import json
+import random
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+
+TESTS = Path(__file__).parent
+ROOT = TESTS.parent
+RECORDINGS = TESTS / "recordings"
+PROVIDER_STREAMS = ROOT.parent / "shared" / "streams"
+
+DONE = b"data: [DONE]\n\n"
+
+
+def cases(kind):
+    rows = map(json.loads, (TESTS / "cases.jsonl").read_text("utf-8").splitlines())
+    return [pytest.param(row, id=row["name"]) for row in rows if row["kind"] == kind]
+
+
+def provider_streams(*folders):
+    paths = [p for folder in folders for p in sorted((PROVIDER_STREAMS / folder).glob("*.sse"))]
+    absent = pytest.mark.skip(reason="other projects' recordings are not in ../shared/streams")
+    return [pytest.param(p, id=p.stem) for p in paths] or [pytest.param(None, marks=absent)]
+
+
+def random_cut(data, rng, pieces=None):
+    count = rng.randint(0, 12) if pieces is None else pieces
+    points = sorted(rng.randint(0, len(data)) for _ in range(count))
+    return [data[start:end] for start, end in pairwise([0, *points, len(data)])]
+
+
+def cuts(data, seed=0):
+    """The same input whole, an item at a time, and cut at random."""
+    rng = random.Random(seed)
+    yield [data]
+    yield [data[i : i + 1] for i in range(len(data))]
+    for pieces in (1, 3, 20, len(data) // 40):
+        yield random_cut(data, rng, pieces)
+
+
+def every_cut(data):
+    return ([data[:point], data[point:]] for point in range(len(data) + 1))
+
+
+def at(value, path):
+    """Follows a dotted path, in which `#` is a list's length."""
+    for step in path.split("."):
+        if step == "#":
+            return len(value or ())
+        value = value[int(step)] if isinstance(value, list) else value.get(step)
+    return value
+
+
+def chunk(delta=None, *, index=0, finish=None, top=None, **choice):
+    choices = [{"index": index, "delta": delta or {}, "finish_reason": finish, **choice}]
+    head = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "m"}
+    return {**head, "choices": choices, **(top or {})}
+
+
+def frame(value, **options):
+    return b"data: %s\n\n" % json.dumps(value, separators=(",", ":"), **options).encode()
+
+
+def stream(*values):
+    return b"".join(map(frame, values)) + DONE
+
+
+def strict_json(text):
+    def refuse(constant):
+        raise ValueError(f"{constant} is not JSON")
+
+    def unique(pairs):
+        assert len(dict(pairs)) == len(pairs), pairs
+        return dict(pairs)
+
+    return json.loads(text.decode(), parse_constant=refuse, object_pairs_hook=unique)
