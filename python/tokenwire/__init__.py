@@ -7,6 +7,7 @@ from tokenwire._aggregate import (
     aggregate_chunks,
     aggregate_chunks_async,
 )
+from tokenwire._engine import Engine
 from tokenwire._errors import (
     InvalidRequestError,
     LimitExceededError,
@@ -26,6 +27,7 @@ from tokenwire._events import (
 )
 from tokenwire._limits import Limits
 from tokenwire._native import DeltaAggregator, Logprobs, SSEDecoder, StopMatcher, encode_sse
+from tokenwire._request import Request, parse_request
 from tokenwire._responses import (
     Audio,
     ChatChoice,
@@ -61,6 +63,7 @@ __all__ = [
     "CompletionTokensDetails",
     "CompletionUsage",
     "DeltaAggregator",
+    "Engine",
     "FinishReason",
     "FunctionCall",
     "FunctionDelta",
@@ -73,6 +76,7 @@ __all__ = [
     "OutputOptions",
     "ParsingOptions",
     "PromptTokensDetails",
+    "Request",
     "SSEDecoder",
     "SSEEvent",
     "SamplingOptions",
@@ -91,4 +95,5 @@ __all__ = [
     "aggregate_chunks",
     "aggregate_chunks_async",
     "encode_sse",
+    "parse_request",
 ]

@@ -112,6 +112,11 @@ def mismatch(path: str, wanted: str, found: object) -> ValueError:
     return ValueError(f"{path} must be {wanted}, not {shown[:60]}{'...' * (len(shown) > 60)}")
 
 
+def read_as(hint: Any, value: Any, path: str) -> Any:
+    """Checks JSON data against a type hint. A `ValueError` names `path`."""
+    return _reader(hint)(value, path)
+
+
 def _write(value: Any) -> Any:
     if hasattr(value, "to_dict"):
         return value.to_dict()

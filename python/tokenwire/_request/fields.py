@@ -1,0 +1,47 @@
+"""Typed access to a request's JSON, failing with the `param` that OpenAI would name."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from tokenwire._errors import InvalidRequestError
+from tokenwire.protocol._codec import mismatch, read_as
+
+Body = Mapping[str, Any]
+
+OBJECT = dict[str, Any]
+
+
+def optional(body: Body, name: str, hint: Any, within: str = "") -> Any:
+    """The field's value, or `None` if it is missing or null."""
+    value = body.get(name)
+    return None if value is None else checked(value, hint, within + name)
+
+
+def required(body: Body, name: str, hint: Any, within: str = "") -> Any:
+    if body.get(name) is None:
+        raise InvalidRequestError(f"{within}{name} is required", within + name)
+    return checked(body[name], hint, within + name)
+
+
+def checked(value: Any, hint: Any, param: str) -> Any:
+    try:
+        return read_as(hint, value, param)
+    except ValueError as error:
+        raise InvalidRequestError(str(error), param) from None
+
+
+def bounded(body: Body, name: str, low: int, high: int) -> int | None:
+    value: int | None = optional(body, name, int)
+    if value is not None and not low <= value <= high:
+        raise invalid(name, f"from {low} to {high}", value)
+    return value
+
+
+def nvext(body: Body, name: str, hint: Any) -> Any:
+    return optional(optional(body, "nvext", OBJECT) or {}, name, hint, "nvext.")
+
+
+def invalid(param: str, wanted: str, found: object) -> InvalidRequestError:
+    return InvalidRequestError(str(mismatch(param, wanted, found)), param)

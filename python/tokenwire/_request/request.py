@@ -1,0 +1,94 @@
+"""A checked request."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from tokenwire import _native
+from tokenwire._limits import Limits
+from tokenwire._request import options as extract
+from tokenwire._request.fields import nvext
+from tokenwire.protocol import OutputOptions, ParsingOptions, SamplingOptions, StopConditions
+
+Api = Literal["chat", "completions"]
+
+
+@dataclass(slots=True)
+class Request:
+    """What `parse_request` gives. `body` is the whole JSON object, unknown fields included."""
+
+    api: Api
+    model: str
+    messages: list[dict[str, Any]] | None
+    prompt: str | list[str] | list[int] | list[list[int]] | None
+    stream: bool
+    body: dict[str, Any] = field(repr=False)
+    limits: Limits = field(repr=False)
+
+    @property
+    def prompts(self) -> list[str | list[int]]:
+        """A completions request's prompts, each text or ids, however they were given."""
+        prompt: Any = self.prompt
+        if not prompt:
+            return []
+        return [prompt] if isinstance(prompt, str) or isinstance(prompt[0], int) else list(prompt)
+
+    @property
+    def n(self) -> int:
+        """The number of choices for each prompt."""
+        return self.body.get("n") or 1
+
+    @property
+    def echo(self) -> bool:
+        return self.api == "completions" and bool(self.body.get("echo"))
+
+    @property
+    def annotations(self) -> list[str]:
+        """The names in `nvext.annotations`."""
+        return nvext(self.body, "annotations", list[str]) or []
+
+    def sampling_options(self) -> SamplingOptions:
+        return extract.sampling_options(self.body)
+
+    def stop_conditions(self) -> StopConditions:
+        return extract.stop_conditions(self.body, self.echo, self.limits)
+
+    def output_options(self) -> OutputOptions:
+        return extract.output_options(self.body, self.api, self.echo, self.limits)
+
+    def response_generator(
+        self, vocabulary: _native.Vocabulary | None = None, **options: Any
+    ) -> _native.DeltaGenerator:
+        """A generator for this request's answer. `options` add to or replace its arguments."""
+        usage = self.body.get("stream_options") or {}
+        output = self.output_options()
+        if self.api == "chat" and output.logprobs and self.body.get("top_logprobs") is None:
+            # The engine is asked for one alternative, as by Dynamo, but the client wants none.
+            output.logprobs = 0
+        prompts = [[] if isinstance(prompt, str) else prompt for prompt in self.prompts]
+        arguments: dict[str, Any] = {
+            "api": self.api,
+            "vocabulary": vocabulary,
+            "prompt": prompts[0] if len(prompts) == 1 else prompts,
+            "n": self.n,
+            "stop": self.stop_conditions(),
+            "output": output,
+            "stream": self.stream,
+            "include_usage": bool(usage.get("include_usage")),
+            "continuous_usage": bool(
+                usage.get("include_usage") and usage.get("continuous_usage_stats")
+            ),
+            "limits": self.limits,
+        } | options
+        if parsing := options.get("parsing"):
+            arguments["parsing"] = self._parsing(parsing)
+        return _native.DeltaGenerator(arguments.pop("model", self.model), **arguments)
+
+    def _parsing(self, parsing: ParsingOptions) -> ParsingOptions | None:
+        if self.api != "chat":
+            return None
+        tools = self.body.get("tools") or parsing.tools
+        if not tools or self.body.get("tool_choice") == "none":
+            return replace(parsing, tool_call_parser=None, tools=None)
+        return replace(parsing, tools=tools)
