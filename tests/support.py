@@ -2,10 +2,13 @@
 
 import json
 import random
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
 import pytest
+
+import tokenwire as tw
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
@@ -77,3 +80,33 @@ def strict_json(text):
         return dict(pairs)
 
     return json.loads(text.decode(), parse_constant=refuse, object_pairs_hook=unique)
+
+
+@cache
+def tokenizer_file(model):
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return hf_hub_download(model, "tokenizer.json")
+    except Exception as error:
+        pytest.skip(f"cannot download the tokenizer of {model}: {type(error).__name__}")
+
+
+@cache
+def smollm2():
+    return tw.Vocabulary.from_file(tokenizer_file("HuggingFaceTB/SmolLM2-135M-Instruct"))
+
+
+def generator(tokens, *, special=(), **options):
+    """A generator whose token `i` is `tokens[i]`."""
+    spelled = [token.encode() if isinstance(token, str) else token for token in tokens]
+    vocabulary = tw.Vocabulary.from_bytes(spelled, special=special)
+    return tw.DeltaGenerator("m", vocabulary=vocabulary, **{"id": "x", "created": 1, **options})
+
+
+def chunks_of(frames):
+    """Checks that these are whole frames of strict JSON, and returns it."""
+    *events, rest = frames.split(b"\n\n")
+    assert rest == b""
+    assert all(event.startswith(b"data: ") and len(event.splitlines()) == 1 for event in events)
+    return [strict_json(event[6:]) for event in events if event != b"data: [DONE]"]

@@ -19,6 +19,7 @@ from tokenwire._errors import (
 )
 from tokenwire._events import (
     ChoiceDelta,
+    ChoiceStatus,
     FunctionDelta,
     SSEEvent,
     TokenLogprob,
@@ -26,7 +27,17 @@ from tokenwire._events import (
     TopLogprob,
 )
 from tokenwire._limits import Limits
-from tokenwire._native import DeltaAggregator, Logprobs, SSEDecoder, StopMatcher, encode_sse
+from tokenwire._native import (
+    DeltaAggregator,
+    DeltaGenerator,
+    Detokenizer,
+    Logprobs,
+    SSEDecoder,
+    StopMatcher,
+    Vocabulary,
+    encode_sse,
+    step_batch,
+)
 from tokenwire._request import Request, parse_request
 from tokenwire._responses import (
     Audio,
@@ -41,6 +52,7 @@ from tokenwire._responses import (
     PromptTokensDetails,
     ToolCall,
 )
+from tokenwire._top_logprobs import top_logprobs
 from tokenwire.protocol import (
     Annotated,
     FinishReason,
@@ -58,11 +70,14 @@ __all__ = [
     "ChatChoice",
     "ChatCompletion",
     "ChoiceDelta",
+    "ChoiceStatus",
     "Completion",
     "CompletionChoice",
     "CompletionTokensDetails",
     "CompletionUsage",
     "DeltaAggregator",
+    "DeltaGenerator",
+    "Detokenizer",
     "Engine",
     "FinishReason",
     "FunctionCall",
@@ -90,10 +105,13 @@ __all__ = [
     "TopLogprob",
     "TruncatedStreamError",
     "UpstreamError",
+    "Vocabulary",
     "aggregate",
     "aggregate_async",
     "aggregate_chunks",
     "aggregate_chunks_async",
     "encode_sse",
     "parse_request",
+    "step_batch",
+    "top_logprobs",
 ]

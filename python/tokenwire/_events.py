@@ -44,6 +44,15 @@ class ChoiceDelta:
 
 
 @dataclass(slots=True)
+class ChoiceStatus:
+    """`finish_reason` is the true cause, such as `eos` or `cancelled`, or `None` while going."""
+
+    finish_reason: str | None = None
+    stop_reason: str | int | None = None
+    tokens: int = 0
+
+
+@dataclass(slots=True)
 class TopLogprob:
     token: str
     logprob: float | None

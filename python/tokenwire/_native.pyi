@@ -1,28 +1,40 @@
-from collections.abc import Iterable
-from typing import Any, ClassVar, Literal, Self, final
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
+from typing import Any, ClassVar, Literal, Self, SupportsIndex, TypeAlias, final
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenwire._errors import StreamError
-from tokenwire._events import ChoiceDelta, SSEEvent, TokenLogprob
+from tokenwire._events import ChoiceDelta, ChoiceStatus, SSEEvent, TokenLogprob
 from tokenwire._limits import Limits
 from tokenwire._responses import ChatCompletion, Completion, CompletionUsage
+from tokenwire.protocol import BackendOutput, OutputOptions, ParsingOptions, StopConditions
 
 __all__ = [
     "VERSION",
     "DeltaAggregator",
+    "DeltaGenerator",
+    "Detokenizer",
     "Logprobs",
     "RawJson",
     "SSEDecoder",
     "StopMatcher",
+    "StreamReader",
+    "Vocabulary",
     "dumps",
     "encode_sse",
     "load_logprobs",
+    "load_vocabulary",
     "loads",
+    "step_batch",
+    "top_k",
 ]
 
 VERSION: str
+
+_Ids: TypeAlias = SupportsIndex | Iterable[SupportsIndex] | NDArray[np.integer[Any]]
+_Numbers: TypeAlias = float | np.floating[Any] | Sequence[Any] | NDArray[Any]
 
 @final
 class RawJson: ...
@@ -107,3 +119,138 @@ class StopMatcher:
     def flush(self) -> str: ...
     @property
     def matched(self) -> str | None: ...
+
+@final
+class Vocabulary:
+    @staticmethod
+    def from_file(path: str | PathLike[str]) -> Vocabulary: ...
+    @staticmethod
+    def from_tokenizer(tokenizer: object) -> Vocabulary: ...
+    @staticmethod
+    def from_bytes(tokens: Iterable[bytes], *, special: _Ids = ()) -> Vocabulary: ...
+    def token_bytes(self, id: SupportsIndex) -> bytes: ...
+    def __len__(self) -> int: ...
+    def __eq__(self, other: object, /) -> bool: ...
+    def __hash__(self) -> int: ...
+
+def load_vocabulary(stored: bytes) -> Vocabulary: ...
+
+@final
+class Detokenizer:
+    def __new__(
+        cls, vocabulary: Vocabulary, *, prompt: _Ids = (), skip_special_tokens: bool = True
+    ) -> Self: ...
+    def push(self, ids: _Ids) -> str: ...
+    def flush(self) -> str: ...
+
+@final
+class DeltaGenerator:
+    def __new__(
+        cls,
+        model: str,
+        *,
+        api: Literal["chat", "completions"] = "chat",
+        vocabulary: Vocabulary | None = None,
+        prompt: _Ids | Iterable[_Ids] = (),
+        prompt_tokens: int | None = None,
+        eos: _Ids = (),
+        n: int = 1,
+        stop: StopConditions | None = None,
+        output: OutputOptions | None = None,
+        parsing: ParsingOptions | None = None,
+        stream: bool = True,
+        stream_interval: int = 1,
+        include_usage: bool = False,
+        continuous_usage: bool = False,
+        reasoning_field: Literal["reasoning_content", "reasoning"] = "reasoning_content",
+        id: str | None = None,
+        created: int | None = None,
+        system_fingerprint: str | None = None,
+        limits: Limits | None = None,
+    ) -> Self: ...
+    def step(
+        self,
+        ids: _Ids,
+        *,
+        index: int = 0,
+        logprobs: _Numbers | None = None,
+        top_ids: _Numbers | None = None,
+        top_logprobs: _Numbers | None = None,
+        finish_reason: str | None = None,
+        stop_reason: str | int | None = None,
+    ) -> bytes: ...
+    def text(
+        self, piece: str, *, index: int = 0, tokens: int = 1, finish_reason: str | None = None
+    ) -> bytes: ...
+    def reasoning(self, piece: str, *, index: int = 0, tokens: int = 1) -> bytes: ...
+    def tool_call(
+        self,
+        arguments: str = "",
+        *,
+        index: int = 0,
+        call: int = 0,
+        id: str | None = None,
+        name: str | None = None,
+        tokens: int = 1,
+    ) -> bytes: ...
+    def echo(
+        self,
+        text: str | None = None,
+        *,
+        index: int = 0,
+        logprobs: _Numbers | None = None,
+        top_ids: _Numbers | None = None,
+        top_logprobs: _Numbers | None = None,
+    ) -> bytes: ...
+    def push(self, output: object) -> bytes: ...
+    def update(
+        self,
+        *,
+        index: int | None = None,
+        usage: Mapping[str, Any] | CompletionUsage | None = None,
+        extra: Mapping[str, Any] | None = None,
+    ) -> None: ...
+    def error(
+        self,
+        message: str,
+        *,
+        type: str = "server_error",
+        code: str | int | None = None,
+        param: str | None = None,
+    ) -> bytes: ...
+    def close(self) -> bytes: ...
+    def response(self) -> ChatCompletion | Completion: ...
+    def status(self, index: int = 0) -> ChoiceStatus: ...
+    @property
+    def finished(self) -> bool: ...
+    @property
+    def usage(self) -> CompletionUsage: ...
+    @property
+    def id(self) -> str: ...
+    @property
+    def _stream(self) -> bool: ...
+    @property
+    def _formatted_prompt(self) -> bool: ...
+    @property
+    def _alternatives(self) -> int | None: ...
+    def _set_prompt(self, ids: _Ids) -> None: ...
+
+def step_batch(
+    generators: Iterable[DeltaGenerator],
+    ids: _Ids | Iterable[_Ids],
+    *,
+    counts: _Ids | None = None,
+    indexes: _Ids | None = None,
+    logprobs: _Numbers | None = None,
+    top_ids: _Numbers | None = None,
+    top_logprobs: _Numbers | None = None,
+    finish_reasons: Iterable[str | None] | None = None,
+    stop_reasons: Iterable[str | int | None] | None = None,
+) -> tuple[list[bytes], list[int]]: ...
+def top_k(logits: NDArray[Any], k: int, normalized: bool) -> list[bytearray]: ...
+
+@final
+class StreamReader:
+    def __new__(cls, *, cumulative: bool = True, limits: Limits | None = None) -> Self: ...
+    def feed(self, data: bytes | bytearray | memoryview) -> list[BackendOutput]: ...
+    def flush(self) -> list[BackendOutput]: ...

@@ -2,15 +2,20 @@
 
 mod aggregator;
 mod arguments;
+mod arrays;
 mod errors;
 mod from_json;
+mod generator;
 mod imports;
 mod logprobs;
 mod records;
 mod response;
+mod sglang;
 mod sse;
 mod stop;
 mod to_json;
+mod top_logprobs;
+mod vocabulary;
 
 #[pyo3::pymodule]
 mod _native {
@@ -18,10 +23,14 @@ mod _native {
     use crate::{
         aggregator::DeltaAggregator,
         from_json::loads,
+        generator::{DeltaGenerator, step_batch},
         logprobs::{Logprobs, load_logprobs},
+        sglang::StreamReader,
         sse::{SSEDecoder, encode_sse},
         stop::StopMatcher,
         to_json::{RawJson, dumps},
+        top_logprobs::top_k,
+        vocabulary::{Detokenizer, Vocabulary, load_vocabulary},
     };
 
     #[pymodule_export]

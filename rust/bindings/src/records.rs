@@ -48,6 +48,12 @@ impl<const N: usize> Record<N> {
         }
     }
 
+    #[inline]
+    pub fn is_class_of(&self, object: &Any<'_>) -> PyResult<bool> {
+        let py = object.py();
+        object.is_instance(self.layout.get_or_try_init(py, || self.find_layout(py))?.0.bind(py))
+    }
+
     #[cold]
     fn find_layout(&self, py: Python<'_>) -> PyResult<(Py<PyType>, [isize; N])> {
         let class = py.import(self.module)?.getattr(self.name)?.cast_into::<PyType>()?;

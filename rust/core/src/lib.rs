@@ -3,14 +3,28 @@
 pub mod aggregate;
 pub mod chunk;
 mod error;
+pub mod generate;
 pub mod json;
 mod limits;
 pub mod logprobs;
+pub mod parse;
+pub mod sglang;
 pub mod sse;
 pub mod stop;
+pub mod vocabulary;
 
 pub use error::{Error, Upstream};
 pub use limits::{Limit, Limits};
+
+/// `prefix` and 128 random bits. They come from the system each time, so a fork cannot repeat them.
+fn random_id(prefix: &str) -> String {
+    let mut bits = [0; 16];
+    if getrandom::fill(&mut bits).is_err() {
+        let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
+        bits = (now ^ u128::from(std::process::id()) << 96).to_le_bytes();
+    }
+    format!("{prefix}{:032x}", u128::from_le_bytes(bits))
+}
 
 /// Empties a reusable buffer, giving its memory back if one large item stretched it past `keep`.
 #[inline]

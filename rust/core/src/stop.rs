@@ -36,13 +36,13 @@ pub struct Cursor(u32);
 
 /// The outcome of one piece of text. `released` and then `passed` are safe to send.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Scan<'a> {
+pub struct Scan<'s, 'p> {
     /// Text that was held before this piece.
-    pub released: &'a str,
-    pub passed: &'a str,
-    pub matched: Option<&'a str>,
+    pub released: &'s str,
+    pub passed: &'p str,
+    pub matched: Option<&'s str>,
     /// What follows the match.
-    pub rest: &'a str,
+    pub rest: &'p str,
 }
 
 impl StopSet {
@@ -150,7 +150,12 @@ impl StopSet {
     }
 
     /// Moves over `piece`, up to the match that ends first. Unless `armed`, stops are plain text.
-    pub fn scan<'a>(&'a self, cursor: &mut Cursor, piece: &'a str, armed: bool) -> Scan<'a> {
+    pub fn scan<'s, 'p>(
+        &'s self,
+        cursor: &mut Cursor,
+        piece: &'p str,
+        armed: bool,
+    ) -> Scan<'s, 'p> {
         let held = self.held(*cursor);
         // Splits the held text and `piece[..end]` so that the last `kept` bytes are left out.
         let all_but = |kept: usize, end: usize| Scan {
@@ -183,12 +188,12 @@ impl StopSet {
     }
 
     /// Like [`scan`](Self::scan) for a stop that stays in the text, so that nothing is held.
-    pub fn scan_including<'a>(
-        &'a self,
+    pub fn scan_including<'s, 'p>(
+        &'s self,
         cursor: &mut Cursor,
-        piece: &'a str,
+        piece: &'p str,
         armed: bool,
-    ) -> Scan<'a> {
+    ) -> Scan<'s, 'p> {
         let scan = self.scan(cursor, piece, armed);
         Scan { released: "", passed: &piece[..piece.len() - scan.rest.len()], ..scan }
     }

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 
 use super::rules::{Rule, Rules};
 use crate::chunk::Member;
-use crate::json::{self, Reader, Text};
+use crate::json::{self, Reader, Text, write::Json};
 
 /// What a field costs besides its key and value: its map slot and two allocations.
 const FIELD_OVERHEAD: usize = size_of::<(usize, usize, Box<[u8]>, Field)>() + 48;
@@ -52,6 +52,33 @@ impl Fields {
             map.insert_full(key.into(), Field::Raw(Vec::new())).0
         });
         map[position].merge(value, rule, kept);
+    }
+
+    /// Merges the `wanted` members of a checked object, and objects within it, key by key.
+    pub fn merge_deeply(&mut self, object: &[u8], wanted: impl Fn(&[u8]) -> bool) {
+        fn deeply(_: &[u8]) -> Rule {
+            Rule::ByKey(deeply)
+        }
+        // Nothing is accounted for here, and replacing a value subtracts its size.
+        let mut kept = usize::MAX / 2;
+        json::members(object, |key, value| {
+            if wanted(&key.bytes()) {
+                self.merge(&key.bytes(), value, Rule::ByKey(deeply), &mut kept);
+            }
+        });
+    }
+
+    /// Writes the members into an open object.
+    #[inline]
+    pub fn write_members(&self, out: &mut Vec<u8>) {
+        if !self.is_empty() {
+            self.iter().for_each(|(key, field)| field.write(out.key(key)));
+        }
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_none()
     }
 
     fn len(&self) -> usize {
@@ -107,6 +134,22 @@ impl Field {
     fn restart(&mut self, empty: Self, value: &[u8], rule: Rule, kept: &mut usize) {
         *kept -= std::mem::replace(self, empty).size();
         self.merge(value, rule, kept);
+    }
+
+    fn write(&self, out: &mut Vec<u8>) {
+        match self {
+            Self::Raw(raw) => out.raw(raw),
+            Self::Text(text) => out.string(&*text.whole()),
+            Self::Object(fields) => {
+                fields.write_members(out.raw("{"));
+                out.raw("}")
+            }
+            Self::Items(items) => {
+                out.raw("[");
+                items.iter().for_each(|(_, item)| item.write(out.comma()));
+                out.raw("]")
+            }
+        };
     }
 
     fn size(&self) -> usize {

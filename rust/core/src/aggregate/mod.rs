@@ -1,6 +1,5 @@
 //! Any provider's stream in, one response out.
 
-mod body;
 mod calls;
 mod choice;
 mod fields;
@@ -18,9 +17,9 @@ pub use response::Response;
 
 use crate::chunk::Delta;
 use crate::error::excerpt;
+use crate::json::{self, Splitter};
 use crate::sse::{BYTE_ORDER_MARK, Decoder, Keep};
-use crate::{Error, Limits, json};
-use body::JsonSplitter;
+use crate::{Error, Limits};
 use folder::Folder;
 use skeleton::Input;
 
@@ -39,7 +38,7 @@ enum Body {
     /// Nothing has come but white space and this much of a byte-order mark.
     Unknown(usize),
     Sse,
-    Json(Box<JsonSplitter>),
+    Json(Box<Splitter>),
 }
 
 #[derive(Debug)]

@@ -1,6 +1,7 @@
 //! The streamed chunk: what one says is new, and its wire form.
 
 mod read;
+mod write;
 
 pub use read::{CallChunk, ChoiceChunk, Chunk, DeltaChunk, Member, Part, Texts, is_reportable};
 

@@ -4,10 +4,12 @@
 //! surrogate pair split over two strings, `NaN` and `Infinity`, and the position of each value.
 
 mod reader;
+mod splitter;
 mod string;
 pub mod write;
 
 pub use reader::{Fault, Kind, Reader, Result};
+pub use splitter::Splitter;
 pub use string::{Str, Text};
 
 use crate::Limits;

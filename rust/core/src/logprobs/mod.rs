@@ -4,11 +4,13 @@ mod entries;
 mod read;
 mod spelling;
 mod store;
+mod top_k;
 mod write;
 
 pub use entries::Entry;
 pub use read::Budget;
 pub use spelling::spell;
+pub use top_k::{Kernel, Logit};
 pub use write::{finite, write_top_map};
 
 use entries::Entries;

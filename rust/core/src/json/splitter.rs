@@ -1,18 +1,18 @@
 //! Finding the JSON values in a body that is not SSE.
 
-use crate::json::Nesting;
+use super::Nesting;
 use crate::{Error, Limit, Limits, recycle};
 
 /// Splits input into top-level objects and arrays, without checking them.
 #[derive(Debug, Default)]
-pub struct JsonSplitter {
+pub struct Splitter {
     value: Vec<u8>,
     nesting: Nesting,
     /// Discarding a value that outgrew the limit.
     skipping: bool,
 }
 
-impl JsonSplitter {
+impl Splitter {
     /// The value that `advance` has just completed.
     pub fn value(&self) -> &[u8] {
         &self.value

@@ -1,0 +1,44 @@
+"""From logits to the best logprobs."""
+
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING, Any
+
+from tokenwire._native import top_k
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, NDArray
+
+
+def top_logprobs(
+    logits: ArrayLike, k: int, *, normalized: bool = False
+) -> tuple[NDArray[Any], NDArray[Any], Any]:
+    """The best `k` of `[vocab]` or `[rows, vocab]` logits: ids, logprobs and the log-sum-exp.
+
+    Any other token's logprob is its logit minus the last. With `normalized`, the input is taken
+    to be logprobs already. Results are float64 for float64 input, and otherwise float32.
+    """
+    import numpy as np
+
+    array = np.asarray(logits)
+    if array.dtype.kind not in "fiu":
+        raise TypeError(f"logits must be real numbers, not {array.dtype}")
+    if array.ndim not in (1, 2) or array.shape[-1] == 0:
+        raise ValueError(f"logits must be [vocab] or [rows, vocab], not of shape {array.shape}")
+    if isinstance(k, bool) or not hasattr(k, "__index__"):
+        raise TypeError(f"k must be an int, not {type(k).__name__}")
+    *rows, vocab = array.shape
+    if not 0 <= (k := operator.index(k)) <= vocab:
+        raise ValueError(f"k must be from 0 to the {vocab} logits of a row, not {k}")
+
+    dtype = np.float32 if array.dtype.kind == "f" and array.itemsize <= 4 else np.float64
+    if array.dtype != dtype or not (array.flags.c_contiguous and array.flags.aligned):
+        array = np.array(array, dtype, order="C")
+    ids, values, log_norms = top_k(array.reshape(-1, vocab), k, normalized)
+    log_norm = np.frombuffer(log_norms).astype(dtype)
+    return (
+        np.frombuffer(ids, np.int64).reshape(*rows, k),
+        np.frombuffer(values).astype(dtype).reshape(*rows, k),
+        log_norm if rows else log_norm[0],
+    )

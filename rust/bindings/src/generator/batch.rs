@@ -1,0 +1,238 @@
+//! `step_batch`: one engine step for many generators.
+
+use std::ops::Range;
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyList, PyTuple};
+use tokenwire_core::generate::{Finish, Step, StopReason};
+
+use super::steps::{self, OwnedScores, ScoreArguments};
+use super::{DeltaGenerator, with_buffer};
+use crate::arguments::Any;
+use crate::arrays::{Array, plain_number, token_ids};
+use crate::errors::wrong_type;
+
+enum BatchScores {
+    None,
+    /// One row for each id of the batch.
+    Whole(OwnedScores),
+    PerRow(Vec<Option<OwnedScores>>),
+}
+
+struct Batch {
+    ids: Vec<i64>,
+    /// Each row's part of `ids`.
+    spans: Vec<Range<usize>>,
+    /// These are empty where the argument was not given.
+    indexes: Vec<i64>,
+    finishes: Vec<Option<Finish>>,
+    stop_reasons: Vec<Option<StopReason>>,
+    scores: BatchScores,
+}
+
+impl Batch {
+    #[inline]
+    fn step(&self, row: usize) -> Step<'_> {
+        let span = self.spans[row].clone();
+        Step {
+            index: self.index(row),
+            ids: &self.ids[span.clone()],
+            scores: match &self.scores {
+                BatchScores::None => None,
+                BatchScores::Whole(scores) => Some(scores.rows(span)),
+                BatchScores::PerRow(rows) => rows[row].as_ref().map(OwnedScores::all),
+            },
+            finish: self.finishes.get(row).cloned().flatten(),
+            stop_reason: self.stop_reasons.get(row).cloned().flatten(),
+            ..Step::default()
+        }
+    }
+
+    #[inline]
+    fn index(&self, row: usize) -> usize {
+        self.indexes.get(row).map_or(0, |&index| index as usize)
+    }
+
+    /// The row's id, if it has one and does not finish.
+    #[inline]
+    fn lone_id(&self, row: usize) -> Option<i64> {
+        let (span, finishes) = (&self.spans[row], matches!(self.finishes.get(row), Some(Some(_))));
+        (span.len() == 1 && !finishes).then(|| self.ids[span.start])
+    }
+}
+
+/// Applies one engine step. Returns each row's frames, and the rows that ended a choice.
+#[pyfunction]
+#[pyo3(signature = (
+    generators, ids, *, counts=None, indexes=None, logprobs=None, top_ids=None, top_logprobs=None,
+    finish_reasons=None, stop_reasons=None
+))]
+#[allow(clippy::too_many_arguments)]
+pub fn step_batch<'py>(
+    generators: &Any<'py>,
+    ids: &Any<'py>,
+    counts: Option<&Any<'py>>,
+    indexes: Option<&Any<'py>>,
+    logprobs: Option<&Any<'py>>,
+    top_ids: Option<&Any<'py>>,
+    top_logprobs: Option<&Any<'py>>,
+    finish_reasons: Option<&Any<'py>>,
+    stop_reasons: Option<&Any<'py>>,
+) -> PyResult<(Bound<'py, PyList>, Vec<usize>)> {
+    let py = generators.py();
+    let generators =
+        listed("generators", generators, |item| match item.cast_into_exact::<DeltaGenerator>() {
+            Ok(generator) => Ok(generator),
+            Err(error) => {
+                Err(wrong_type("each of generators", "a DeltaGenerator", &error.into_inner()))
+            }
+        })?;
+    let rows = generators.len();
+    let (ids, spans) = split_ids(ids, counts, rows)?;
+    let batch = Batch {
+        indexes: one_a_row("indexes", indexes, rows, |given| token_ids("indexes", given))?,
+        finishes: one_a_row("finish_reasons", finish_reasons, rows, |given| {
+            listed("finish_reasons", given, |item| steps::finish(Some(&item)))
+        })?,
+        stop_reasons: one_a_row("stop_reasons", stop_reasons, rows, |given| {
+            listed("stop_reasons", given, |item| steps::stop_reason(Some(&item)))
+        })?,
+        scores: read_scores([logprobs, top_ids, top_logprobs], &spans, ids.len())?,
+        ids,
+        spans,
+    };
+    let in_row = |row: usize| move |error| PyValueError::new_err(format!("row {row}: {error}"));
+    for (row, generator) in generators.iter().enumerate() {
+        generator.try_borrow_mut()?.core.check(&batch.step(row)).map_err(in_row(row))?;
+    }
+    let (mut frames, mut finished) = (Vec::with_capacity(rows), Vec::new());
+    with_buffer(|out| {
+        for (row, generator) in generators.iter().enumerate() {
+            let core = &mut generator.try_borrow_mut()?.core;
+            let bare =
+                batch.lone_id(row).is_some_and(|id| core.try_bare_step(batch.index(row), id, out));
+            if !bare && core.step(&batch.step(row), out).map_err(in_row(row))? {
+                finished.push(row);
+            }
+            frames.push(PyBytes::new(py, out));
+            out.clear();
+        }
+        PyResult::Ok(())
+    })?;
+    Ok((PyList::new(py, frames)?, finished))
+}
+
+fn listed<'py, T>(
+    name: &str,
+    given: &Any<'py>,
+    read: impl Fn(Any<'py>) -> PyResult<T>,
+) -> PyResult<Vec<T>> {
+    let Ok(list) = given.cast::<PyList>() else {
+        let items = given.try_iter().map_err(|_| wrong_type(name, "a list", given))?;
+        return items.map(|item| read(item?)).collect();
+    };
+    let mut items = Vec::with_capacity(list.len());
+    for item in list {
+        items.push(read(item)?);
+    }
+    Ok(items)
+}
+
+fn wrong_length(name: &str, wanted: usize, found: usize) -> PyErr {
+    PyValueError::new_err(format!("{name} must have {wanted} items, not {found}"))
+}
+
+fn one_a_row<'py, T>(
+    name: &str,
+    given: Option<&Any<'py>>,
+    rows: usize,
+    read: impl FnOnce(&Any<'py>) -> PyResult<Vec<T>>,
+) -> PyResult<Vec<T>> {
+    match given.map(read).transpose()? {
+        Some(items) if items.len() != rows => Err(wrong_length(name, rows, items.len())),
+        items => Ok(items.unwrap_or_default()),
+    }
+}
+
+/// All ids end to end, and each row's span. Ids come flat, or as a row for each generator.
+fn split_ids(
+    ids: &Any<'_>,
+    counts: Option<&Any<'_>>,
+    rows: usize,
+) -> PyResult<(Vec<i64>, Vec<Range<usize>>)> {
+    let Array { mut items, dimensions, width, lengths } = Array::read("ids", ids)?;
+    let given = one_a_row("counts", counts, rows, |given| token_ids("counts", given))?;
+    let available =
+        |row: usize| lengths.get(row).copied().unwrap_or(if dimensions == 2 { width } else { 1 });
+    let count = |row: usize| given.get(row).map_or_else(|| available(row), |&count| count as usize);
+    if dimensions == 2 {
+        if items.len() != rows * width || (0..rows).any(|row| count(row) > available(row)) {
+            return Err(PyValueError::new_err(format!(
+                "ids must have {rows} rows, each as long as its count"
+            )));
+        }
+        items = (0..rows).flat_map(|row| &items[row * width..][..count(row)]).copied().collect();
+    }
+    let mut end = 0usize;
+    let spans: Vec<_> = (0..rows)
+        .map(|row| {
+            let start = end;
+            end = end.saturating_add(count(row));
+            start..end
+        })
+        .collect();
+    if end == items.len() { Ok((items, spans)) } else { Err(wrong_length("ids", end, items.len())) }
+}
+
+fn read_scores(
+    arguments: ScoreArguments<'_, '_>,
+    spans: &[Range<usize>],
+    total: usize,
+) -> PyResult<BatchScores> {
+    const NAMES: [&str; 3] = ["logprobs", "top_ids", "top_logprobs"];
+    let is_list =
+        |given: &Any<'_>| given.is_instance_of::<PyList>() || given.is_instance_of::<PyTuple>();
+    let one_id_a_row = spans.iter().all(|span| span.len() == 1);
+    // A list of plain numbers is one array, unless its numbers are also one for each row.
+    let per_row = match arguments {
+        [Some(logprobs), top_ids, _] if is_list(logprobs) => {
+            let plain =
+                listed(NAMES[0], logprobs, |item| Ok(plain_number::<f64>(&item).is_some()))?;
+            plain.contains(&false) && plain.len() == spans.len()
+                || one_id_a_row && top_ids.is_some_and(is_list)
+        }
+        [Some(_), Some(top_ids), _] => {
+            is_list(top_ids) && (one_id_a_row || top_ids.len()? != total)
+        }
+        _ => false,
+    };
+    if !per_row {
+        return match OwnedScores::read(arguments)? {
+            Some(scores) if scores.len() != total => {
+                Err(wrong_length(NAMES[0], total, scores.len()))
+            }
+            scores => Ok(scores.map_or(BatchScores::None, BatchScores::Whole)),
+        };
+    }
+    let mut columns = Vec::new();
+    for (name, given) in NAMES.into_iter().zip(arguments) {
+        let whole = given.is_some_and(|given| {
+            !is_list(given) && given.len().is_ok_and(|length| length == total)
+        });
+        columns.push(one_a_row(name, given, spans.len(), |given| match whole {
+            true => spans.iter().map(|span| slice(given, span)).collect(),
+            false => listed(name, given, Ok),
+        })?);
+    }
+    let row = |row| {
+        OwnedScores::read(
+            [0, 1, 2].map(|at| columns[at].get(row).filter(|item: &&Any<'_>| !item.is_none())),
+        )
+    };
+    (0..spans.len()).map(row).collect::<PyResult<_>>().map(BatchScores::PerRow)
+}
+
+fn slice<'py>(array: &Any<'py>, span: &Range<usize>) -> PyResult<Any<'py>> {
+    array.get_item(pyo3::types::PySlice::new(array.py(), span.start as isize, span.end as isize, 1))
+}

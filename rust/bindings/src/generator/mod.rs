@@ -1,0 +1,434 @@
+//! `DeltaGenerator`.
+
+mod batch;
+mod options;
+mod steps;
+
+pub use batch::step_batch;
+pub use steps::stop_reason_object;
+
+use std::cell::Cell;
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyString};
+use tokenwire_core::Error;
+use tokenwire_core::chunk::Api;
+use tokenwire_core::generate::{CallPiece, Failure, Finish, Generator, Settings, Step};
+
+use crate::arguments::{self, Any, optional_count, optional_text};
+use crate::arrays::{Array, plain_number, token_ids};
+use crate::errors::{OrRaise, exception, wrong_type};
+use crate::imports::Import;
+use crate::records::{Record, record};
+use crate::response;
+use crate::to_json::{Dialect, encode};
+use crate::vocabulary::Vocabulary;
+use options::field;
+use steps::OwnedScores;
+
+pub static BACKEND_OUTPUT: Record<14> = Record::new("tokenwire.protocol", "BackendOutput");
+static CHOICE_STATUS: Record<3> = Record::new("tokenwire._events", "ChoiceStatus");
+static PUSH_OTHER: Import = Import::new("tokenwire._steps", "push");
+
+type Frames<'py> = PyResult<Bound<'py, PyBytes>>;
+
+/// Lends this thread's output buffer, so that no stream holds one of its own.
+#[inline]
+fn with_buffer<T>(write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+    thread_local!(static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
+    BUFFER.with(|cell| {
+        let mut buffer = cell.take();
+        let result = write(&mut buffer);
+        tokenwire_core::recycle(&mut buffer, 1 << 20);
+        cell.set(buffer);
+        result
+    })
+}
+
+#[inline]
+fn frames<T>(py: Python<'_>, write: impl FnOnce(&mut Vec<u8>) -> Result<T, Error>) -> Frames<'_> {
+    with_buffer(|out| write(out).or_raise(py).map(|_| PyBytes::new(py, out)))
+}
+
+/// A count that defaults to `default`.
+#[inline]
+fn count_or<T: TryFrom<i64>>(name: &str, given: Option<&Any<'_>>, default: T) -> PyResult<T> {
+    Ok(optional_count(name, given)?.unwrap_or(default))
+}
+
+fn one_of<T: Copy>(name: &str, given: &str, known: [(&str, T); 2]) -> PyResult<T> {
+    known.iter().find(|(spelling, _)| *spelling == given).map(|(_, value)| *value).ok_or_else(
+        || {
+            PyValueError::new_err(format!(
+                "{name} must be {:?} or {:?}, not {given:?}",
+                known[0].0, known[1].0
+            ))
+        },
+    )
+}
+
+fn json_object(name: &str, given: Option<&Any<'_>>) -> PyResult<Option<Vec<u8>>> {
+    let object = |given| match encode(given, Dialect::Strict)? {
+        text if text.starts_with(b"{") => Ok(text),
+        _ => Err(wrong_type(name, "a dict", given)),
+    };
+    given.map(object).transpose()
+}
+
+/// Turns an engine's output for one request into OpenAI's SSE frames or response.
+#[pyclass(module = "tokenwire")]
+pub struct DeltaGenerator {
+    core: Generator,
+    #[pyo3(get, name = "_stream")]
+    stream: bool,
+    #[pyo3(get, name = "_formatted_prompt")]
+    formatted_prompt: bool,
+}
+
+#[pymethods]
+impl DeltaGenerator {
+    #[new]
+    #[pyo3(
+        signature = (
+            model, *, api="chat", vocabulary=None, prompt=None, prompt_tokens=None, eos=None, n=None,
+            stop=None, output=None, parsing=None, stream=true, stream_interval=None, include_usage=false,
+            continuous_usage=false, reasoning_field="reasoning_content", id=None, created=None,
+            system_fingerprint=None, limits=None
+        ),
+        text_signature = "(model, *, api='chat', vocabulary=None, prompt=(), prompt_tokens=None, eos=(), \
+            n=1, stop=None, output=None, parsing=None, stream=True, stream_interval=1, include_usage=False, \
+            continuous_usage=False, reasoning_field='reasoning_content', id=None, created=None, \
+            system_fingerprint=None, limits=None)"
+    )]
+    #[allow(clippy::too_many_arguments)]
+    fn new<'py>(
+        model: &Any<'py>,
+        api: &str,
+        vocabulary: Option<&Any<'py>>,
+        prompt: Option<&Any<'py>>,
+        prompt_tokens: Option<&Any<'py>>,
+        eos: Option<&Any<'py>>,
+        n: Option<&Any<'py>>,
+        stop: Option<&Any<'py>>,
+        output: Option<&Any<'py>>,
+        parsing: Option<&Any<'py>>,
+        stream: bool,
+        stream_interval: Option<&Any<'py>>,
+        include_usage: bool,
+        continuous_usage: bool,
+        reasoning_field: &str,
+        id: Option<&Any<'py>>,
+        created: Option<&Any<'py>>,
+        system_fingerprint: Option<&Any<'py>>,
+        limits: Option<&Any<'py>>,
+    ) -> PyResult<Self> {
+        let (limits, output) = (arguments::limits(limits)?, options::output(output)?);
+        let reasoning_keys = ["reasoning_content", "reasoning"].map(|key| (key, key));
+        let settings = Settings {
+            api: one_of("api", api, [("chat", Api::Chat), ("completions", Api::Completions)])?,
+            model: arguments::text("model", model)?.into_owned(),
+            id: optional_text("id", id)?.map(Into::into),
+            created: optional_count("created", created)?,
+            system_fingerprint: optional_text("system_fingerprint", system_fingerprint)?
+                .map(Into::into),
+            vocabulary: vocabulary.map(Vocabulary::shared).transpose()?,
+            prompts: options::prompts(prompt)?,
+            prompt_tokens: optional_count("prompt_tokens", prompt_tokens)?,
+            n: count_or("n", n, 1)?,
+            stop: options::stopping(stop, eos, output.no_stop_trim)?,
+            output: output.output,
+            parsers: options::parsers(parsing, &limits)?,
+            stream,
+            stream_interval: count_or("stream_interval", stream_interval, 1)?,
+            include_usage,
+            continuous_usage,
+            reasoning_key: one_of("reasoning_field", reasoning_field, reasoning_keys)?,
+            limits,
+        };
+        let core = Generator::new(settings).or_raise(model.py())?;
+        Ok(Self { core, stream, formatted_prompt: output.formatted_prompt })
+    }
+
+    /// Takes one choice's new token ids and returns the frames that are due.
+    #[pyo3(
+        signature = (
+            ids, *, index=None, logprobs=None, top_ids=None, top_logprobs=None, finish_reason=None, stop_reason=None
+        ),
+        text_signature = "($self, ids, *, index=0, logprobs=None, top_ids=None, top_logprobs=None, \
+            finish_reason=None, stop_reason=None)"
+    )]
+    #[allow(clippy::too_many_arguments)]
+    fn step<'py>(
+        &mut self,
+        ids: &Any<'py>,
+        index: Option<&Any<'py>>,
+        logprobs: Option<&Any<'py>>,
+        top_ids: Option<&Any<'py>>,
+        top_logprobs: Option<&Any<'py>>,
+        finish_reason: Option<&Any<'py>>,
+        stop_reason: Option<&Any<'py>>,
+    ) -> Frames<'py> {
+        let (py, index, lone_id) = (ids.py(), count_or("index", index, 0)?, plain_number(ids));
+        if let (Some(id), [None, None, None, None, None]) =
+            (lone_id, [logprobs, top_ids, top_logprobs, finish_reason, stop_reason])
+        {
+            return frames(py, |out| self.core.step_one(index, id, out));
+        }
+        let (ids, scores) =
+            (Array::read_flat("ids", ids)?, OwnedScores::read([logprobs, top_ids, top_logprobs])?);
+        let step = Step {
+            index,
+            ids: &ids,
+            scores: scores.as_ref().map(OwnedScores::all),
+            finish: steps::finish(finish_reason)?,
+            stop_reason: steps::stop_reason(stop_reason)?,
+            ..Step::default()
+        };
+        frames(py, |out| self.core.step(&step, out))
+    }
+
+    /// Takes text from an engine that detokenizes. Stops and parsers still apply.
+    #[pyo3(
+        signature = (piece, *, index=None, tokens=None, finish_reason=None),
+        text_signature = "($self, piece, *, index=0, tokens=1, finish_reason=None)"
+    )]
+    fn text<'py>(
+        &mut self,
+        piece: &Any<'py>,
+        index: Option<&Any<'py>>,
+        tokens: Option<&Any<'py>>,
+        finish_reason: Option<&Any<'py>>,
+    ) -> Frames<'py> {
+        let text = arguments::text("piece", piece)?;
+        let step = Step {
+            index: count_or("index", index, 0)?,
+            text: Some(&text),
+            tokens: count_or("tokens", tokens, 1)?,
+            finish: steps::finish(finish_reason)?,
+            ..Step::default()
+        };
+        frames(piece.py(), |out| self.core.step(&step, out))
+    }
+
+    /// Takes reasoning from an engine that parses its own output.
+    #[pyo3(signature = (piece, *, index=None, tokens=None), text_signature = "($self, piece, *, index=0, tokens=1)")]
+    fn reasoning<'py>(
+        &mut self,
+        piece: &Any<'py>,
+        index: Option<&Any<'py>>,
+        tokens: Option<&Any<'py>>,
+    ) -> Frames<'py> {
+        let (index, tokens) = (count_or("index", index, 0)?, count_or("tokens", tokens, 1)?);
+        let text = arguments::text("piece", piece)?;
+        frames(piece.py(), |out| self.core.reasoning(index, &text, tokens, out))
+    }
+
+    /// Takes a piece of a tool call from an engine that parses its own output.
+    #[pyo3(
+        signature = (arguments=None, *, index=None, call=None, id=None, name=None, tokens=None),
+        text_signature = "($self, arguments='', *, index=0, call=0, id=None, name=None, tokens=1)"
+    )]
+    #[allow(clippy::too_many_arguments)]
+    fn tool_call<'py>(
+        &mut self,
+        py: Python<'py>,
+        arguments: Option<&Any<'py>>,
+        index: Option<&Any<'py>>,
+        call: Option<&Any<'py>>,
+        id: Option<&Any<'py>>,
+        name: Option<&Any<'py>>,
+        tokens: Option<&Any<'py>>,
+    ) -> Frames<'py> {
+        let (id, name) = (optional_text("id", id)?, optional_text("name", name)?);
+        let arguments = optional_text("arguments", arguments)?.unwrap_or_default();
+        let (index, call, tokens) = (
+            count_or("index", index, 0)?,
+            count_or("call", call, 0)?,
+            count_or("tokens", tokens, 1)?,
+        );
+        let piece = CallPiece {
+            call,
+            id: id.as_deref(),
+            name: name.as_deref(),
+            arguments: &arguments,
+            tokens,
+        };
+        frames(py, |out| self.core.tool_call(index, &piece, out))
+    }
+
+    /// Sends the prompt, and its logprobs if given, before a choice's first token.
+    #[pyo3(
+        signature = (text=None, *, index=None, logprobs=None, top_ids=None, top_logprobs=None),
+        text_signature = "($self, text=None, *, index=0, logprobs=None, top_ids=None, top_logprobs=None)"
+    )]
+    fn echo<'py>(
+        &mut self,
+        py: Python<'py>,
+        text: Option<&Any<'py>>,
+        index: Option<&Any<'py>>,
+        logprobs: Option<&Any<'py>>,
+        top_ids: Option<&Any<'py>>,
+        top_logprobs: Option<&Any<'py>>,
+    ) -> Frames<'py> {
+        let (index, text) = (count_or("index", index, 0)?, optional_text("text", text)?);
+        let scores = OwnedScores::read([logprobs, top_ids, top_logprobs])?;
+        let scores = scores.as_ref().map(OwnedScores::all);
+        frames(py, |out| self.core.echo(index, text.as_deref(), scores.as_ref(), out))
+    }
+
+    /// Takes one of the step types of `tokenwire.protocol`.
+    fn push<'py>(this: &Bound<'py, Self>, output: &Any<'py>) -> Frames<'py> {
+        if BACKEND_OUTPUT.is_class_of(output)? {
+            return this.try_borrow_mut()?.push_backend_output(output);
+        }
+        Ok(PUSH_OTHER.call(this.py(), (this, output))?.cast_into()?)
+    }
+
+    /// Merges `usage` into the usage, and `extra` into the next chunk or its choice `index`.
+    #[pyo3(signature = (*, index=None, usage=None, extra=None))]
+    fn update(
+        &mut self,
+        py: Python<'_>,
+        index: Option<&Any<'_>>,
+        usage: Option<&Any<'_>>,
+        extra: Option<&Any<'_>>,
+    ) -> PyResult<()> {
+        let (usage, extra) = (json_object("usage", usage)?, json_object("extra", extra)?);
+        self.core
+            .update(optional_count("index", index)?, usage.as_deref(), extra.as_deref())
+            .or_raise(py)
+    }
+
+    /// Ends the stream with held text, an error frame and `[DONE]`.
+    #[pyo3(
+        signature = (message, *, r#type=None, code=None, param=None),
+        text_signature = "($self, message, *, type='server_error', code=None, param=None)"
+    )]
+    fn error<'py>(
+        &mut self,
+        message: &Any<'py>,
+        r#type: Option<&Any<'py>>,
+        code: Option<&Any<'py>>,
+        param: Option<&Any<'py>>,
+    ) -> Frames<'py> {
+        let (text, kind) = (arguments::text("message", message)?, optional_text("type", r#type)?);
+        let param = optional_text("param", param)?;
+        let code = match code {
+            Some(code) if !code.is_instance_of::<PyString>() && !code.hasattr("__index__")? => {
+                return Err(wrong_type("code", "a str or an int", code));
+            }
+            code => code.map(|code| encode(code, Dialect::Strict)).transpose()?,
+        };
+        let usual = Failure::new(&text);
+        let (kind, code) =
+            (kind.as_deref().unwrap_or(usual.kind), code.as_deref().unwrap_or(usual.code));
+        let failure = Failure { kind, code, param: param.as_deref(), ..usual };
+        Ok(with_buffer(|out| {
+            self.core.fail(&failure, out);
+            PyBytes::new(message.py(), out)
+        }))
+    }
+
+    /// Ends the stream with usage, if asked for, and `[DONE]`.
+    fn close<'py>(&mut self, py: Python<'py>) -> Bound<'py, PyBytes> {
+        with_buffer(|out| {
+            self.core.close(out);
+            PyBytes::new(py, out)
+        })
+    }
+
+    /// With `stream=False`: the response.
+    fn response<'py>(&mut self, py: Python<'py>) -> PyResult<Any<'py>> {
+        let limits = *self.core.limits();
+        let (response, failure) = self.core.response().or_raise(py)?;
+        let response = response::response(py, response, &limits)?;
+        let Some(failure) = failure else { return Ok(response) };
+        let raised = exception(py, &failure)?;
+        raised.setattr("partial", response)?;
+        Err(PyErr::from_value(raised))
+    }
+
+    /// How choice `index` stands.
+    #[pyo3(signature = (index=None), text_signature = "($self, index=0)")]
+    fn status<'py>(&self, py: Python<'py>, index: Option<&Any<'py>>) -> PyResult<Any<'py>> {
+        let status = self.core.status(count_or("index", index, 0)?).or_raise(py)?;
+        record!(
+            CHOICE_STATUS,
+            py,
+            [
+                status.finish.map(Finish::cause),
+                stop_reason_object(py, status.stop_reason),
+                status.tokens
+            ]
+        )
+    }
+
+    /// Whether every choice has ended, so that the engine can stop.
+    #[getter]
+    fn finished(&self) -> bool {
+        self.core.is_finished()
+    }
+
+    /// The usage so far.
+    #[getter]
+    fn usage<'py>(&self, py: Python<'py>) -> PyResult<Option<Any<'py>>> {
+        let mut usage = Vec::new();
+        self.core.write_usage(&mut usage);
+        response::usage(py, &usage)
+    }
+
+    /// The id that the response carries.
+    #[getter]
+    fn id(&self) -> &str {
+        self.core.id()
+    }
+
+    #[getter]
+    fn _alternatives(&self) -> Option<usize> {
+        self.core.alternatives()
+    }
+
+    fn _set_prompt(&mut self, ids: &Any<'_>) -> PyResult<()> {
+        self.core.set_prompt(token_ids("input_token_ids", ids)?);
+        Ok(())
+    }
+}
+
+impl DeltaGenerator {
+    fn push_backend_output<'py>(&mut self, output: &Any<'py>) -> Frames<'py> {
+        let (py, text) = (output.py(), field!(output, "text"));
+        let text = optional_text("text", text.as_ref())?;
+        let ids = field!(output, "token_ids").map(|ids| Array::read_flat("token_ids", &ids));
+        let ids = ids.transpose()?.unwrap_or_default();
+        let index = count_or("index", field!(output, "index").as_ref(), 0)?;
+        let scores =
+            if self.core.alternatives().is_some() { OwnedScores::of_output(output)? } else { None };
+        // Text without ids is a token from a text-only engine, but held text from any other.
+        let text_only =
+            !self.core.has_ids(index) && text.as_ref().is_some_and(|text| !text.is_empty());
+        let step = Step {
+            index,
+            ids: &ids,
+            text: text.as_deref(),
+            tokens: text_only.into(),
+            scores: scores.as_ref().map(OwnedScores::all),
+            finish: steps::finish(field!(output, "finish_reason").as_ref())?,
+            stop_reason: steps::stop_reason(field!(output, "stop_reason").as_ref())?,
+        };
+        if let Some(usage) =
+            json_object("completion_usage", field!(output, "completion_usage").as_ref())?
+        {
+            self.core
+                .check(&step)
+                .and_then(|()| self.core.update_from_engine(index, &usage))
+                .or_raise(py)?;
+        }
+        frames(py, |out| match step {
+            Step { ids: &[id], text: None, scores: None, finish: None, .. } => {
+                self.core.step_one(index, id, out)
+            }
+            _ => self.core.step(&step, out),
+        })
+    }
+}

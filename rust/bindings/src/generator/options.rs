@@ -1,0 +1,150 @@
+//! The option dataclasses and the prompt as the core's settings.
+
+use pyo3::exceptions::PyValueError;
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::PyString;
+use tokenwire_core::generate::{Output, StopToken, Stopping};
+use tokenwire_core::parse::Parsers;
+use tokenwire_core::vocabulary::TokenId;
+use tokenwire_core::{Limits, json};
+
+use crate::arguments::{self, Any, optional_count, optional_text};
+use crate::arrays::{Array, check_ids, token_ids};
+use crate::errors::{OrRaise, wrong_type};
+use crate::imports::Import;
+use crate::to_json::{Dialect, encode};
+
+static STOP_CONDITIONS: Import = Import::new("tokenwire.protocol", "StopConditions");
+static OUTPUT_OPTIONS: Import = Import::new("tokenwire.protocol", "OutputOptions");
+static PARSING_OPTIONS: Import = Import::new("tokenwire.protocol", "ParsingOptions");
+
+/// An attribute, unless it is `None`.
+#[inline]
+pub fn attribute<'py>(
+    object: &Any<'py>,
+    name: &Bound<'py, PyString>,
+) -> PyResult<Option<Any<'py>>> {
+    Ok(Some(object.getattr(name)?).filter(|value| !value.is_none()))
+}
+
+macro_rules! field {
+    ($object:expr, $name:literal) => {
+        $crate::generator::options::attribute($object, pyo3::intern!($object.py(), $name))?
+    };
+}
+pub(super) use field;
+
+fn flag(value: Option<Any<'_>>) -> PyResult<Option<bool>> {
+    value.map(|value| value.is_truthy()).transpose()
+}
+
+fn require(class: &Import, name: &str, wanted: &str, given: &Any<'_>) -> PyResult<()> {
+    if class.is_class_of(given)? { Ok(()) } else { Err(wrong_type(name, wanted, given)) }
+}
+
+pub fn stopping(
+    stop: Option<&Any<'_>>,
+    eos: Option<&Any<'_>>,
+    no_stop_trim: bool,
+) -> PyResult<Stopping> {
+    let mut stopping = Stopping::default();
+    let mut tokens = Vec::new();
+    let mut add = |name, ids: Option<&Any<'_>>, kind| {
+        let ids = ids.map(|ids| token_ids(name, ids)).transpose()?;
+        tokens.extend(ids.into_iter().flatten().map(|id| (id, kind)));
+        PyResult::Ok(())
+    };
+    add("eos", eos, StopToken::Eos)?;
+    if let Some(stop) = stop {
+        require(&STOP_CONDITIONS, "stop", "a StopConditions", stop)?;
+        let trimmed = if no_stop_trim { StopToken::Visible } else { StopToken::Hidden };
+        add("stop_token_ids_hidden", field!(stop, "stop_token_ids_hidden").as_ref(), trimmed)?;
+        add("stop_token_ids", field!(stop, "stop_token_ids").as_ref(), trimmed)?;
+        add(
+            "stop_token_ids_visible",
+            field!(stop, "stop_token_ids_visible").as_ref(),
+            StopToken::Visible,
+        )?;
+        if flag(field!(stop, "ignore_eos"))? == Some(true) {
+            tokens.retain(|(_, kind)| *kind != StopToken::Eos);
+        }
+        stopping.max_tokens = optional_count("max_tokens", field!(stop, "max_tokens").as_ref())?;
+        stopping.min_tokens =
+            optional_count("min_tokens", field!(stop, "min_tokens").as_ref())?.unwrap_or(0);
+        let strings = field!(stop, "stop").map(|strings| arguments::texts("stop", &strings));
+        stopping.strings = strings.transpose()?.unwrap_or_default();
+        stopping.include_string =
+            no_stop_trim || flag(field!(stop, "include_stop_str_in_output"))? == Some(true);
+    }
+    Ok(Stopping { tokens, ..stopping })
+}
+
+#[derive(Default)]
+pub struct OutputOptions {
+    pub output: Output,
+    pub no_stop_trim: bool,
+    pub formatted_prompt: bool,
+}
+
+pub fn output(given: Option<&Any<'_>>) -> PyResult<OutputOptions> {
+    let Some(given) = given else { return Ok(OutputOptions::default()) };
+    require(&OUTPUT_OPTIONS, "output", "an OutputOptions", given)?;
+    let output = Output {
+        logprobs: optional_count("logprobs", field!(given, "logprobs").as_ref())?,
+        prompt_logprobs: optional_count(
+            "prompt_logprobs",
+            field!(given, "prompt_logprobs").as_ref(),
+        )?,
+        keep_special_tokens: flag(field!(given, "skip_special_tokens"))? == Some(false),
+        token_ids: flag(field!(given, "return_token_ids"))? == Some(true),
+        tokens_as_ids: flag(field!(given, "return_tokens_as_token_ids"))? == Some(true),
+    };
+    let no_stop_trim = flag(field!(given, "no_stop_trim"))? == Some(true);
+    Ok(OutputOptions {
+        output,
+        no_stop_trim,
+        formatted_prompt: flag(field!(given, "formatted_prompt"))? == Some(true),
+    })
+}
+
+pub fn parsers(given: Option<&Any<'_>>, limits: &Limits) -> PyResult<Option<Parsers>> {
+    let Some(given) = given else { return Ok(None) };
+    require(&PARSING_OPTIONS, "parsing", "a ParsingOptions", given)?;
+    let names = (field!(given, "reasoning_parser"), field!(given, "tool_call_parser"));
+    let reasoning = optional_text("reasoning_parser", names.0.as_ref())?;
+    let tools = optional_text("tool_call_parser", names.1.as_ref())?;
+    let mut parsers =
+        Parsers::new(reasoning.as_deref(), tools.as_deref(), limits).or_raise(given.py())?;
+    if let Some(parsers) = parsers.as_mut().filter(|parsers| parsers.needs_schemas())
+        && let Some(tools) = attribute(given, intern!(given.py(), "tools"))?
+    {
+        match encode(&tools, Dialect::Strict)? {
+            list if list.starts_with(b"[") && json::check(&list, limits).is_ok() => {
+                parsers.read_schemas(&list)
+            }
+            list if list.starts_with(b"[") => {
+                return Err(PyValueError::new_err("tools is past json_depth"));
+            }
+            _ => return Err(wrong_type("tools", "a list", &tools)),
+        }
+    }
+    Ok(parsers)
+}
+
+/// One list of ids, or several.
+pub fn prompts(given: Option<&Any<'_>>) -> PyResult<Vec<Vec<TokenId>>> {
+    let array = given.map(|given| Array::read("prompt", given)).transpose()?.unwrap_or_default();
+    let prompts = match &array {
+        Array { dimensions: ..2, .. } => vec![array.items],
+        Array { items, width, lengths, .. } if !lengths.is_empty() => lengths
+            .iter()
+            .enumerate()
+            .map(|(row, &length)| items[row * width..][..length].to_vec())
+            .collect(),
+        Array { items, .. } if items.is_empty() => vec![Vec::new()],
+        Array { items, width, .. } => items.chunks(*width).map(<[_]>::to_vec).collect(),
+    };
+    prompts.iter().try_for_each(|ids| check_ids("prompt", ids))?;
+    Ok(prompts)
+}

@@ -1,0 +1,157 @@
+//! The arguments of one step as the core's [`Step`].
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyInt, PyString};
+use tokenwire_core::generate::{Finish, Scores, StopReason};
+use tokenwire_core::vocabulary::TokenId;
+
+use super::options::field;
+use crate::arguments::{self, Any};
+use crate::arrays::Array;
+use crate::errors::{OrRaise, wrong_type};
+
+/// Logprobs copied out of Python.
+#[derive(Default)]
+pub struct OwnedScores {
+    values: Vec<f64>,
+    top_ids: Vec<TokenId>,
+    top_values: Vec<f64>,
+    width: usize,
+    spelled: Vec<Option<Vec<u8>>>,
+    top_spelled: Vec<Option<Vec<u8>>>,
+}
+
+/// `logprobs`, `top_ids` and `top_logprobs`.
+pub type ScoreArguments<'a, 'py> = [Option<&'a Any<'py>>; 3];
+
+impl OwnedScores {
+    pub fn read(arguments: ScoreArguments<'_, '_>) -> PyResult<Option<Self>> {
+        let mistake = |message: &'static str| Err(PyValueError::new_err(message));
+        let (logprobs, top) = match arguments {
+            [None, None, None] => return Ok(None),
+            [None, ..] => return mistake("top_ids and top_logprobs need logprobs"),
+            [Some(logprobs), None, None] => (logprobs, None),
+            [Some(logprobs), Some(ids), Some(values)] => (logprobs, Some((ids, values))),
+            _ => return mistake("top_ids and top_logprobs must be given together"),
+        };
+        let values = Array::read_flat("logprobs", logprobs)?;
+        let Some((top_ids, top_values)) = top else {
+            return Ok(Some(Self { values, ..Self::default() }));
+        };
+        let (ids, top) =
+            (Array::read("top_ids", top_ids)?, Array::read("top_logprobs", top_values)?);
+        if (ids.items.len(), ids.width, &ids.lengths) != (top.items.len(), top.width, &top.lengths)
+        {
+            return mistake("top_ids and top_logprobs must have the same shape");
+        }
+        if ids.items.len() != values.len() * ids.width {
+            return mistake("top_ids and top_logprobs must have one row for each of logprobs");
+        }
+        Ok(Some(Self {
+            values,
+            top_ids: ids.items,
+            top_values: top.items,
+            width: ids.width,
+            ..Self::default()
+        }))
+    }
+
+    /// The logprobs of a `BackendOutput`, with the engine's own spellings.
+    pub fn of_output(output: &Any<'_>) -> PyResult<Option<Self>> {
+        let Some(logprobs) = field!(output, "log_probs") else { return Ok(None) };
+        let mut scores =
+            Self { values: Array::read_flat("log_probs", &logprobs)?, ..Self::default() };
+        for token in items(field!(output, "tokens"))? {
+            scores.spelled.push(spelling(Some(token))?);
+        }
+        let rows = items(field!(output, "top_logprobs"))?.into_iter().map(|row| items(Some(row)));
+        let rows = rows.collect::<PyResult<Vec<_>>>()?;
+        scores.width = rows.iter().map(Vec::len).max().unwrap_or(0);
+        for row in rows {
+            let end = scores.top_ids.len() + scores.width;
+            for entry in &row {
+                let bytes = field!(entry, "bytes").map(|bytes| bytes.extract()).transpose()?;
+                scores.top_spelled.push(if bytes.is_some() {
+                    bytes
+                } else {
+                    spelling(field!(entry, "token"))?
+                });
+                scores.top_ids.push(
+                    arguments::optional_count("token_id", field!(entry, "token_id").as_ref())?
+                        .unwrap_or(-1),
+                );
+                scores
+                    .top_values
+                    .push(field!(entry, "logprob").map_or(Ok(f64::NAN), |value| value.extract())?);
+            }
+            scores.top_ids.resize(end, -1);
+            scores.top_values.resize(end, f64::NAN);
+            scores.top_spelled.resize(end, None);
+        }
+        Ok(Some(scores))
+    }
+
+    pub fn len(&self) -> usize {
+        self.values.len()
+    }
+
+    pub fn all(&self) -> Scores<'_> {
+        let Self { values, top_ids, top_values, width, spelled, top_spelled } = self;
+        Scores { values, top_ids, top_values, width: *width, spelled, top_spelled }
+    }
+
+    /// Some rows of scores that came through [`read`](Self::read).
+    #[inline]
+    pub fn rows(&self, rows: std::ops::Range<usize>) -> Scores<'_> {
+        let cells = rows.start * self.width..rows.end * self.width;
+        Scores {
+            values: &self.values[rows],
+            top_ids: &self.top_ids[cells.clone()],
+            top_values: &self.top_values[cells],
+            width: self.width,
+            ..Scores::default()
+        }
+    }
+}
+
+fn items<'py>(list: Option<Any<'py>>) -> PyResult<Vec<Any<'py>>> {
+    list.filter(|list| !list.is_none()).map_or(Ok(Vec::new()), |list| list.try_iter()?.collect())
+}
+
+fn spelling(token: Option<Any<'_>>) -> PyResult<Option<Vec<u8>>> {
+    let bytes = |token: Any<'_>| match token.cast::<PyBytes>() {
+        Ok(bytes) => Ok(bytes.as_bytes().to_vec()),
+        Err(_) => Ok(arguments::text("a token", &token)?.as_bytes().to_vec()),
+    };
+    token.filter(|token| !token.is_none()).map(bytes).transpose()
+}
+
+#[inline]
+pub fn finish(given: Option<&Any<'_>>) -> PyResult<Option<Finish>> {
+    let parse = |given: &Any<'_>| {
+        Finish::parse(&arguments::text("finish_reason", given)?).or_raise(given.py())
+    };
+    given.filter(|given| !given.is_none()).map(parse).transpose()
+}
+
+#[inline]
+pub fn stop_reason(given: Option<&Any<'_>>) -> PyResult<Option<StopReason>> {
+    let parse = |given: &Any<'_>| {
+        if given.is_instance_of::<PyString>() {
+            Ok(StopReason::Text(arguments::text("stop_reason", given)?.into()))
+        } else if given.hasattr("__index__")? {
+            arguments::count("stop_reason", given).map(StopReason::Token)
+        } else {
+            Err(wrong_type("stop_reason", "a str or an int", given))
+        }
+    };
+    given.filter(|given| !given.is_none()).map(parse).transpose()
+}
+
+pub fn stop_reason_object<'py>(py: Python<'py>, reason: Option<&StopReason>) -> Option<Any<'py>> {
+    reason.map(|reason| match reason {
+        StopReason::Text(text) => PyString::new(py, text).into_any(),
+        StopReason::Token(id) => PyInt::new(py, *id).into_any(),
+    })
+}

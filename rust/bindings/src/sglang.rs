@@ -1,0 +1,112 @@
+//! `tokenwire.sglang.StreamReader`.
+
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use tokenwire_core::sglang::{self as core, Output, Scored, Usage};
+
+use crate::arguments::{self, Any};
+use crate::errors::items_or_error;
+use crate::from_json::trusted_value;
+use crate::generator::{BACKEND_OUTPUT, stop_reason_object};
+use crate::imports::Import;
+use crate::records::{Record, record};
+
+static FINISH_REASON: Import = Import::new("tokenwire.protocol", "FinishReason");
+static ALTERNATIVE: Record<5> = Record::new("tokenwire.protocol", "TopTokenLogprob");
+
+/// Turns the bytes of SGLang's `/generate` into engine steps that hold only what is new.
+#[pyclass(module = "tokenwire.sglang")]
+pub struct StreamReader(core::StreamReader);
+
+#[pymethods]
+impl StreamReader {
+    #[new]
+    #[pyo3(signature = (*, cumulative=true, limits=None))]
+    fn new(cumulative: bool, limits: Option<&Any<'_>>) -> PyResult<Self> {
+        Ok(Self(core::StreamReader::new(cumulative, arguments::limits(limits)?)))
+    }
+
+    /// One output for each frame that `data` completes.
+    fn feed<'py>(&mut self, data: &Any<'py>) -> PyResult<Vec<Any<'py>>> {
+        let mut outputs = Vec::new();
+        self.0.feed(&arguments::bytes("data", data)?, &mut outputs);
+        self.convert(data.py(), outputs)
+    }
+
+    /// At the end of the input: a last frame that lacks its blank line. A cut stream raises.
+    fn flush<'py>(&mut self, py: Python<'py>) -> PyResult<Vec<Any<'py>>> {
+        let mut outputs = Vec::new();
+        self.0.flush(&mut outputs);
+        self.convert(py, outputs)
+    }
+}
+
+impl StreamReader {
+    fn convert<'py>(&self, py: Python<'py>, outputs: Vec<Output>) -> PyResult<Vec<Any<'py>>> {
+        items_or_error(py, outputs, self.0.error())?
+            .iter()
+            .map(|one| backend_output(py, one))
+            .collect()
+    }
+}
+
+fn backend_output<'py>(py: Python<'py>, output: &Output) -> PyResult<Any<'py>> {
+    let scored = || output.logprobs.iter();
+    let tokens = scored()
+        .any(|entry| entry.text.is_some())
+        .then(|| scored().map(|e| &e.text).collect::<Vec<_>>());
+    let logprobs =
+        (!output.logprobs.is_empty()).then(|| scored().map(|e| e.logprob).collect::<Vec<_>>());
+    let alternative = |(rank, entry): (usize, &Scored)| {
+        record!(ALTERNATIVE, py, [rank, entry.id, &entry.text, entry.logprob, py.None()])
+    };
+    let rows = output.top.iter().map(|row| (1..).zip(row).map(alternative).collect());
+    let top: Vec<Vec<_>> = rows.collect::<PyResult<_>>()?;
+    record!(
+        BACKEND_OUTPUT,
+        py,
+        [
+            &output.ids,
+            tokens,
+            &output.text,
+            py.None(),
+            logprobs,
+            (!top.is_empty()).then_some(top),
+            output
+                .finish_reason
+                .as_ref()
+                .map(|text| FINISH_REASON.call(py, (text,)))
+                .transpose()?,
+            stop_reason_object(py, output.stop_reason.as_ref()),
+            output.index,
+            output.usage.map(|usage| usage_dict(py, usage)).transpose()?,
+            output.prompt_logprobs.as_ref().map(|lists| engine_data(py, lists)).transpose()?,
+            py.None(),
+            py.None(),
+            py.None(),
+        ]
+    )
+}
+
+fn usage_dict(py: Python<'_>, usage: Usage) -> PyResult<Bound<'_, PyDict>> {
+    let dict = PyDict::new(py);
+    dict.set_item("prompt_tokens", usage.prompt_tokens)?;
+    dict.set_item("completion_tokens", usage.completion_tokens)?;
+    dict.set_item("total_tokens", usage.prompt_tokens + usage.completion_tokens)?;
+    if let Some(cached) = usage.cached_tokens {
+        let details = PyDict::new(py);
+        details.set_item("cached_tokens", cached)?;
+        dict.set_item("prompt_tokens_details", details)?;
+    }
+    Ok(dict)
+}
+
+fn engine_data<'py>(py: Python<'py>, lists: &[Vec<u8>; 2]) -> PyResult<Bound<'py, PyDict>> {
+    let dict = PyDict::new(py);
+    for (key, list) in ["input_token_logprobs", "input_top_logprobs"].into_iter().zip(lists) {
+        if !list.is_empty() {
+            dict.set_item(key, trusted_value(py, list)?)?;
+        }
+    }
+    Ok(dict)
+}

@@ -1,0 +1,51 @@
+//! The native half of `top_logprobs`.
+
+use pyo3::buffer::{Element, PyBuffer};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::PyByteArray;
+use tokenwire_core::logprobs::{Kernel, Logit};
+
+use crate::arguments::Any;
+
+/// Below this many logits, letting go of the interpreter costs more than it gives.
+const DETACH_LOGITS: usize = 1 << 16;
+
+/// int64 ids, float64 logprobs and float64 normalizers.
+type Columns<'py> = [Bound<'py, PyByteArray>; 3];
+
+/// Takes an aligned, C-contiguous `[rows, vocab]` array of float32 or float64.
+#[pyfunction]
+pub fn top_k<'py>(logits: &Any<'py>, k: usize, normalized: bool) -> PyResult<Columns<'py>> {
+    match PyBuffer::<f32>::get(logits) {
+        Ok(buffer) => rows(logits.py(), &buffer, k, normalized),
+        Err(_) => rows(logits.py(), &PyBuffer::<f64>::get(logits)?, k, normalized),
+    }
+}
+
+fn rows<'py, T: Logit + Element>(
+    py: Python<'py>,
+    buffer: &PyBuffer<T>,
+    k: usize,
+    normalized: bool,
+) -> PyResult<Columns<'py>> {
+    let (&[_, width @ (1..)], Some(logits)) = (buffer.shape(), buffer.as_slice_ptr()) else {
+        return Err(PyValueError::new_err("logits must be a contiguous [rows, vocab] array"));
+    };
+    // SAFETY: the buffer is held until we return, and is contiguous and aligned. As with numpy's
+    // own functions, the caller must not write to it meanwhile; no index depends on its values.
+    let logits = unsafe { logits.as_ref() };
+    let run = || {
+        let (kernel, mut columns) = (Kernel::best(), [const { Vec::<u8>::new() }; 3]);
+        for (row, logits) in logits.chunks(width).enumerate() {
+            let found = kernel.top_logprobs(logits, k, normalized);
+            let (best, log_norm) = found.map_err(|fault| format!("row {row} of logits {fault}"))?;
+            columns[0].extend(best.iter().flat_map(|(id, _)| (*id as i64).to_ne_bytes()));
+            columns[1].extend(best.iter().flat_map(|(_, logprob)| logprob.to_ne_bytes()));
+            columns[2].extend(log_norm.to_ne_bytes());
+        }
+        Ok::<_, String>(columns)
+    };
+    let columns = if logits.len() < DETACH_LOGITS { run() } else { py.detach(run) };
+    Ok(columns.map_err(PyValueError::new_err)?.map(|column| PyByteArray::new(py, &column)))
+}

@@ -1,0 +1,149 @@
+//! `Vocabulary` and `Detokenizer`.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyString};
+use tokenwire_core::vocabulary as core;
+
+use crate::arguments::{self, Any};
+use crate::arrays::{plain_number, token_ids};
+use crate::errors::{OrRaise, wrong_type};
+use crate::imports::Import;
+
+static READ_FILE: Import = Import::new("tokenwire._tokenizer_files", "read_file");
+static READ_TOKENIZER: Import = Import::new("tokenwire._tokenizer_files", "read_tokenizer");
+static LOAD: Import = Import::new("tokenwire._native", "load_vocabulary");
+
+/// A tokenizer flattened to a table from id to bytes. Immutable, so threads can share it.
+#[pyclass(frozen, module = "tokenwire")]
+pub struct Vocabulary(pub Arc<core::Vocabulary>);
+
+impl Vocabulary {
+    /// `source` is a name for messages and the text of a tokenizer.json.
+    fn from_source(source: &Any<'_>) -> PyResult<Self> {
+        let (name, text): (Any<'_>, Bound<'_, PyBytes>) = source.extract()?;
+        let text = text.as_bytes();
+        match source.py().detach(|| core::Vocabulary::from_tokenizer_json(text)) {
+            Ok(vocabulary) => Ok(Self(Arc::new(vocabulary))),
+            Err(error) => Err(PyValueError::new_err(format!("{name}: {error}"))),
+        }
+    }
+
+    pub fn shared(given: &Any<'_>) -> PyResult<Arc<core::Vocabulary>> {
+        let vocabulary =
+            given.cast::<Self>().map_err(|_| wrong_type("vocabulary", "a Vocabulary", given))?;
+        Ok(Arc::clone(&vocabulary.get().0))
+    }
+}
+
+#[pymethods]
+impl Vocabulary {
+    /// Reads a tokenizer.json, or the one in a model folder.
+    #[staticmethod]
+    fn from_file(path: &Any<'_>) -> PyResult<Self> {
+        Self::from_source(&READ_FILE.call(path.py(), (path,))?)
+    }
+
+    /// Reads a tokenizer of the `tokenizers` or `transformers` package.
+    #[staticmethod]
+    fn from_tokenizer(tokenizer: &Any<'_>) -> PyResult<Self> {
+        Self::from_source(&READ_TOKENIZER.call(tokenizer.py(), (tokenizer,))?)
+    }
+
+    /// Takes each id's bytes. `special` holds the ids that `skip_special_tokens` hides.
+    #[staticmethod]
+    #[pyo3(signature = (tokens, *, special=None), text_signature = "(tokens, *, special=())")]
+    fn from_bytes(tokens: &Any<'_>, special: Option<&Any<'_>>) -> PyResult<Self> {
+        let items =
+            tokens.try_iter().map_err(|_| wrong_type("tokens", "a list of bytes", tokens))?;
+        let each = items.map(|token| Ok(arguments::bytes("each of tokens", &token?)?.into_owned()));
+        let special = special.map(|ids| token_ids("special", ids)).transpose()?.unwrap_or_default();
+        let vocabulary =
+            core::Vocabulary::from_tokens(&each.collect::<PyResult<Vec<_>>>()?, &special);
+        Ok(Self(Arc::new(vocabulary.or_raise(tokens.py())?)))
+    }
+
+    /// A token's bytes as they stand within a text; empty for an id beyond the vocabulary.
+    fn token_bytes(&self, id: &Any<'_>) -> PyResult<&[u8]> {
+        Ok(self.0.bytes(arguments::count("id", id)?))
+    }
+
+    fn __len__(&self) -> usize {
+        self.0.len()
+    }
+
+    fn __eq__(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+
+    fn __hash__(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        (self.0.len(), self.0.bytes(self.0.len() as i64 / 2)).hash(&mut hasher);
+        hasher.finish()
+    }
+
+    fn __repr__(&self) -> String {
+        format!("Vocabulary(tokens={})", self.0.len())
+    }
+
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Any<'py>, (Vec<u8>,))> {
+        Ok((LOAD.get(py)?.clone(), (self.0.store(),)))
+    }
+}
+
+/// Stored pickles name this function, so it stays.
+#[pyfunction]
+pub fn load_vocabulary(py: Python<'_>, stored: &[u8]) -> PyResult<Vocabulary> {
+    Ok(Vocabulary(Arc::new(core::Vocabulary::load(stored).or_raise(py)?)))
+}
+
+/// Turns token ids into text as they come, holding back only an unfinished character.
+#[pyclass(module = "tokenwire")]
+pub struct Detokenizer {
+    vocabulary: Arc<core::Vocabulary>,
+    state: core::Detokenizer,
+    skip_special_tokens: bool,
+}
+
+#[pymethods]
+impl Detokenizer {
+    #[new]
+    #[pyo3(
+        signature = (vocabulary, *, prompt=None, skip_special_tokens=true),
+        text_signature = "(vocabulary, *, prompt=(), skip_special_tokens=True)"
+    )]
+    fn new(
+        vocabulary: &Any<'_>,
+        prompt: Option<&Any<'_>>,
+        skip_special_tokens: bool,
+    ) -> PyResult<Self> {
+        let vocabulary = Vocabulary::shared(vocabulary)?;
+        let prompt = prompt.map(|ids| token_ids("prompt", ids)).transpose()?.unwrap_or_default();
+        let state = core::Detokenizer::after(&vocabulary, &prompt, skip_special_tokens);
+        Ok(Self { vocabulary, state, skip_special_tokens })
+    }
+
+    /// The text that one id, or several, complete.
+    fn push<'py>(&mut self, ids: &Any<'py>) -> PyResult<Bound<'py, PyString>> {
+        let (shows, scratch) = (|_: &[u8]| !self.skip_special_tokens, &mut String::new());
+        if let Some(id @ 0..) = plain_number(ids) {
+            return Ok(PyString::new(
+                ids.py(),
+                self.state.push(&self.vocabulary, id, shows, scratch),
+            ));
+        }
+        let mut text = String::new();
+        for id in token_ids("ids", ids)? {
+            text.push_str(self.state.push(&self.vocabulary, id, shows, scratch));
+        }
+        Ok(PyString::new(ids.py(), &text))
+    }
+
+    /// At the end: U+FFFD for an unfinished character.
+    fn flush(&mut self) -> &'static str {
+        self.state.flush()
+    }
+}

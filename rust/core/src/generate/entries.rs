@@ -1,0 +1,183 @@
+//! Logprob entries that wait for their chunk, already as JSON.
+
+use super::settings::{PLACEHOLDER_IDS, Scores};
+use crate::chunk::Api;
+use crate::json::write::Json;
+use crate::logprobs::{finite, spell, write_top_map};
+use crate::vocabulary::{Fragment, TokenId, Vocabulary};
+
+/// How tokens are spelled in entries.
+#[derive(Clone, Copy)]
+pub(super) struct Speller<'a> {
+    pub vocabulary: Option<&'a Vocabulary>,
+    pub as_ids: bool,
+}
+
+impl<'a> Speller<'a> {
+    pub fn bytes(self, id: TokenId, spelled: Option<&'a [u8]>) -> Option<&'a [u8]> {
+        let known = self.vocabulary.filter(|vocabulary| (id as usize) < vocabulary.len());
+        known
+            .map(|vocabulary| vocabulary.bytes(id))
+            .or(spelled)
+            .or(self.vocabulary.map(|_| &[][..]))
+    }
+
+    #[inline(always)]
+    fn fragment<'s>(
+        self,
+        id: TokenId,
+        spelled: Option<&'a [u8]>,
+        scratch: &'s mut Vec<u8>,
+    ) -> Fragment<'s>
+    where
+        'a: 's,
+    {
+        match self
+            .vocabulary
+            .filter(|_| !self.as_ids)
+            .and_then(|vocabulary| vocabulary.fragment(id))
+        {
+            Some(fragment) => fragment,
+            None => self.spell_out(id, spelled, scratch),
+        }
+    }
+
+    fn spell_out<'s>(
+        self,
+        id: TokenId,
+        spelled: Option<&'a [u8]>,
+        scratch: &'s mut Vec<u8>,
+    ) -> Fragment<'s> {
+        let bytes = self.bytes(id, spelled);
+        let token = match bytes {
+            Some(bytes) if !self.as_ids || id >= PLACEHOLDER_IDS => spell(bytes),
+            _ => format!("token_id:{id}").into(),
+        };
+        scratch.clear();
+        let middle = Fragment::write(scratch, &token, bytes);
+        let (head, tail) = scratch.split_at(middle);
+        Fragment { head, tail }
+    }
+}
+
+/// One token to write an entry for.
+#[derive(Clone, Copy)]
+pub(super) struct Scored<'a> {
+    pub id: TokenId,
+    pub scores: &'a Scores<'a>,
+    /// The token's row in `scores`; none for a prompt's first token.
+    pub row: Option<usize>,
+    pub k: usize,
+    pub offset: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Candidate<'a> {
+    id: TokenId,
+    logprob: f64,
+    spelled: Option<&'a [u8]>,
+}
+
+impl<'a> Scored<'a> {
+    pub fn spelled(&self) -> Option<&'a [u8]> {
+        self.scores.spelled.get(self.row?)?.as_deref()
+    }
+
+    fn logprob(&self) -> f64 {
+        self.row.map_or(f64::NAN, |row| finite(self.scores.values[row]))
+    }
+
+    /// The first k of the row, without padding and repeats.
+    #[inline]
+    fn alternatives(&self) -> impl Iterator<Item = Candidate<'a>> + use<'a> {
+        let Scores { top_ids, top_values, top_spelled, width, .. } = *self.scores;
+        let row = self.row.map_or(0..0, |row| row * width..(row + 1) * width);
+        let (start, mut seen) = (row.start, [0u64; 16]);
+        let fresh = move |&at: &usize| {
+            let id = top_ids[at];
+            let (word, bit) = (&mut seen[(id >> 6 & 15) as usize], 1 << (id & 63));
+            let maybe_seen = std::mem::replace(word, *word | bit) & bit != 0;
+            id >= 0 && !(maybe_seen && top_ids[start..at].contains(&id))
+        };
+        row.filter(fresh).take(self.k).map(move |at| Candidate {
+            id: top_ids[at],
+            logprob: finite(top_values[at]),
+            spelled: top_spelled.get(at).and_then(Option::as_deref),
+        })
+    }
+}
+
+/// The items of chat's one list, or of the four legacy lists.
+#[derive(Debug, Default)]
+pub(super) struct PendingEntries([Vec<u8>; 4]);
+
+impl PendingEntries {
+    pub fn is_empty(&self) -> bool {
+        self.0[0].is_empty()
+    }
+
+    pub fn push(&mut self, api: Api, speller: Speller<'_>, token: &Scored<'_>) {
+        match api {
+            Api::Chat => self.push_chat(speller, token),
+            Api::Completions => self.push_legacy(speller, token),
+        }
+    }
+
+    fn push_chat(&mut self, speller: Speller<'_>, token: &Scored<'_>) {
+        let (out, scratch) = (&mut self.0[0], &mut Vec::new());
+        out.reserve(96 * (token.k.min(token.scores.width) + 1));
+        let sampled = speller.fragment(token.id, token.spelled(), scratch);
+        out.comma()
+            .raw(sampled.head)
+            .float(token.logprob())
+            .raw(sampled.tail)
+            .raw(",\"top_logprobs\":[");
+        for other in token.alternatives() {
+            let fragment = speller.fragment(other.id, other.spelled, scratch);
+            out.raw(fragment.head).float(other.logprob).raw(fragment.tail).raw("},");
+        }
+        out.pop_if(|last| *last == b',');
+        out.raw("]}");
+    }
+
+    /// As with OpenAI, the map also holds the sampled token.
+    fn push_legacy(&mut self, speller: Speller<'_>, token: &Scored<'_>) {
+        let ([tokens, values, maps, offsets], scratch) = (&mut self.0, &mut Vec::new());
+        let sampled =
+            Candidate { id: token.id, logprob: token.logprob(), spelled: token.spelled() };
+        tokens.comma().raw(speller.fragment(sampled.id, sampled.spelled, scratch).token());
+        values.comma().float(sampled.logprob);
+        offsets.comma().integer(token.offset);
+        if token.row.is_none() {
+            maps.comma().raw("null");
+            return;
+        }
+        let absent = token.alternatives().all(|other| other.id != token.id);
+        let (mut keys, mut ends) = (Vec::with_capacity(256), Vec::with_capacity(token.k + 1));
+        for other in token.alternatives().chain(absent.then_some(sampled)) {
+            let start = keys.len();
+            keys.raw(speller.fragment(other.id, other.spelled, scratch).token());
+            ends.push((start..keys.len(), other.logprob));
+        }
+        let row: Vec<_> =
+            ends.into_iter().map(|(range, logprob)| (&keys[range], logprob)).collect();
+        write_top_map(maps.comma(), &row);
+    }
+
+    /// Writes the `logprobs` object and frees the entries.
+    pub fn write(&mut self, api: Api, out: &mut Vec<u8>) {
+        let keys: &[&str] = match api {
+            Api::Chat => &["{\"content\":["],
+            Api::Completions => &[
+                "{\"tokens\":[",
+                "],\"token_logprobs\":[",
+                "],\"top_logprobs\":[",
+                "],\"text_offset\":[",
+            ],
+        };
+        for (key, items) in keys.iter().zip(&mut self.0) {
+            out.raw(key).raw(std::mem::take(items));
+        }
+        out.raw("]}");
+    }
+}

@@ -1,0 +1,48 @@
+//! What the parsers of a call's body share.
+
+use crate::chunk::Delta;
+
+/// How far a body parser got with its input.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Progress {
+    /// All input was consumed.
+    Going,
+    /// The call is over or broken. This text was consumed but is not part of it.
+    Over(String),
+}
+
+/// A call being read. Until its name is sent it may still turn out to be plain text.
+#[derive(Debug, Default)]
+pub(super) struct Call {
+    pub index: usize,
+    /// All its text so far, while it is not yet sent.
+    pub unsent_text: Option<String>,
+    pub may_open: bool,
+}
+
+impl Call {
+    pub fn is_sent(&self) -> bool {
+        self.unsent_text.is_none()
+    }
+
+    pub fn note(&mut self, text: &str) {
+        if let Some(unsent) = &mut self.unsent_text {
+            unsent.push_str(text);
+        }
+    }
+
+    /// Sends the id and name, unless the choice has all the calls it may have.
+    pub fn send(&mut self, name: &str, out: &mut Delta) -> bool {
+        if self.may_open {
+            self.unsent_text = None;
+            out.open_call(self.index, None).name = Some(name.to_owned());
+        }
+        self.may_open
+    }
+
+    pub fn send_arguments(&self, text: &str, out: &mut Delta) {
+        if !text.is_empty() {
+            out.call(self.index).arguments.push_str(text);
+        }
+    }
+}

@@ -1,0 +1,107 @@
+import math
+
+import numpy as np
+import pytest
+
+import tokenwire as tw
+from support import generator
+from tokenwire import protocol as p
+
+
+def pushed(gen, *outputs):
+    return tw.aggregate([*map(gen.push, outputs), gen.close()])
+
+
+def test_the_streaming_protocol_from_prologue_to_epilogue():
+    gen = generator("ab", output=tw.OutputOptions(formatted_prompt=True), include_usage=True)
+    step = p.StreamingCompletionResponse(p.Delta(True, token_ids=[0, 1]))
+    items = [("Initialize", p.Prologue("Q:", [0, 0, 0])), ("Step", step), ("Finalize", None)]
+    aggregator = tw.DeltaAggregator()
+    aggregator.feed(b"".join(gen.push(p.StreamingResponse(*item)) for item in items) + gen.close())
+    response = aggregator.finish()
+    assert (response.choices[0].message.content, response.choices[0].finish_reason) == (
+        "ab",
+        "stop",
+    )
+    assert response.usage == tw.CompletionUsage(3, 2, 5)
+    assert aggregator.events == [tw.SSEEvent("formatted_prompt", comments=['"Q:"'])]
+
+
+def test_an_engines_text_and_spellings_need_no_vocabulary():
+    options = {
+        "stop": tw.StopConditions(stop=["!"]),
+        "output": tw.OutputOptions(2),
+        "include_usage": True,
+    }
+    row = [p.TopTokenLogprob(1, 7, "x", -1.0, [230]), p.TopTokenLogprob(2, 8, None, -2.0)]
+    usage = {
+        "prompt_tokens": 4,
+        "completion_tokens": 99,
+        "prompt_tokens_details": {"cached_tokens": 2},
+    }
+    output = p.BackendOutput(
+        [5, 6], ["Hi", "!?"], "Hi!?", None, [-0.5, -1.5], [row, []], completion_usage=usage
+    )
+    response = pushed(tw.DeltaGenerator("m", api="completions", **options), output)
+    [choice] = response.choices
+    assert (choice.text, choice.stop_reason, choice.logprobs.text_offset) == ("Hi", "!", [0, 2])
+    assert choice.logprobs.top_logprobs == [
+        {"bytes:\\xe6": -1, "token_id:8": -2, "Hi": -0.5},
+        {"!?": -1.5},
+    ]
+    assert response.usage == tw.CompletionUsage(4, 2, 6, tw.PromptTokensDetails(2))
+
+
+def test_text_without_ids_counts_only_for_a_text_only_engine():
+    for first, tokens in ((p.BackendOutput(text="a"), 2), (p.BackendOutput([0], text="a"), 1)):
+        gen = tw.DeltaGenerator("m", include_usage=True)
+        response = pushed(gen, first, p.BackendOutput(text="b"), p.BackendOutput.stop())
+        assert (response.choices[0].message.content, response.usage.completion_tokens) == (
+            "ab",
+            tokens,
+        )
+
+
+def test_chat_logprobs_without_ids_keep_their_spelling():
+    top = [p.TopLogprob("Hi", -0.5), p.TopLogprob("?", -2.0, [240, 159])]
+    logprobs = p.ChatCompletionLogprobs([p.ChatCompletionTokenLogprob("Hi", -0.5, None, top)])
+    gen = generator("ab", output=tw.OutputOptions(2, return_token_ids=True))
+    [choice] = pushed(
+        gen, p.StreamingCompletionResponse(p.Delta(True, text="Hi"), logprobs)
+    ).choices
+    assert (choice.logprobs.tokens, choice.token_ids) == (["Hi"], None)
+    assert [each.bytes for each in choice.logprobs.content[0].top_logprobs] == [
+        [72, 105],
+        [240, 159],
+    ]
+
+
+@pytest.mark.parametrize(
+    "logprobs",
+    [
+        p.LogProbs("raw", p.Logits("all", np.log([1, 5, 4]))),
+        p.LogProbs("raw", p.Logits("sparse", [(2, math.log(4)), (0, 0.0), (1, math.log(5))])),
+        p.LogProbs("normalized", p.Logits("all", np.log([0.1, 0.5, 0.4]).tolist())),
+        p.LogProbs(
+            "normalized",
+            p.Logits("sparse", [(i, math.log(x)) for i, x in enumerate([0.1, 0.5, 0.4])]),
+        ),
+    ],
+)
+def test_dense_and_sparse_logits_become_entries(logprobs):
+    gen = generator("abc", output=tw.OutputOptions(2))
+    [choice] = pushed(gen, p.SequencePositionData(0, logprobs), p.BackendOutput.length()).choices
+    assert (choice.logprobs.tokens, choice.logprobs.top_tokens) == (["a"], [["b", "c"]])
+    assert np.exp([*choice.logprobs.values, *choice.logprobs.top_values[0]]) == pytest.approx(
+        [0.1, 0.5, 0.4]
+    )
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [p.Delta(err_msg="boom"), p.BackendOutput.error("boom"), tw.Annotated.from_error("boom")],
+)
+def test_errors_become_error_frames(failure):
+    with pytest.raises(tw.UpstreamError, match=r"^boom$") as caught:
+        pushed(generator("a"), tw.Annotated.from_data(p.BackendOutput([0])), failure)
+    assert caught.value.partial.choices[0].message.content == "a"
