@@ -1,0 +1,104 @@
+"""`tokenwire mock`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from tokenwire._cli.terminal import AddCommand, CommandError, emit, escape_controls
+from tokenwire._extras import require_serve
+
+if TYPE_CHECKING:
+    from starlette.applications import Starlette
+
+# Workers are new interpreters, so they get the app's settings from the environment.
+_SETTINGS_VARIABLE = "TOKENWIRE_MOCK_SETTINGS"
+_APP_SETTINGS = ("model", "ttft_ms", "itl_ms", "tokenizer", "incremental")
+
+
+def add_commands(add: AddCommand) -> None:
+    summary = "serve a mock model on OpenAI's routes and SGLang's /generate"
+    parser = add("mock", help=summary, description=summary)
+    option = parser.add_argument
+    delay = _within(float, 0, 86_400_000)
+    option("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
+    option("--port", type=_within(int, 0, 65535), default=8000, help="default: 8000; 0 picks one")
+    option("--model", default="mock", metavar="NAME", help="the model's name (default: mock)")
+    option("--ttft-ms", type=delay, default=0.0, metavar="MS", help="time to the first token")
+    option("--itl-ms", type=delay, default=0.0, metavar="MS", help="time between tokens")
+    option("--tokenizer", metavar="FILE", help="a tokenizer.json (default: a built-in vocabulary)")
+    option("--workers", type=_within(int, 1, 1024), default=1, metavar="N", help="processes")
+    option("--incremental", action="store_true", help="/generate frames hold only what is new")
+    parser.set_defaults(run=_run)
+
+
+def _within(kind: type[int | float], low: int, high: int) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        try:
+            value = kind(text)
+        except ValueError:
+            value = math.nan
+        if not low <= value <= high:
+            wanted = "an integer" if kind is int else "a number"
+            raise argparse.ArgumentTypeError(f"must be {wanted} from {low} to {high}, not {text!r}")
+        return value
+
+    return parse
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    try:
+        require_serve("starlette", "uvicorn")
+    except ImportError as error:
+        raise CommandError(str(error)) from None
+    import uvicorn
+
+    from tokenwire.testing._serve import listen
+
+    settings = {name: getattr(arguments, name) for name in _APP_SETTINGS}
+    app = _create_app(**settings)
+    try:
+        listener, url = listen(arguments.host, arguments.port)
+    except (OSError, TypeError) as error:
+        raise CommandError(f"cannot listen on {arguments.host}:{arguments.port}: {error}") from None
+    emit(escape_controls(f"Serving the model {arguments.model!r} at {url}") + "\n")
+    options: dict[str, Any] = {
+        "log_level": "warning",
+        "access_log": False,
+        "ws": "none",
+        "timeout_graceful_shutdown": 1,
+    }
+    with listener:
+        if arguments.workers == 1:
+            uvicorn.Server(uvicorn.Config(app, **options)).run([listener])
+        else:
+            os.environ[_SETTINGS_VARIABLE] = json.dumps(settings)
+            options |= {"factory": True, "fd": listener.fileno(), "workers": arguments.workers}
+            uvicorn.run(f"{__name__}:{_worker_app.__name__}", **options)
+    return 0
+
+
+def _worker_app() -> Starlette:
+    return _create_app(**json.loads(os.environ[_SETTINGS_VARIABLE]))
+
+
+def _create_app(
+    model: str, ttft_ms: float, itl_ms: float, tokenizer: str | None, incremental: bool
+) -> Starlette:
+    from tokenwire import TokenwireError, Vocabulary
+    from tokenwire.testing import MockEngine
+    from tokenwire.testing._app import create_test_app
+
+    try:
+        vocabulary = None if tokenizer is None else Vocabulary.from_file(tokenizer)
+    except (OSError, ValueError, TokenwireError) as error:
+        raise CommandError(f"cannot read the tokenizer {tokenizer}: {error}") from None
+    try:
+        engine = MockEngine(vocabulary, ttft_ms=ttft_ms, itl_ms=itl_ms)
+        return create_test_app(engine, model=model, incremental=incremental)
+    except ValueError as error:
+        raise CommandError(str(error)) from None

@@ -1,0 +1,9 @@
+"""An OpenAI-compatible HTTP frontend for an `Engine`. Needs the `serve` extra."""
+
+from tokenwire._extras import require_serve
+
+require_serve("starlette")
+
+from tokenwire.asgi._app import create_app  # noqa: E402
+
+__all__ = ["create_app"]

@@ -1,0 +1,123 @@
+"""The routes."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from tokenwire._engine import Engine
+from tokenwire._errors import InvalidRequestError
+from tokenwire._limits import Limits
+from tokenwire._native import DeltaGenerator, Vocabulary, dumps
+from tokenwire._request import parse_request
+from tokenwire._request.request import Api
+from tokenwire.asgi._answer import OpenAIAnswer
+from tokenwire.asgi._endpoint import Endpoint, Gatekeeper
+from tokenwire.asgi._failure import Failure
+from tokenwire.protocol import ParsingOptions
+
+
+def create_app(
+    engine: Engine,
+    *,
+    model: str | Sequence[str],
+    vocabulary: Vocabulary | None = None,
+    eos: Sequence[int] = (),
+    reasoning_parser: str | None = None,
+    tool_call_parser: str | None = None,
+    api_key: str | None = None,
+    limits: Limits | None = None,
+    keep_alive: float | None = 15.0,
+    any_model: bool = False,
+) -> Starlette:
+    """An ASGI app that serves `engine` under one or more model names. See docs/serving.md.
+
+    `vocabulary` defaults to the engine's attribute of that name. A stream that has begun is
+    never silent for more than `keep_alive` seconds. With `any_model`, no name is unknown.
+    """
+    if not isinstance(engine, Engine):
+        raise TypeError(f"engine must have a generate method; {type(engine).__name__} has none")
+    if keep_alive is not None and not keep_alive > 0:
+        raise ValueError(f"keep_alive must be above 0 seconds, or None, not {keep_alive}")
+    if vocabulary is None and isinstance(own := getattr(engine, "vocabulary", None), Vocabulary):
+        vocabulary = own
+    limits = Limits() if limits is None else limits
+    gatekeeper = Gatekeeper(api_key)
+    models = _Models([model] if isinstance(model, str) else list(model), any_model, gatekeeper)
+    options: dict[str, Any] = {"vocabulary": vocabulary, "eos": eos}
+    if reasoning_parser is not None or tool_call_parser is not None:
+        options["parsing"] = ParsingOptions(reasoning_parser, tool_call_parser)
+    # A bad option should fail now, not on each request.
+    DeltaGenerator("", limits=limits, **options)
+
+    def begin(api: Api, body: bytearray) -> OpenAIAnswer:
+        request = parse_request(body, api=api, limits=limits)
+        models.check(request.model)
+        return OpenAIAnswer(request, options)
+
+    def generating(path: str, api: Api) -> Route:
+        endpoint = Endpoint(partial(begin, api), engine, gatekeeper, limits, keep_alive)
+        return Route(path, endpoint, methods=["POST"], name=api)
+
+    return Starlette(
+        routes=[
+            generating("/v1/chat/completions", "chat"),
+            generating("/v1/completions", "completions"),
+            Route("/v1/models", models.listing),
+            Route("/v1/models/{name:path}", models.retrieve),
+            Route("/health", _health),
+        ],
+        exception_handlers={HTTPException: _refuse, InvalidRequestError: _refuse},
+    )
+
+
+class _Models:
+    def __init__(self, names: list[str], any_name: bool, gatekeeper: Gatekeeper) -> None:
+        if not names or not all(name and isinstance(name, str) for name in names):
+            raise ValueError(f"model must be a name or a list of names, not {names}")
+        self._names = names
+        self._any_name = any_name
+        self._gatekeeper = gatekeeper
+        self._created = int(time.time())
+
+    def check(self, name: str) -> None:
+        if name not in self._names and not self._any_name:
+            served = ", ".join(self._names)
+            message = f"the model {name[:200]!r} does not exist; this server has {served}"
+            raise InvalidRequestError(message, "model", code="model_not_found", status=404)
+
+    async def listing(self, request: Request) -> Response:
+        self._gatekeeper.check(request)
+        return _json({"object": "list", "data": [self._card(name) for name in self._names]})
+
+    async def retrieve(self, request: Request) -> Response:
+        self._gatekeeper.check(request)
+        self.check(name := request.path_params["name"])
+        return _json(self._card(name))
+
+    def _card(self, name: str) -> dict[str, Any]:
+        return {"id": name, "object": "model", "created": self._created, "owned_by": "tokenwire"}
+
+
+async def _health(request: Request) -> Response:
+    return _json({"status": "ok"})
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    if not isinstance(error, HTTPException):
+        return Failure.of(error).response()
+    message = f"{error.detail}: {request.method} {request.scope['path'][:200]}"
+    headers = error.headers or {}
+    return Failure(error.status_code, message, "invalid_request_error", headers=headers).response()
+
+
+def _json(value: object) -> Response:
+    return Response(dumps(value), media_type="application/json")

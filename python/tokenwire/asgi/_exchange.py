@@ -1,0 +1,172 @@
+"""Moving one answer from an engine to a client."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any, Protocol
+
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from tokenwire._engine import DroppedConnectionError, Engine
+from tokenwire._request import Request
+from tokenwire.asgi._failure import Failure, log
+
+_STREAM_HEADERS = (
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),
+)
+_JSON_HEADERS = ((b"content-type", b"application/json"),)
+_KEEP_ALIVE = b": keep-alive\n\n"
+
+# An engine that never waits would otherwise starve other requests and hide a disconnect.
+_ITEMS_A_TURN = 64
+
+
+class Answer(Protocol):
+    """Turns an engine's items into the bytes of a response, without I/O."""
+
+    request: Request
+    # Whether the engine can stop.
+    finished: bool
+    # False while the bytes so far may end inside a frame.
+    between_frames: bool
+
+    def push(self, item: Any) -> bytes:
+        """What to send now: nothing, unless the request is streamed."""
+
+    def close(self) -> bytes:
+        """The end of the stream, or the whole body."""
+
+    def fail(self, failure: Failure) -> bytes:
+        """The end of a stream that has begun."""
+
+
+class Exchange:
+    """Two tasks a request and nothing a chunk: one pumps, and one waits for a disconnect.
+
+    The pump asks the engine for an item only once the server has taken the last, so a slow
+    client slows its own stream and nothing queues up.
+    """
+
+    def __init__(self, answer: Answer, scope: Scope, receive: Receive, send: Send) -> None:
+        self._answer = answer
+        self._scope = scope
+        self._receive = receive
+        self._send = send
+        self._started = False
+        self._quiet = False
+        self._interruptible = True
+
+    async def run(self, engine: Engine, keep_alive: float | None) -> None:
+        pump = asyncio.create_task(self._respond(engine))
+        watch = asyncio.create_task(self._interrupt_on_disconnect(pump))
+        try:
+            # A comment follows a whole silent tick, so no silence lasts longer than two.
+            tick = keep_alive / 2 if keep_alive and self._answer.request.stream else None
+            while not (await asyncio.wait([pump], timeout=tick))[0]:
+                await self._keep_alive()
+        finally:
+            watch.cancel()
+            if not pump.done():
+                self._interrupt(pump)
+                await asyncio.wait([pump])
+        if not pump.cancelled():
+            pump.result()
+
+    async def _interrupt_on_disconnect(self, pump: asyncio.Task[None]) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+        self._interrupt(pump)
+
+    def _interrupt(self, pump: asyncio.Task[None]) -> None:
+        # At most once, and never during the engine's cleanup, which may need to await.
+        if self._interruptible:
+            self._interruptible = False
+            pump.cancel()
+
+    async def _keep_alive(self) -> None:
+        if self._quiet and self._started and self._interruptible and self._answer.between_frames:
+            await self._write(_KEEP_ALIVE)
+        self._quiet = True
+
+    async def _respond(self, engine: Engine) -> None:
+        answer, last = self._answer, b""
+        try:
+            last = await self._generate(engine)
+            last += answer.close()
+        except DroppedConnectionError:
+            # Returning in mid-response is how an ASGI app hangs up.
+            await self._start()
+        except Exception as error:
+            if self._started:
+                await self._write(last + answer.fail(Failure.of(error)), more=False)
+            else:
+                await self._reply(Failure.of(error).response())
+        else:
+            if answer.request.stream:
+                await self._start()
+                await self._write(last, more=False)
+            else:
+                await self._reply(Response(last, media_type="application/json"))
+
+    async def _generate(self, engine: Engine) -> bytes:
+        """Runs the engine and closes it. The frames that finish the answer are left unsent."""
+        items: AsyncIterator[Any] | None = None
+        try:
+            made: Any = engine.generate(self._answer.request)
+            items = aiter(await made if inspect.isawaitable(made) else made)
+            return await self._pump(items)
+        except asyncio.CancelledError as error:
+            if self._interruptible:
+                raise RuntimeError("the engine's own work was cancelled") from error
+            raise
+        finally:
+            self._interruptible = False
+            await _close(getattr(items, "aclose", None))
+
+    async def _pump(self, items: AsyncIterator[Any]) -> bytes:
+        answer, send = self._answer, self._send
+        push, unstarted, turn = answer.push, answer.request.stream, _ITEMS_A_TURN
+        async for item in items:
+            frames = push(item)
+            if answer.finished:
+                return frames
+            try:
+                if unstarted:
+                    unstarted = False
+                    await self._start()
+                if frames:
+                    await send({"type": "http.response.body", "body": frames, "more_body": True})
+                    self._quiet = False
+            except OSError:
+                # Some servers report a disconnect this way.
+                self._interruptible = False
+                raise asyncio.CancelledError from None
+            if not (turn := turn - 1):
+                turn = _ITEMS_A_TURN
+                await asyncio.sleep(0)
+        return b""
+
+    async def _start(self) -> None:
+        if not self._started:
+            headers = list(_STREAM_HEADERS if self._answer.request.stream else _JSON_HEADERS)
+            await self._send({"type": "http.response.start", "status": 200, "headers": headers})
+            self._started = True
+
+    async def _write(self, body: bytes, *, more: bool = True) -> None:
+        await self._send({"type": "http.response.body", "body": body, "more_body": more})
+
+    async def _reply(self, response: Response) -> None:
+        await response(self._scope, self._receive, self._send)
+
+
+async def _close(aclose: Callable[[], Awaitable[None]] | None) -> None:
+    try:
+        if aclose:
+            await aclose()
+    except Exception:
+        log.exception("The engine failed while closing a stream")

@@ -1,0 +1,36 @@
+"""The app behind `serve` and `tokenwire mock`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from starlette.applications import Starlette
+from starlette.routing import Route
+
+from tokenwire._engine import Engine
+from tokenwire.asgi import create_app
+from tokenwire.asgi._endpoint import Endpoint
+from tokenwire.testing._generate import GenerateAnswer
+from tokenwire.testing._mock import MockEngine
+
+
+def create_test_app(engine: Engine, *, incremental: bool = False, **options: Any) -> Starlette:
+    """`create_app`, with SGLang's `/generate` for a mock engine."""
+    app = create_app(engine, **options)
+    if isinstance(engine, MockEngine):
+        # The new route shares the key and the limits of the others.
+        sibling = next(
+            route.endpoint
+            for route in app.routes
+            if isinstance(route, Route) and isinstance(route.endpoint, Endpoint)
+        )
+        begin = partial(
+            GenerateAnswer,
+            vocabulary=engine.vocabulary,
+            limits=sibling.limits,
+            incremental=incremental,
+        )
+        app.routes.append(Route("/generate", replace(sibling, begin=begin), methods=["POST"]))
+    return app

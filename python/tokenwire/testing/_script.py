@@ -1,0 +1,67 @@
+"""The chunks of a chat answer, from its parts."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from tokenwire._native import dumps
+
+_WORD = re.compile(r"\s*\S+|\s+")
+_ARGUMENT_CHARACTERS = 8
+
+
+def script(
+    content: str | Iterable[str] = (),
+    *,
+    reasoning: str | Iterable[str] = (),
+    tool_calls: Iterable[tuple[str, str | Mapping[str, Any]]] = (),
+    finish_reason: str | None = None,
+    prompt_tokens: int = 0,
+    model: str = "mock",
+) -> list[Any]:
+    """Chunks for the reasoning, the content and each `(name, arguments)`, then finish and usage.
+
+    A string is sent a word at a time, and a list of strings a piece at a time.
+    """
+    deltas: list[dict[str, Any]] = [{"reasoning_content": piece} for piece in _pieces(reasoning)]
+    deltas += [{"content": piece} for piece in _pieces(content)]
+    calls = list(tool_calls)
+    for index, call in enumerate(calls):
+        deltas += [{"tool_calls": [{"index": index, **part}]} for part in _call_parts(index, call)]
+    usage = {
+        "prompt_tokens": prompt_tokens,
+        "completion_tokens": len(deltas),
+        "total_tokens": prompt_tokens + len(deltas),
+    }
+    choices: list[dict[str, Any]] = [
+        {"index": 0, "delta": delta, "finish_reason": None} for delta in [*deltas, {}]
+    ]
+    choices[0]["delta"] = {"role": "assistant", **(deltas[0] if deltas else {})}
+    choices[-1]["finish_reason"] = finish_reason or ("tool_calls" if calls else "stop")
+    head = {
+        "id": "chatcmpl-scripted",
+        "object": "chat.completion.chunk",
+        "created": 1700000000,
+        "model": model,
+    }
+    chunks = [{**head, "choices": [choice]} for choice in choices]
+    return [*chunks, {**head, "choices": [], "usage": usage}]
+
+
+def _pieces(text: str | Iterable[str]) -> list[str]:
+    return _WORD.findall(text) if isinstance(text, str) else list(text)
+
+
+def _call_parts(index: int, call: tuple[str, str | Mapping[str, Any]]) -> list[dict[str, Any]]:
+    if not isinstance(call, tuple | list) or len(call) != 2:
+        raise TypeError(f"a tool call must be a pair of name and arguments, not {call!r}")
+    name, arguments = call
+    text = arguments if isinstance(arguments, str) else dumps(dict(arguments)).decode()
+    parts: list[dict[str, Any]] = [
+        {"id": f"call_{index}", "type": "function", "function": {"name": name, "arguments": ""}}
+    ]
+    for start in range(0, len(text), _ARGUMENT_CHARACTERS):
+        parts.append({"function": {"arguments": text[start : start + _ARGUMENT_CHARACTERS]}})
+    return parts

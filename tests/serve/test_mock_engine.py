@@ -1,0 +1,161 @@
+import asyncio
+import json
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import pytest
+from serving_support import CHAT, PATIENCE, get, post, post_chat
+
+import tokenwire as tw
+from tokenwire.sglang import LogprobOptions, ResponseMetadata, StreamReader
+from tokenwire.testing import MockEngine, _mock, serve
+
+COMMAND = [sys.executable, "-m", "tokenwire", "mock"]
+
+
+@pytest.fixture(scope="module")
+def url():
+    with serve(MockEngine()) as url:
+        yield url
+
+
+def complete(url, prompt="Go", **fields):
+    return post(f"{url}/v1/completions", json={"model": "mock", "prompt": prompt, **fields}).json()
+
+
+def test_answers_follow_from_the_prompt_and_the_seed(url, tokenwire_serve):
+    other = tokenwire_serve(MockEngine())
+    assert complete(url)["choices"] == complete(other)["choices"]
+    assert complete(url)["choices"] != complete(url, seed=1)["choices"]
+    assert complete(url)["choices"] != complete(url, "Stay")["choices"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "tokens", "finish"),
+    [({}, 16, "stop"), ({"min_tokens": 20}, 20, "stop"), ({"max_tokens": 300}, 300, "length")],
+)
+def test_length(url, fields, tokens, finish):
+    response = complete(url, **fields)
+    assert response["usage"]["completion_tokens"] == tokens
+    assert response["choices"][0]["finish_reason"] == finish
+
+
+def test_the_context_is_bounded(url):
+    response = post_chat(url, max_tokens=10**9, stream=True)
+    assert (response.status_code, response.json()["error"]["param"]) == (400, "max_tokens")
+
+
+def test_any_prompt_has_tokens(url):
+    prompt = "The rivers,\n\t你好 🙂\x00"
+    ids = complete(url, prompt, return_token_ids=True)["choices"][0]["prompt_token_ids"]
+    assert tw.Detokenizer(MockEngine().vocabulary).push(ids) == prompt
+
+
+def test_late_wake_ups_do_not_add_up(monkeypatch):
+    clock = SimpleNamespace(now=0.0)
+
+    async def oversleep(seconds):
+        clock.now += seconds + 0.003
+
+    monkeypatch.setattr(_mock, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(_mock, "asyncio", SimpleNamespace(sleep=oversleep))
+
+    async def times():
+        request = tw.parse_request(CHAT | {"max_tokens": 50})
+        return [clock.now async for _ in MockEngine(ttft_ms=100, itl_ms=10).generate(request)]
+
+    due = [0.103 + 0.01 * position for position in range(50)]
+    assert asyncio.run(times()) == pytest.approx([0, *due])
+
+
+def generate(url, sampling, **fields):
+    body = {"input_ids": [10, 11, 12], "sampling_params": sampling, **fields}
+    return post(f"{url}/generate", json=body)
+
+
+def test_generate_has_the_mockers_logprobs(url):
+    options = {"return_logprob": True, "top_logprobs_num": 2, "logprob_start_len": 1}
+    reply = generate(url, {"max_new_tokens": 3}, rid="r", **options).json()
+    metadata = ResponseMetadata("r", [10, 11, 12], LogprobOptions(**options))
+    expected = metadata.meta_info(reply["output_ids"], 3, {"type": "length", "length": 3})
+    assert reply["meta_info"] == expected | {"cached_tokens": 0, "output_token_logprobs_length": 3}
+    assert reply["text"] == complete(url, [10, 11, 12], max_tokens=3)["choices"][0]["text"]
+
+
+@pytest.mark.parametrize("incremental", [False, True])
+def test_generate_streams_what_it_would_answer_whole(tokenwire_serve, incremental):
+    url = tokenwire_serve(MockEngine(), incremental=incremental)
+    stop = generate(url, {"max_new_tokens": 9}).json()["text"][-12:-3]
+    sampling = {"max_new_tokens": 9, "n": 2, "stop": stop}
+    whole = generate(url, sampling).json()
+    assert whole[0]["meta_info"]["finish_reason"] == {"type": "stop", "matched": stop}
+    reader = StreamReader(cumulative=not incremental)
+    outputs = reader.feed(generate(url, sampling, stream=True).content) + reader.flush()
+    for index, reply in enumerate(whole):
+        own = [output for output in outputs if output.index == index]
+        assert "".join(output.text or "" for output in own) == reply["text"]
+        assert [id for output in own for id in output.token_ids] == reply["output_ids"]
+
+
+@pytest.mark.parametrize(
+    ("sampling", "fields", "param"),
+    [
+        ({"max_new_tokens": -1}, {}, "max_new_tokens"),
+        ({}, {"input_ids": None}, "text"),
+        ({}, {"input_ids": []}, "input_ids"),
+        ({}, {"top_logprobs_num": 21}, "top_logprobs_num"),
+        ([], {}, "sampling_params"),
+    ],
+)
+def test_generate_names_a_bad_field(url, sampling, fields, param):
+    response = generate(url, sampling, **fields)
+    assert (response.status_code, response.json()["error"]["param"]) == (400, param)
+
+
+@contextmanager
+def command(*arguments):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*COMMAND, "--port", "0", *arguments], **pipes) as process:
+        try:
+            yield process.stdout.readline().split()[-1]
+        finally:
+            process.send_signal(signal.SIGINT)
+            assert "Traceback" not in process.communicate(timeout=PATIENCE)[1]
+
+
+@pytest.mark.parametrize("workers", ["1", "2"])
+def test_the_command_serves(url, workers):
+    with command("--workers", workers, "--ttft-ms", "1", "--itl-ms", "0.5") as own:
+        assert own.startswith("http://127.0.0.1:")
+        assert get(f"{own}/v1/models").json()["data"][0]["id"] == "mock"
+        assert complete(own)["choices"] == complete(url)["choices"]
+        assert len(generate(own, {"max_new_tokens": 2}).json()["output_ids"]) == 2
+
+
+def test_the_command_takes_a_tokenizer(tmp_path):
+    letters = {letter: id for id, letter in enumerate("Ġabcdefghijklmnopqrstuvwxyz")}
+    model = {"type": "BPE", "vocab": letters, "merges": []}
+    path = tmp_path / "tokenizer.json"
+    path.write_text(json.dumps({"model": model, "decoder": {"type": "ByteLevel"}}))
+    with command("--tokenizer", str(path)) as own:
+        assert len(complete(own, max_tokens=7)["choices"][0]["text"]) == 7
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--ttft-ms", "nan"], "must be a number from 0"),
+        (["--workers", "0"], "must be an integer from 1"),
+        (["--tokenizer", "missing.json"], "cannot read the tokenizer missing.json"),
+        ([], "cannot listen on 127.0.0.1"),
+    ],
+)
+def test_the_command_explains_what_is_wrong(arguments, message):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        line = [*COMMAND, "--port", str(taken.getsockname()[1]), *arguments]
+        result = subprocess.run(line, capture_output=True, text=True, timeout=PATIENCE)
+    assert result.returncode and message in result.stderr and "Traceback" not in result.stderr

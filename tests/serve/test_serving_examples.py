@@ -1,0 +1,122 @@
+import json
+import os
+import queue
+import runpy
+
+import pytest
+from serving_support import CHAT, PATIENCE, open_chat, post, post_chat, read_until
+
+import tokenwire as tw
+from support import RECORDINGS, ROOT
+from tokenwire.testing import HTTPFault, MockEngine, ScriptedChatEngine, script, serve
+from tokenwire.testing._serve import Server
+
+
+def example(name):
+    return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+
+
+def test_the_gateway_relays_and_bills(tokenwire_serve):
+    recording = (RECORDINGS / "vllm" / "chat-n3.sse").read_bytes()
+    damaged = recording.replace(b"\n\n", b"\n\ndata: {oops\n\n", 1)
+    scripts = [[recording], [damaged], script("one two"), [HTTPFault(429)]]
+    bills = queue.Queue()
+    upstream = tokenwire_serve(ScriptedChatEngine(scripts))
+    usage = tw.aggregate(recording).usage
+    with Server(
+        example("gateway")["create_gateway"](upstream, lambda *bill: bills.put(bill))
+    ) as url:
+        assert post_chat(url, stream=True).content == recording
+        assert bills.get(timeout=PATIENCE) == (usage, None)
+
+        assert post_chat(url, stream=True).content == damaged
+        billed, error = bills.get(timeout=PATIENCE)
+        assert (billed, type(error)) == (usage, tw.MalformedStreamError)
+
+        assert post_chat(url).json()["choices"][0]["message"]["content"] == "one two"
+        assert bills.get(timeout=PATIENCE)[0].completion_tokens == 2
+
+        assert post_chat(url).status_code == 429
+        assert isinstance(bills.get(timeout=PATIENCE)[1], tw.UpstreamError)
+
+
+def test_the_gateway_bills_a_client_that_leaves(tokenwire_serve):
+    bills = queue.Queue()
+    upstream = tokenwire_serve(MockEngine(itl_ms=60_000))
+    running = {"include_usage": True, "continuous_usage_stats": True}
+    with Server(
+        example("gateway")["create_gateway"](upstream, lambda *bill: bills.put(bill))
+    ) as url:
+        with open_chat(url, stream=True, stream_options=running) as connection:
+            read_until(connection, b'"completion_tokens":1')
+        usage, error = bills.get(timeout=PATIENCE)
+    assert (usage.completion_tokens, type(error)) == (1, tw.TruncatedStreamError)
+
+
+@pytest.mark.parametrize("incremental", [False, True])
+def test_the_sglang_frontend_answers_as_the_engine_itself_would(tokenwire_serve, incremental):
+    mock = MockEngine()
+    backend = tokenwire_serve(mock, incremental=incremental)
+    engine = example("sglang_frontend")["SGLangEngine"](backend, cumulative=not incremental)
+    frontend = tokenwire_serve(engine, vocabulary=mock.vocabulary)
+    for fields in (
+        {"n": 2, "logprobs": 2},
+        {"stop": [" the"], "stream": True, "stream_options": {"include_usage": True}},
+        {"echo": True, "logprobs": 1},
+        {"prompt": [104, 105], "echo": True},
+    ):
+        body = {"model": "m", "prompt": "a river", "max_tokens": 30} | fields
+        direct, relayed = (
+            tw.aggregate(post(f"{url}/v1/completions", json=body).content)
+            for url in (backend, frontend)
+        )
+        assert relayed.choices == direct.choices
+        assert relayed.usage.total_tokens == direct.usage.total_tokens
+
+
+def test_the_sglang_frontend_needs_no_tokenizer(tokenwire_serve):
+    engine = example("sglang_frontend")["SGLangEngine"](tokenwire_serve(MockEngine()))
+    url = tokenwire_serve(engine)
+    [choice] = tw.aggregate(
+        post_chat(url, max_tokens=5, logprobs=True, top_logprobs=2).content
+    ).choices
+    assert "".join(choice.logprobs.tokens) == choice.message.content
+    assert choice.logprobs.top_values.shape == (5, 2)
+    assert post(f"{url}/v1/chat/completions", json=CHAT | {"max_tokens": 10**9}).status_code == 400
+
+
+@pytest.fixture(scope="module")
+def real_model():
+    if not os.environ.get("TOKENWIRE_REAL_MODEL"):
+        pytest.skip("set TOKENWIRE_REAL_MODEL=1 to download SmolLM2 and run it with PyTorch")
+    engine = example("transformers_model")["TransformersEngine"]()
+    with serve(engine, eos=engine.eos) as url:
+        yield url
+
+
+GREEDY = [
+    path
+    for path in sorted(RECORDINGS.glob("vllm/*.request.json"))
+    if json.loads(path.read_bytes())["temperature"] == 0
+]
+
+
+@pytest.mark.parametrize("path", GREEDY, ids=lambda path: path.name.split(".")[0])
+def test_the_real_model_answers_as_vllm_did(real_model, path):
+    body = json.loads(path.read_bytes())
+    route = "chat/completions" if "messages" in body else "completions"
+    ours = tw.aggregate(post(f"{real_model}/v1/{route}", json=body, timeout=600).content)
+    theirs = tw.aggregate(path.with_name(path.name.replace("request", "response")).read_bytes())
+    assert ours.usage.total_tokens == theirs.usage.total_tokens
+    for own, recorded in zip(ours.choices, theirs.choices, strict=True):
+        if "messages" in body:
+            assert own.message.content == recorded.message.content
+        else:
+            assert own.text == recorded.text
+        assert (own.finish_reason, own.token_ids) == (recorded.finish_reason, recorded.token_ids)
+        if recorded.logprobs:
+            assert own.logprobs.values == pytest.approx(
+                recorded.logprobs.values, abs=1e-3, nan_ok=True
+            )
+        if recorded.logprobs and "messages" in body:
+            assert own.logprobs.top_values == pytest.approx(recorded.logprobs.top_values, abs=1e-3)
