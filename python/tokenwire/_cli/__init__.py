@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from tokenwire import __version__
-from tokenwire._cli import aggregate, mock
+from tokenwire._cli import aggregate, calibrate, load, mock
 from tokenwire._cli.terminal import INTERRUPTED, CommandError, complain
 
 
@@ -14,7 +14,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="tokenwire", description="The wire layer of LLM serving.")
     parser.add_argument("--version", action="version", version=f"tokenwire {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (aggregate, mock):
+    for module in (aggregate, mock, load, calibrate):
         module.add_commands(commands.add_parser)
     arguments = parser.parse_args(argv)
     try:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import argparse
 import json
-import math
 import os
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tokenwire._cli.terminal import AddCommand, CommandError, emit, escape_controls
+from tokenwire._cli.values import within
 from tokenwire._extras import require_serve
+from tokenwire.loadgen._open_files import allow_open_files
+from tokenwire.protocol import CalibrationResults, PerformanceModel
 
 if TYPE_CHECKING:
     from starlette.applications import Starlette
@@ -24,30 +25,17 @@ def add_commands(add: AddCommand) -> None:
     summary = "serve a mock model on OpenAI's routes and SGLang's /generate"
     parser = add("mock", help=summary, description=summary)
     option = parser.add_argument
-    delay = _within(float, 0, 86_400_000)
+    delay = within(float, 0, 86_400_000)
     option("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
-    option("--port", type=_within(int, 0, 65535), default=8000, help="default: 8000; 0 picks one")
+    option("--port", type=within(int, 0, 65535), default=8000, help="default: 8000; 0 picks one")
     option("--model", default="mock", metavar="NAME", help="the model's name (default: mock)")
-    option("--ttft-ms", type=delay, default=0.0, metavar="MS", help="time to the first token")
-    option("--itl-ms", type=delay, default=0.0, metavar="MS", help="time between tokens")
+    option("--ttft-ms", type=delay, metavar="MS", help="time to the first token")
+    option("--itl-ms", type=delay, metavar="MS", help="time between tokens")
+    option("--calibration", metavar="FILE", help="replay the timing from `tokenwire calibrate`")
     option("--tokenizer", metavar="FILE", help="a tokenizer.json (default: a built-in vocabulary)")
-    option("--workers", type=_within(int, 1, 1024), default=1, metavar="N", help="processes")
+    option("--workers", type=within(int, 1, 1024), default=1, metavar="N", help="processes")
     option("--incremental", action="store_true", help="/generate frames hold only what is new")
     parser.set_defaults(run=_run)
-
-
-def _within(kind: type[int | float], low: int, high: int) -> Callable[[str], float]:
-    def parse(text: str) -> float:
-        try:
-            value = kind(text)
-        except ValueError:
-            value = math.nan
-        if not low <= value <= high:
-            wanted = "an integer" if kind is int else "a number"
-            raise argparse.ArgumentTypeError(f"must be {wanted} from {low} to {high}, not {text!r}")
-        return value
-
-    return parse
 
 
 def _run(arguments: argparse.Namespace) -> int:
@@ -60,7 +48,9 @@ def _run(arguments: argparse.Namespace) -> int:
     from tokenwire.testing._serve import listen
 
     settings = {name: getattr(arguments, name) for name in _APP_SETTINGS}
+    settings["fit"] = _read_fit(arguments)
     app = _create_app(**settings)
+    allow_open_files()
     try:
         listener, url = listen(arguments.host, arguments.port)
     except (OSError, TypeError) as error:
@@ -82,12 +72,31 @@ def _run(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _read_fit(arguments: argparse.Namespace) -> Any:
+    """Only the fit goes on to the workers: the file may be large, or a pipe."""
+    if (path := arguments.calibration) is None:
+        return None
+    if arguments.ttft_ms is not None or arguments.itl_ms is not None:
+        raise CommandError("give --calibration, or --ttft-ms and --itl-ms, but not both")
+    try:
+        return CalibrationResults.from_file(path).performance_model.to_dict()
+    except OSError as error:
+        raise CommandError(f"cannot read {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise CommandError(f"{path} is not a calibration: {error}") from None
+
+
 def _worker_app() -> Starlette:
     return _create_app(**json.loads(os.environ[_SETTINGS_VARIABLE]))
 
 
 def _create_app(
-    model: str, ttft_ms: float, itl_ms: float, tokenizer: str | None, incremental: bool
+    model: str,
+    ttft_ms: float | None,
+    itl_ms: float | None,
+    fit: Any,
+    tokenizer: str | None,
+    incremental: bool,
 ) -> Starlette:
     from tokenwire import TokenwireError, Vocabulary
     from tokenwire.testing import MockEngine
@@ -98,7 +107,10 @@ def _create_app(
     except (OSError, ValueError, TokenwireError) as error:
         raise CommandError(f"cannot read the tokenizer {tokenizer}: {error}") from None
     try:
-        engine = MockEngine(vocabulary, ttft_ms=ttft_ms, itl_ms=itl_ms)
+        calibration = None if fit is None else PerformanceModel.from_dict(fit)
+        engine = MockEngine(
+            vocabulary, ttft_ms=ttft_ms or 0, itl_ms=itl_ms or 0, calibration=calibration
+        )
         return create_test_app(engine, model=model, incremental=incremental)
     except ValueError as error:
         raise CommandError(str(error)) from None

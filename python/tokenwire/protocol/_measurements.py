@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import json
+import math
+import os
 import typing
 from dataclasses import dataclass, field
 from typing import Generic, Self, TypeVar
@@ -11,6 +14,24 @@ from tokenwire.protocol._codec import U32, U64, Wire
 T = TypeVar("T", bound=float)
 
 _Nanoseconds = typing.Annotated[int, 10**9]
+
+
+class _Stored(Wire):
+    __slots__ = ()
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str]) -> Self:
+        """Reads JSON in UTF-8, UTF-16 or UTF-32. A `ValueError` names the line or the field."""
+        with open(os.fspath(path), "rb") as file:
+            data = file.read()
+        try:
+            wire = json.loads(data.decode(json.detect_encoding(data), "replace"))
+        except json.JSONDecodeError as error:
+            place = f"line {error.lineno}, column {error.colno}"
+            raise ValueError(f"the file is not JSON: {error.msg} ({place})") from None
+        except RecursionError:
+            raise ValueError("the file's JSON is nested too deeply") from None
+        return cls.from_dict(wire)
 
 
 @dataclass(slots=True, order=True)
@@ -85,9 +106,39 @@ class PerformanceModel(Wire):
     t2ft_fit_r2: float
     t2tl_fit_r2: float
 
+    @classmethod
+    def fit(cls, t2ft: ScatterData[float], t2tl: ScatterData[float]) -> Self:
+        """Fits each line by least squares.
+
+        Constant `y` gives a flat line with an R² of 1. Otherwise constant `x` gives a flat line
+        through the mean with an R² of 0.
+        """
+        first, between = _fit_line(t2ft, "t2ft"), _fit_line(t2tl, "t2tl")
+        return cls(*first[:2], *between[:2], first[2], between[2])
+
+
+def _fit_line(points: ScatterData[float], name: str) -> tuple[float, float, float]:
+    """The intercept, the slope and R²."""
+    xs, ys = list(map(float, points.x)), list(map(float, points.y))
+    if not xs or len(xs) != len(ys):
+        raise ValueError(f"{name} needs as many x as y, at least one, not {len(xs)} and {len(ys)}")
+    if not all(map(math.isfinite, xs + ys)):
+        raise ValueError(f"{name} must hold only finite numbers")
+    # Rounding in the mean would hide that data is constant, so this comes first.
+    if min(ys) == max(ys):
+        return ys[0], 0.0, 1.0
+    mean_x, mean_y = math.fsum(xs) / len(xs), math.fsum(ys) / len(ys)
+    if min(xs) == max(xs):
+        return mean_y, 0.0, 0.0
+    dxs, dys = [x - mean_x for x in xs], [y - mean_y for y in ys]
+    spread_x, spread_y = math.hypot(*dxs), math.hypot(*dys)
+    r = math.fsum(dx / spread_x * dy / spread_y for dx, dy in zip(dxs, dys, strict=True))
+    slope = r * spread_y / spread_x
+    return mean_y - slope * mean_x, slope, min(r * r, 1.0)
+
 
 @dataclass(slots=True)
-class CalibrationResults(Wire):
+class CalibrationResults(_Stored):
     """A sweep over prompt lengths: the fits, their points and the rates derived from them."""
 
     effective_flops: float
@@ -100,7 +151,7 @@ class CalibrationResults(Wire):
 
 
 @dataclass(slots=True)
-class LoadgenResults(Wire):
+class LoadgenResults(_Stored):
     """A load run: the engine's state by iteration, and a trace for each request."""
 
     stats_by_iteration: dict[U64, Stats]

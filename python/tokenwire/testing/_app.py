@@ -7,6 +7,8 @@ from functools import partial
 from typing import Any
 
 from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import Response
 from starlette.routing import Route
 
 from tokenwire._engine import Engine
@@ -17,10 +19,10 @@ from tokenwire.testing._mock import MockEngine
 
 
 def create_test_app(engine: Engine, *, incremental: bool = False, **options: Any) -> Starlette:
-    """`create_app`, with SGLang's `/generate` for a mock engine."""
+    """`create_app`, with SGLang's `/generate` and with `/stats` for a mock engine."""
     app = create_app(engine, **options)
     if isinstance(engine, MockEngine):
-        # The new route shares the key and the limits of the others.
+        # The new routes share the key and the limits of the others.
         sibling = next(
             route.endpoint
             for route in app.routes
@@ -33,4 +35,10 @@ def create_test_app(engine: Engine, *, incremental: bool = False, **options: Any
             incremental=incremental,
         )
         app.routes.append(Route("/generate", replace(sibling, begin=begin), methods=["POST"]))
+
+        async def stats(request: Request) -> Response:
+            sibling.gatekeeper.check(request)
+            return Response(engine.stats().to_json(), media_type="application/json")
+
+        app.routes.append(Route("/stats", stats))
     return app

@@ -6,14 +6,25 @@ import asyncio
 import math
 import time
 import zlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime
 from typing import Any
 
 from tokenwire._errors import InvalidRequestError
 from tokenwire._mock_logprobs import alternatives, logprob
 from tokenwire._native import Vocabulary, dumps
 from tokenwire._request import Request
-from tokenwire.protocol import BackendOutput, FinishReason, Prologue, TopTokenLogprob
+from tokenwire.protocol import (
+    BackendOutput,
+    CalibrationResults,
+    FinishReason,
+    PerformanceModel,
+    Prologue,
+    Stats,
+    TopTokenLogprob,
+)
 from tokenwire.sglang import LogprobOptions, ResponseMetadata
 from tokenwire.testing._words import PASSAGE, GreedyTokenizer, built_in_vocabulary
 
@@ -26,17 +37,20 @@ class MockEngine:
 
     An answer has exactly `max_tokens` tokens; without that, 16 or `min_tokens`, ending in `stop`.
     Token `i` is due `ttft_ms + i * itl_ms` after the request, so delays do not add up.
+    With `calibration`, both delays come from its lines, at the length of the prompt.
     """
 
     def __init__(
-        self, vocabulary: Vocabulary | None = None, *, ttft_ms: float = 0.0, itl_ms: float = 0.0
+        self,
+        vocabulary: Vocabulary | None = None,
+        *,
+        ttft_ms: float = 0.0,
+        itl_ms: float = 0.0,
+        calibration: CalibrationResults | PerformanceModel | None = None,
     ) -> None:
-        for name, value in (("ttft_ms", ttft_ms), ("itl_ms", itl_ms)):
-            if not 0 <= value < math.inf:
-                raise ValueError(f"{name} must be finite and at least 0, not {value}")
+        self._fit = _timing(ttft_ms, itl_ms, calibration)
+        self._activity = _Activity()
         self.vocabulary = built_in_vocabulary() if vocabulary is None else vocabulary
-        self._ttft_ms = ttft_ms
-        self._itl_ms = itl_ms
         self._tokenizer = GreedyTokenizer(self.vocabulary)
         self._passage = self._tokenizer.encode(PASSAGE)
         if not self._passage:
@@ -60,25 +74,37 @@ class MockEngine:
             for choice in range(request.n)
         ]
         first, gap = self._delays(longest)
-        # Even an empty answer takes a step, to finish.
-        for position in range(length or 1):
-            if (wait := arrival + first + position * gap - time.monotonic()) > 0:
-                await asyncio.sleep(wait)
-            for index, start in enumerate(starts):
-                ids = [passage[(start + position) % len(passage)]] if length else []
-                step = BackendOutput(ids, index=index)
-                if top is not None:
-                    _add_logprobs(step, top)
-                if position == 0 and output.prompt_logprobs is not None:
-                    prompt = prompts[index // request.n]
-                    step.engine_data = _prompt_logprobs(prompt, output.prompt_logprobs)
-                if position + 1 >= length:
-                    step.finish_reason = ending
-                yield step
+        with self._activity.track(sum(map(len, prompts))) as first_token:
+            # Even an empty answer takes a step, to finish.
+            for position in range(length or 1):
+                if (wait := arrival + first + position * gap - time.monotonic()) > 0:
+                    await asyncio.sleep(wait)
+                if position == 0:
+                    first_token()
+                self._activity.steps += 1
+                for index, start in enumerate(starts):
+                    ids = [passage[(start + position) % len(passage)]] if length else []
+                    step = BackendOutput(ids, index=index)
+                    if top is not None:
+                        _add_logprobs(step, top)
+                    if position == 0 and output.prompt_logprobs is not None:
+                        prompt = prompts[index // request.n]
+                        step.engine_data = _prompt_logprobs(prompt, output.prompt_logprobs)
+                    if position + 1 >= length:
+                        step.finish_reason = ending
+                    yield step
+
+    def stats(self) -> Stats:
+        """The requests in flight and the steps so far. A mock has no cache or memory to report."""
+        return self._activity.stats()
 
     def _delays(self, prompt_tokens: int) -> tuple[float, float]:
         """Seconds to the first token, and between tokens, for a prompt of this length."""
-        return self._ttft_ms / 1000, self._itl_ms / 1000
+        fit = self._fit
+        first = fit.t2ft_intercept + fit.t2ft_slope * prompt_tokens
+        gap = fit.t2tl_intercept + fit.t2tl_slope * prompt_tokens
+        # A fitted line can fall below zero outside the lengths that were measured.
+        return max(first, 0) / 1e6, max(gap, 0) / 1e6
 
     def _prologue(self, prompt: str | list[int]) -> Prologue:
         if not isinstance(prompt, str):
@@ -87,6 +113,68 @@ class MockEngine:
         if len(prompt) > 8 * _CONTEXT_TOKENS:
             raise _too_long("prompt")
         return Prologue(prompt, self._tokenizer.encode(prompt))
+
+
+class _Activity:
+    """What the engine is doing. Any thread may read it."""
+
+    def __init__(self) -> None:
+        self.steps = 0
+        # Each request's prompt tokens, or None once it has its first token.
+        self._requests: dict[object, int | None] = {}
+
+    @contextmanager
+    def track(self, prompt_tokens: int) -> Iterator[Callable[[], None]]:
+        key = object()
+        self._requests[key] = prompt_tokens
+        try:
+            yield lambda: self._requests.update({key: None})
+        finally:
+            del self._requests[key]
+
+    def stats(self) -> Stats:
+        requests = self._requests.copy()
+        prefilling = [tokens for tokens in requests.values() if tokens is not None]
+        return Stats(
+            request_active_count=len(requests),
+            request_context_count=len(prefilling),
+            request_generation_count=len(requests) - len(prefilling),
+            request_scheduled_count=len(requests),
+            request_max_count=0,
+            kv_free_cache_blocks=0,
+            kv_max_cache_blocks=0,
+            kv_used_cache_blocks=0,
+            kv_tokens_per_cache_block=0,
+            runtime_cpu_memory_usage=0,
+            runtime_gpu_memory_usage=0,
+            runtime_pinned_memory_usage=0,
+            iteration_counter=self.steps,
+            microbatch_id=0,
+            total_context_tokens=sum(prefilling),
+            timestamp=datetime.now(UTC).isoformat(),
+        )
+
+
+def _timing(ttft_ms: float, itl_ms: float, calibration: object) -> PerformanceModel:
+    for name, value in (("ttft_ms", ttft_ms), ("itl_ms", itl_ms)):
+        if not 0 <= value < math.inf:
+            raise ValueError(f"{name} must be finite and at least 0, not {value}")
+    if calibration is None:
+        return PerformanceModel(ttft_ms * 1000, 0.0, itl_ms * 1000, 0.0, 1.0, 1.0)
+    if ttft_ms or itl_ms:
+        raise ValueError("give calibration, or ttft_ms and itl_ms, but not both")
+    fit = calibration
+    if isinstance(fit, CalibrationResults):
+        fit = fit.performance_model
+    if not isinstance(fit, PerformanceModel):
+        raise TypeError(
+            "calibration must be a CalibrationResults or a PerformanceModel, not "
+            f"{type(fit).__name__}; for a file, pass CalibrationResults.from_file(path)"
+        )
+    for name in ("t2ft_intercept", "t2ft_slope", "t2tl_intercept", "t2tl_slope"):
+        if not math.isfinite(value := getattr(fit, name)):
+            raise ValueError(f"performance_model.{name} must be a finite number, not {value}")
+    return replace(fit)
 
 
 def _transcript(request: Request) -> str:

@@ -1,0 +1,66 @@
+"""What `tokenwire load` and `tokenwire calibrate` share."""
+
+import argparse
+import logging
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from tokenwire._cli.terminal import CommandError, complain, emit
+from tokenwire._cli.values import json_object, positive, within
+from tokenwire.loadgen import EndpointError
+from tokenwire.loadgen._checks import MOST_TOKENS
+from tokenwire.loadgen._plan import log, measured_before
+
+Result = TypeVar("Result")
+
+token_count = within(int, 1, MOST_TOKENS)
+
+
+def add_shared_options(parser: argparse.ArgumentParser, function: Callable[..., Any]) -> None:
+    """Each option is the function's argument of the same name, and has its default."""
+    parser.set_defaults(**function.__kwdefaults__ or {})
+    option = parser.add_argument
+    option("url", metavar="URL", help="an OpenAI-compatible server, with or without /v1")
+    option("--model", metavar="NAME", help="default: the first that the server lists")
+    option("--api", choices=("chat", "completions"), help="default: %(default)s")
+    option("--api-key", metavar="KEY", help="default: $OPENAI_API_KEY")
+    option("--max-tokens", type=token_count, metavar="N", help="an answer (default: %(default)s)")
+    option("--extra-body", type=json_object, metavar="JSON", help="fields to add to each request")
+    option("--timeout", type=positive, metavar="SECONDS", help="a request (default: %(default)g)")
+    option("--output", metavar="FILE", help="write the results as JSON")
+    option("--plot", metavar="FILE", help="draw them as .png, .svg or .pdf")
+
+
+def measure(
+    function: Callable[..., Result], arguments: argparse.Namespace, show: Callable[[Result], str]
+) -> Result:
+    """Calls the function and prints its result, or as much as there is of it."""
+    options = {name: getattr(arguments, name) for name in function.__kwdefaults__ or {}}
+    warnings = _Warnings()
+    log.addHandler(warnings)
+    try:
+        result = function(arguments.url, **options | {"progress": sys.stderr.isatty()})
+    except (EndpointError, KeyboardInterrupt) as error:
+        if (measured := measured_before(error)) is not None:
+            emit(show(measured) + "\n")
+        if isinstance(error, EndpointError):
+            raise CommandError(str(error)) from None
+        complain("interrupted")
+        raise
+    except OSError as error:
+        raise CommandError(f"cannot write {error.filename}: {error.strerror}") from None
+    except (ValueError, ImportError) as error:
+        raise CommandError(str(error)) from None
+    finally:
+        log.removeHandler(warnings)
+    emit(show(result) + "\n")
+    return result
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        with tqdm.external_write_mode(sys.stderr):
+            complain(f"warning: {record.getMessage()}")

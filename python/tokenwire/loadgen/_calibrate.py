@@ -1,0 +1,117 @@
+"""A sweep over prompt lengths, and the lines through it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from tokenwire.loadgen._checks import MOST_TOKENS, count, positive, require_loadgen
+from tokenwire.loadgen._endpoint import Api, Endpoint, EndpointError
+from tokenwire.loadgen._outputs import FilePath, Outputs
+from tokenwire.loadgen._plan import Plan, log, stop_with
+from tokenwire.loadgen._prompts import Bodies
+from tokenwire.protocol import CalibrationResults, PerformanceModel, ScatterData, Trace
+
+# A multiplication and an addition, for each parameter and each token of the prompt.
+_FLOPS_A_PARAMETER = 2
+# Below this R² the slope is mostly noise, and dividing by it gives any figure at all.
+_TRUSTED_R2 = 0.5
+
+
+def calibrate(
+    url: str,
+    *,
+    model: str | None = None,
+    api: Api = "chat",
+    prompt_tokens: Iterable[int] = (128, 512, 1024, 1536, 2048, 3072),
+    repeats: int = 4,
+    max_tokens: int = 32,
+    parameters: float | None = None,
+    bytes_per_parameter: float = 2.0,
+    api_key: str | None = None,
+    extra_body: Mapping[str, Any] | None = None,
+    timeout: float = 600.0,
+    output: FilePath | None = None,
+    plot: FilePath | None = None,
+    progress: bool = False,
+) -> CalibrationResults:
+    """Times each prompt length `repeats` times, one request at a time. See docs/load.md.
+
+    Raises `EndpointError` unless two lengths were measured. On `KeyboardInterrupt`, the files
+    are written from the requests so far before it goes on.
+    """
+    require_loadgen("aiohttp", "tqdm")
+    from tokenwire.loadgen._run import run
+
+    if not isinstance(prompt_tokens, Iterable):
+        raise TypeError(f"prompt_tokens must be a list, not {type(prompt_tokens).__name__}")
+    lengths = [count("prompt_tokens", each, most=MOST_TOKENS) for each in prompt_tokens]
+    if len(set(lengths)) < 2:
+        raise ValueError(f"a line needs two different prompt lengths or more, not {lengths}")
+    repeats = count("repeats", repeats)
+    parameters = 0.0 if parameters is None else positive("parameters", parameters)
+    model_bytes = parameters * positive("bytes_per_parameter", bytes_per_parameter)
+    plan = Plan(
+        endpoint=Endpoint(url, api, api_key),
+        bodies=Bodies(api, count("max_tokens", max_tokens, least=2, most=MOST_TOKENS), extra_body),
+        model=model,
+        timeout=positive("timeout", timeout),
+        requests=len(lengths) * repeats,
+        # In rounds, so that a server's drift does not pass for a slope.
+        prompt_lengths=(length for _ in range(repeats) for length in lengths),
+        warm_up=min(lengths),
+    )
+    outputs = Outputs(output, plot)
+    tally = run(plan, progress=progress)
+    traces, failures = tally.traces(), "; ".join(tally.describe_failures())
+    problem = _shortfall(traces)
+    if problem and not tally.stopped_by:
+        raise EndpointError(f"cannot fit a line: {problem}{f' ({failures})' if failures else ''}")
+    if tally.stopped_by and not any(trace.token_to_token for trace in traces):
+        raise tally.stopped_by
+    if problem:
+        log.warning("a slope is unknown and written as 0: %s", problem)
+    if failures:
+        log.warning("failed requests are left out of the fit: %s", failures)
+    results = _fit(traces, parameters, model_bytes)
+    outputs.write(results, tally.model)
+    if tally.stopped_by:
+        stop_with(tally.stopped_by, results)
+    return results
+
+
+def _shortfall(traces: list[Trace]) -> str | None:
+    if not traces:
+        return "no request succeeded"
+    if len({trace.initial_tokens for trace in traces}) < 2:
+        return "only one prompt length was measured"
+    if len({trace.initial_tokens for trace in traces if trace.token_to_token}) < 2:
+        return "too few answers had a second token"
+    return None
+
+
+def _fit(traces: list[Trace], parameters: float, model_bytes: float) -> CalibrationResults:
+    first = ScatterData(
+        [float(trace.initial_tokens) for trace in traces],
+        [float(trace.time_to_first_token) for trace in traces],
+    )
+    longer = [trace for trace in traces if trace.token_to_token]
+    between = ScatterData(
+        [float(trace.initial_tokens) for trace in longer],
+        [sum(trace.token_to_token) / len(trace.token_to_token) for trace in longer],
+    )
+    fit = PerformanceModel.fit(first, between)
+    prefill = fit.t2ft_slope if fit.t2ft_fit_r2 >= _TRUSTED_R2 else 0.0
+    return CalibrationResults(
+        effective_flops=_per_second(_FLOPS_A_PARAMETER * parameters, prefill),
+        effective_memory_bandwidth=_per_second(model_bytes, fit.t2tl_intercept),
+        max_q=1,
+        performance_model=fit,
+        traces=traces,
+        t2ft_scatter_data=first,
+        t2tl_scatter_data=between,
+    )
+
+
+def _per_second(amount: float, microseconds: float) -> float:
+    return amount / microseconds * 1e6 if microseconds > 0 else 0.0

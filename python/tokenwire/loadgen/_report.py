@@ -1,0 +1,74 @@
+"""The figures of a load run."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+from tokenwire.protocol import LoadgenResults
+
+PERCENTILES = (50, 90, 99)
+
+
+@dataclass(slots=True, kw_only=True)
+class LoadReport:
+    """What `load` measured. `str()` gives the command's table.
+
+    `failures` counts requests by kind, and `first_errors` has each kind's first message.
+    Every other figure but `seconds` is of the requests that succeeded.
+    """
+
+    model: str
+    results: LoadgenResults = field(repr=False)
+    seconds: float
+    completion_tokens: int
+    failures: dict[str, int]
+    first_errors: dict[str, str]
+    client_limited: bool
+
+    @property
+    def requests_per_second(self) -> float:
+        return len(self.results.traces) / self.seconds if self.seconds else 0.0
+
+    @property
+    def tokens_per_second(self) -> float:
+        return self.completion_tokens / self.seconds if self.seconds else 0.0
+
+    def ttft_ms(self, percentile: float, /) -> float:
+        """A percentile, from 0 to 100, of the time to the first token. NaN without data."""
+        return _in_ms([trace.time_to_first_token for trace in self.results.traces], percentile)
+
+    def itl_ms(self, percentile: float, /) -> float:
+        """A percentile, from 0 to 100, of all gaps between tokens. NaN without data."""
+        gaps = [gap for trace in self.results.traces for gap in trace.token_to_token]
+        return _in_ms(gaps, percentile)
+
+    def __str__(self) -> str:
+        succeeded, failed = len(self.results.traces), sum(self.failures.values())
+        rows = [
+            ("Model", self.model),
+            ("Requests", f"{succeeded:,} succeeded, {failed:,} failed, in {self.seconds:.2f} s"),
+            ("Requests a second", f"{self.requests_per_second:,.2f}"),
+            ("Tokens a second", f"{self.tokens_per_second:,.1f}"),
+            ("", ""),
+            ("Milliseconds", "".join(f"{f'p{each}':>10}" for each in PERCENTILES)),
+            ("To first token", "".join(_cell(self.ttft_ms(each)) for each in PERCENTILES)),
+            ("Between tokens", "".join(_cell(self.itl_ms(each)) for each in PERCENTILES)),
+        ]
+        if failed:
+            rows += [("", ""), ("Failures", f"{'count':>10}  first message")]
+        for kind, count in self.failures.items():
+            rows.append((kind, f"{count:>10,}  {self.first_errors.get(kind, '')}"))
+        return "\n".join(f"{label:<19}{value}".rstrip() for label, value in rows)
+
+
+def _in_ms(microseconds: list[int], percentile: float) -> float:
+    import numpy as np
+
+    if not 0 <= percentile <= 100:
+        raise ValueError(f"percentile must be from 0 to 100, not {percentile}")
+    return float(np.percentile(microseconds, percentile)) / 1000 if microseconds else math.nan
+
+
+def _cell(milliseconds: float) -> str:
+    return f"{'-':>10}" if math.isnan(milliseconds) else f"{milliseconds:>10,.2f}"
