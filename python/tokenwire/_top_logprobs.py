@@ -35,10 +35,9 @@ def top_logprobs(
     dtype = np.float32 if array.dtype.kind == "f" and array.itemsize <= 4 else np.float64
     if array.dtype != dtype or not (array.flags.c_contiguous and array.flags.aligned):
         array = np.array(array, dtype, order="C")
-    ids, values, log_norms = top_k(array.reshape(-1, vocab), k, normalized)
-    log_norm = np.frombuffer(log_norms).astype(dtype)
-    return (
-        np.frombuffer(ids, np.int64).reshape(*rows, k),
-        np.frombuffer(values).astype(dtype).reshape(*rows, k),
-        log_norm if rows else log_norm[0],
-    )
+    columns = top_k(array, k, normalized)
+    ids = np.frombuffer(columns[0], np.int64)
+    values, log_norms = np.frombuffer(columns[1], dtype), np.frombuffer(columns[2], dtype)
+    if rows:
+        return ids.reshape(*rows, k), values.reshape(*rows, k), log_norms
+    return ids, values, log_norms[0]

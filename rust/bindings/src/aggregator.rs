@@ -2,7 +2,7 @@
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyList};
+use pyo3::types::{PyBytes, PyDict, PyList};
 use pyo3::{PyTraverseError, PyVisit, intern};
 use tokenwire_core::aggregate::{Aggregator, OnError, SideEvent};
 
@@ -11,6 +11,7 @@ use crate::errors::{exception, wrong_type};
 use crate::imports::Import;
 use crate::records::record;
 use crate::response;
+use crate::shortcut::{Original, Shortcut};
 use crate::sse::SSE_EVENT;
 use crate::to_json::{Dialect, encode};
 
@@ -167,6 +168,23 @@ impl DeltaAggregator {
         let data = String::from_utf8_lossy(&data.unwrap_or_default()).into_owned();
         self.core.push_event(SideEvent { name: name.into_owned(), data, id, comments });
         Ok(())
+    }
+}
+
+impl Shortcut for DeltaAggregator {
+    const METHOD: &str = "feed";
+
+    fn original() -> &'static Original {
+        static ORIGINAL: Original = Original::new();
+        &ORIGINAL
+    }
+
+    #[inline(always)]
+    fn attempt<'py>(&mut self, data: &Any<'py>) -> Option<Any<'py>> {
+        let bytes = data.cast_exact::<PyBytes>().ok()?.as_bytes();
+        (bytes.len() < DETACH_BYTES).then(|| self.core.feed(bytes))?;
+        // Once failed, the core ignores the bytes that `feed` gives it again before raising.
+        (!self.core.has_failed()).then(|| data.py().None().into_bound(data.py()))
     }
 }
 

@@ -11,6 +11,7 @@ mod logprobs;
 mod records;
 mod response;
 mod sglang;
+mod shortcut;
 mod sse;
 mod stop;
 mod to_json;
@@ -35,4 +36,11 @@ mod _native {
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_init]
+    fn install_shortcuts(module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+        crate::shortcut::install::<DeltaAggregator>(module.py())?;
+        crate::shortcut::install::<DeltaGenerator>(module.py())?;
+        crate::shortcut::install::<StopMatcher>(module.py())
+    }
 }

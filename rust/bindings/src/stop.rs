@@ -1,13 +1,12 @@
 //! `StopMatcher`.
 
-use std::borrow::Cow;
-
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 use tokenwire_core::stop::{Cursor, StopSet};
 
 use crate::arguments::{self, Any};
 use crate::errors::OrRaise;
+use crate::shortcut::{Original, Shortcut};
 
 /// Finds stop strings in text that arrives in pieces, holding back only what could become one.
 #[pyclass(module = "tokenwire")]
@@ -40,11 +39,6 @@ impl StopMatcher {
         if self.matched.is_some() {
             return Ok(PyString::new(py, "").into_any());
         }
-        if let Cow::Borrowed(piece) = piece
-            && self.stops.passes(self.cursor, piece)
-        {
-            return Ok(text.clone());
-        }
         let scan = match self.include_stop {
             true => self.stops.scan_including(&mut self.cursor, &piece, true),
             false => self.stops.scan(&mut self.cursor, &piece, true),
@@ -61,5 +55,20 @@ impl StopMatcher {
     fn flush(&mut self) -> &str {
         let held = self.stops.held(std::mem::take(&mut self.cursor));
         if self.include_stop { "" } else { held }
+    }
+}
+
+impl Shortcut for StopMatcher {
+    const METHOD: &str = "push";
+
+    fn original() -> &'static Original {
+        static ORIGINAL: Original = Original::new();
+        &ORIGINAL
+    }
+
+    #[inline(always)]
+    fn attempt<'py>(&mut self, text: &Any<'py>) -> Option<Any<'py>> {
+        let piece = text.cast_exact::<PyString>().ok()?.to_str().ok()?;
+        (self.matched.is_none() && self.stops.passes(self.cursor, piece)).then(|| text.clone())
     }
 }

@@ -11,26 +11,29 @@ use crate::arguments::Any;
 /// Below this many logits, letting go of the interpreter costs more than it gives.
 const DETACH_LOGITS: usize = 1 << 16;
 
-/// int64 ids, float64 logprobs and float64 normalizers.
+/// int64 ids, then logprobs and normalizers of the input's type.
 type Columns<'py> = [Bound<'py, PyByteArray>; 3];
 
-/// Takes an aligned, C-contiguous `[rows, vocab]` array of float32 or float64.
+/// Takes an aligned, C-contiguous `[vocab]` or `[rows, vocab]` array of float32 or float64.
 #[pyfunction]
 pub fn top_k<'py>(logits: &Any<'py>, k: usize, normalized: bool) -> PyResult<Columns<'py>> {
     match PyBuffer::<f32>::get(logits) {
-        Ok(buffer) => rows(logits.py(), &buffer, k, normalized),
-        Err(_) => rows(logits.py(), &PyBuffer::<f64>::get(logits)?, k, normalized),
+        Ok(buffer) => rows(logits.py(), &buffer, k, normalized, |x| (x as f32).to_ne_bytes()),
+        Err(_) => {
+            rows(logits.py(), &PyBuffer::<f64>::get(logits)?, k, normalized, f64::to_ne_bytes)
+        }
     }
 }
 
-fn rows<'py, T: Logit + Element>(
+fn rows<'py, T: Logit + Element, const N: usize>(
     py: Python<'py>,
     buffer: &PyBuffer<T>,
     k: usize,
     normalized: bool,
+    store: impl Fn(f64) -> [u8; N] + Sync,
 ) -> PyResult<Columns<'py>> {
-    let (&[_, width @ (1..)], Some(logits)) = (buffer.shape(), buffer.as_slice_ptr()) else {
-        return Err(PyValueError::new_err("logits must be a contiguous [rows, vocab] array"));
+    let (&[.., width @ (1..)], Some(logits)) = (buffer.shape(), buffer.as_slice_ptr()) else {
+        return Err(PyValueError::new_err("logits must be a contiguous array"));
     };
     // SAFETY: the buffer is held until we return, and is contiguous and aligned. As with numpy's
     // own functions, the caller must not write to it meanwhile; no index depends on its values.
@@ -41,8 +44,8 @@ fn rows<'py, T: Logit + Element>(
             let found = kernel.top_logprobs(logits, k, normalized);
             let (best, log_norm) = found.map_err(|fault| format!("row {row} of logits {fault}"))?;
             columns[0].extend(best.iter().flat_map(|(id, _)| (*id as i64).to_ne_bytes()));
-            columns[1].extend(best.iter().flat_map(|(_, logprob)| logprob.to_ne_bytes()));
-            columns[2].extend(log_norm.to_ne_bytes());
+            columns[1].extend(best.iter().flat_map(|(_, logprob)| store(*logprob)));
+            columns[2].extend(store(log_norm));
         }
         Ok::<_, String>(columns)
     };

@@ -2,6 +2,7 @@
 
 pub mod aggregate;
 pub mod chunk;
+mod classes;
 mod error;
 pub mod generate;
 pub mod json;

@@ -4,6 +4,7 @@
 //! depth, which the `aho-corasick` crate does not expose. Held text is always the start of some
 //! stop, so a stream's whole state is one node number.
 
+use crate::classes::ByteClasses;
 use crate::{Error, Limit, Limits};
 
 const ROOT: u32 = 0;
@@ -24,6 +25,7 @@ struct Node {
 #[derive(Clone, Debug, Default)]
 pub struct StopSet {
     first_bytes: [u64; 4],
+    first_classes: ByteClasses,
     text: Box<str>,
     nodes: Box<[Node]>,
     /// The byte that leads to each node.
@@ -84,10 +86,10 @@ impl StopSet {
         }
         nodes.push(Node { first_child: nodes.len() as u32, ..Node::default() });
         let mut set = Self {
-            first_bytes: [0; 4],
             text: text.into(),
             nodes: nodes.into(),
             labels: labels.into(),
+            ..Self::default()
         };
         set.link();
         set
@@ -97,6 +99,7 @@ impl StopSet {
         for child in self.children(ROOT) {
             let byte = self.labels[child];
             self.first_bytes[usize::from(byte >> 6)] |= 1 << (byte & 63);
+            self.first_classes = self.first_classes.with(byte);
         }
         for parent in 1..self.labels.len() {
             for child in self.children(parent as u32) {
@@ -147,6 +150,12 @@ impl StopSet {
     #[inline]
     pub fn passes(&self, cursor: Cursor, piece: &str) -> bool {
         cursor.0 == ROOT && !piece.bytes().any(|byte| self.can_start(byte))
+    }
+
+    /// [`passes`](Self::passes) for a token, whose classes mostly settle it.
+    #[inline(always)]
+    pub(crate) fn passes_token(&self, cursor: Cursor, token: &str, classes: ByteClasses) -> bool {
+        (cursor.0 == ROOT && !self.first_classes.meets(classes)) || self.passes(cursor, token)
     }
 
     /// Moves over `piece`, up to the match that ends first. Unless `armed`, stops are plain text.

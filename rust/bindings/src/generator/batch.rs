@@ -7,8 +7,9 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyList, PyTuple};
 use tokenwire_core::generate::{Finish, Step, StopReason};
 
+use super::DeltaGenerator;
+use super::output::{text_frame, with_buffer};
 use super::steps::{self, OwnedScores, ScoreArguments};
-use super::{DeltaGenerator, with_buffer};
 use crate::arguments::Any;
 use crate::arrays::{Array, plain_number, token_ids};
 use crate::errors::wrong_type;
@@ -54,11 +55,12 @@ impl Batch {
         self.indexes.get(row).map_or(0, |&index| index as usize)
     }
 
-    /// The row's id, if it has one and does not finish.
+    /// The row's id, if it has one and nothing else.
     #[inline]
     fn lone_id(&self, row: usize) -> Option<i64> {
         let (span, finishes) = (&self.spans[row], matches!(self.finishes.get(row), Some(Some(_))));
-        (span.len() == 1 && !finishes).then(|| self.ids[span.start])
+        let unscored = matches!(self.scores, BatchScores::None);
+        (span.len() == 1 && unscored && !finishes).then(|| self.ids[span.start])
     }
 }
 
@@ -104,15 +106,22 @@ pub fn step_batch<'py>(
     };
     let in_row = |row: usize| move |error| PyValueError::new_err(format!("row {row}: {error}"));
     for (row, generator) in generators.iter().enumerate() {
-        generator.try_borrow_mut()?.core.check(&batch.step(row)).map_err(in_row(row))?;
+        let core = &PyClassGuardMut::try_from(generator)?.core;
+        if !batch.lone_id(row).is_some_and(|id| core.accepts(batch.index(row), id)) {
+            core.check(&batch.step(row)).map_err(in_row(row))?;
+        }
     }
     let (mut frames, mut finished) = (Vec::with_capacity(rows), Vec::new());
     with_buffer(|out| {
         for (row, generator) in generators.iter().enumerate() {
-            let core = &mut generator.try_borrow_mut()?.core;
-            let bare =
-                batch.lone_id(row).is_some_and(|id| core.try_bare_step(batch.index(row), id, out));
-            if !bare && core.step(&batch.step(row), out).map_err(in_row(row))? {
+            let core = &mut PyClassGuardMut::try_from(generator)?.core;
+            if let Some(id) = batch.lone_id(row)
+                && let Some(frame) = core.try_bare_step(batch.index(row), id)
+            {
+                frames.push(text_frame(py, frame));
+                continue;
+            }
+            if core.step(&batch.step(row), out).map_err(in_row(row))? {
                 finished.push(row);
             }
             frames.push(PyBytes::new(py, out));

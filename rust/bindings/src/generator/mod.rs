@@ -2,17 +2,15 @@
 
 mod batch;
 mod options;
+mod output;
 mod steps;
 
 pub use batch::step_batch;
 pub use steps::stop_reason_object;
 
-use std::cell::Cell;
-
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
-use tokenwire_core::Error;
 use tokenwire_core::chunk::Api;
 use tokenwire_core::generate::{CallPiece, Failure, Finish, Generator, Settings, Step};
 
@@ -22,34 +20,16 @@ use crate::errors::{OrRaise, exception, wrong_type};
 use crate::imports::Import;
 use crate::records::{Record, record};
 use crate::response;
+use crate::shortcut::{Original, Shortcut};
 use crate::to_json::{Dialect, encode};
 use crate::vocabulary::Vocabulary;
 use options::field;
+use output::{Frames, frames, text_frame, with_buffer};
 use steps::OwnedScores;
 
 pub static BACKEND_OUTPUT: Record<14> = Record::new("tokenwire.protocol", "BackendOutput");
 static CHOICE_STATUS: Record<3> = Record::new("tokenwire._events", "ChoiceStatus");
 static PUSH_OTHER: Import = Import::new("tokenwire._steps", "push");
-
-type Frames<'py> = PyResult<Bound<'py, PyBytes>>;
-
-/// Lends this thread's output buffer, so that no stream holds one of its own.
-#[inline]
-fn with_buffer<T>(write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
-    thread_local!(static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
-    BUFFER.with(|cell| {
-        let mut buffer = cell.take();
-        let result = write(&mut buffer);
-        tokenwire_core::recycle(&mut buffer, 1 << 20);
-        cell.set(buffer);
-        result
-    })
-}
-
-#[inline]
-fn frames<T>(py: Python<'_>, write: impl FnOnce(&mut Vec<u8>) -> Result<T, Error>) -> Frames<'_> {
-    with_buffer(|out| write(out).or_raise(py).map(|_| PyBytes::new(py, out)))
-}
 
 /// A count that defaults to `default`.
 #[inline]
@@ -173,7 +153,7 @@ impl DeltaGenerator {
         if let (Some(id), [None, None, None, None, None]) =
             (lone_id, [logprobs, top_ids, top_logprobs, finish_reason, stop_reason])
         {
-            return frames(py, |out| self.core.step_one(index, id, out));
+            return self.step_one(py, index, id);
         }
         let (ids, scores) =
             (Array::read_flat("ids", ids)?, OwnedScores::read([logprobs, top_ids, top_logprobs])?);
@@ -424,11 +404,33 @@ impl DeltaGenerator {
                 .and_then(|()| self.core.update_from_engine(index, &usage))
                 .or_raise(py)?;
         }
-        frames(py, |out| match step {
+        match step {
             Step { ids: &[id], text: None, scores: None, finish: None, .. } => {
-                self.core.step_one(index, id, out)
+                self.step_one(py, index, id)
             }
-            _ => self.core.step(&step, out),
-        })
+            _ => frames(py, |out| self.core.step(&step, out)),
+        }
+    }
+
+    fn step_one<'py>(&mut self, py: Python<'py>, index: usize, id: i64) -> Frames<'py> {
+        if let Some(frame) = self.core.try_bare_step(index, id) {
+            return Ok(text_frame(py, frame));
+        }
+        frames(py, |out| self.core.step(&Step { index, ids: &[id], ..Step::default() }, out))
+    }
+}
+
+impl Shortcut for DeltaGenerator {
+    const METHOD: &str = "step";
+
+    fn original() -> &'static Original {
+        static ORIGINAL: Original = Original::new();
+        &ORIGINAL
+    }
+
+    #[inline(always)]
+    fn attempt<'py>(&mut self, id: &Any<'py>) -> Option<Any<'py>> {
+        let frame = self.core.try_bare_step(0, plain_number(id)?)?;
+        Some(text_frame(id.py(), frame).into_any())
     }
 }

@@ -34,7 +34,7 @@ impl Pipeline {
     }
 
     fn speller(&self) -> Speller<'_> {
-        Speller { vocabulary: self.vocabulary.as_deref(), as_ids: self.output.tokens_as_ids }
+        Speller::new(self.vocabulary.as_deref(), self.output.tokens_as_ids)
     }
 
     /// Whether a special token's text goes on. Parsers must see their markers.

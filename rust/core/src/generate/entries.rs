@@ -4,16 +4,22 @@ use super::settings::{PLACEHOLDER_IDS, Scores};
 use crate::chunk::Api;
 use crate::json::write::Json;
 use crate::logprobs::{finite, spell, write_top_map};
-use crate::vocabulary::{Fragment, TokenId, Vocabulary};
+use crate::vocabulary::{Fragment, Fragments, TokenId, Vocabulary};
 
 /// How tokens are spelled in entries.
 #[derive(Clone, Copy)]
 pub(super) struct Speller<'a> {
-    pub vocabulary: Option<&'a Vocabulary>,
-    pub as_ids: bool,
+    vocabulary: Option<&'a Vocabulary>,
+    fragments: Option<&'a Fragments>,
+    as_ids: bool,
 }
 
 impl<'a> Speller<'a> {
+    pub fn new(vocabulary: Option<&'a Vocabulary>, as_ids: bool) -> Self {
+        let fragments = vocabulary.filter(|_| !as_ids).map(Vocabulary::fragments);
+        Self { vocabulary, fragments, as_ids }
+    }
+
     pub fn bytes(self, id: TokenId, spelled: Option<&'a [u8]>) -> Option<&'a [u8]> {
         let known = self.vocabulary.filter(|vocabulary| (id as usize) < vocabulary.len());
         known
@@ -32,11 +38,7 @@ impl<'a> Speller<'a> {
     where
         'a: 's,
     {
-        match self
-            .vocabulary
-            .filter(|_| !self.as_ids)
-            .and_then(|vocabulary| vocabulary.fragment(id))
-        {
+        match self.fragments.and_then(|fragments| fragments.get(id)) {
             Some(fragment) => fragment,
             None => self.spell_out(id, spelled, scratch),
         }
@@ -54,9 +56,7 @@ impl<'a> Speller<'a> {
             _ => format!("token_id:{id}").into(),
         };
         scratch.clear();
-        let middle = Fragment::write(scratch, &token, bytes);
-        let (head, tail) = scratch.split_at(middle);
-        Fragment { head, tail }
+        Fragment::write(scratch, &token, bytes)
     }
 }
 
@@ -117,6 +117,10 @@ impl PendingEntries {
     }
 
     pub fn push(&mut self, api: Api, speller: Speller<'_>, token: &Scored<'_>) {
+        if let (Some(fragments), Some(row)) = (speller.fragments, token.row) {
+            let Scores { top_ids, width, .. } = *token.scores;
+            fragments.warm(&top_ids[row * width..][..width.min(token.k)]);
+        }
         match api {
             Api::Chat => self.push_chat(speller, token),
             Api::Completions => self.push_legacy(speller, token),
@@ -126,15 +130,13 @@ impl PendingEntries {
     fn push_chat(&mut self, speller: Speller<'_>, token: &Scored<'_>) {
         let (out, scratch) = (&mut self.0[0], &mut Vec::new());
         out.reserve(96 * (token.k.min(token.scores.width) + 1));
-        let sampled = speller.fragment(token.id, token.spelled(), scratch);
-        out.comma()
-            .raw(sampled.head)
-            .float(token.logprob())
-            .raw(sampled.tail)
-            .raw(",\"top_logprobs\":[");
+        speller
+            .fragment(token.id, token.spelled(), scratch)
+            .open_entry(out.comma(), token.logprob());
+        out.raw(",\"top_logprobs\":[");
         for other in token.alternatives() {
-            let fragment = speller.fragment(other.id, other.spelled, scratch);
-            out.raw(fragment.head).float(other.logprob).raw(fragment.tail).raw("},");
+            speller.fragment(other.id, other.spelled, scratch).open_entry(out, other.logprob);
+            out.raw("},");
         }
         out.pop_if(|last| *last == b',');
         out.raw("]}");

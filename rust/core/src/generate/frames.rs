@@ -3,23 +3,42 @@
 use super::choice::ChoiceState;
 use super::settings::{Settings, StopReason};
 use crate::aggregate::Fields;
-use crate::chunk::Api;
+use crate::chunk::{Api, Channel};
 use crate::json::write::Json;
 use crate::vocabulary::TokenId;
 
 pub(super) const DONE: &str = "data: [DONE]\n\n";
 
-/// Pending text keeps this much room between chunks.
-const REUSED_BYTES: usize = 128;
+/// A frame that holds only text: nearly every frame there is.
+#[derive(Clone, Copy, Debug)]
+pub struct TextFrame<'a> {
+    lead: &'a [u8],
+    text: &'a str,
+    tail: &'static str,
+    may_need_escapes: bool,
+}
+
+impl<'a> TextFrame<'a> {
+    /// The frame's bytes, if they can be had without writing any.
+    #[inline(always)]
+    pub fn parts(self) -> Option<[&'a [u8]; 3]> {
+        (!self.may_need_escapes).then_some([self.lead, self.text.as_bytes(), self.tail.as_bytes()])
+    }
+
+    pub fn write(self, out: &mut Vec<u8>) {
+        out.raw(self.lead).escaped(self.text).raw(self.tail);
+    }
+}
 
 #[derive(Debug)]
 pub(super) struct Framer {
     api: Api,
-    /// A chunk up to the text of choice 0: `data: {"id":…,"choices":[{"index":0,"delta":{"content":"`.
-    lead: Box<[u8]>,
-    /// Where in `lead` the list of choices, and the first one's index, start.
-    choices_start: u32,
-    index_start: u32,
+    /// A chunk up to its text: `data: {"id":…,"choices":[{"index":0,"delta":{"content":"`.
+    lead: Vec<u8>,
+    /// The choice and the text that `lead` leads to.
+    target: (usize, Channel),
+    /// Where in `lead` the list of choices starts.
+    choices_start: usize,
     reasoning_key: &'static str,
     /// Top-level fields for the next chunk.
     pub extra: Fields,
@@ -27,9 +46,9 @@ pub(super) struct Framer {
 
 impl Framer {
     pub fn new(settings: &Settings, id: &str, created: u64) -> Self {
-        let (object, text_key) = match settings.api {
-            Api::Chat => ("chat.completion.chunk", "\"delta\":{\"content\":\""),
-            Api::Completions => ("text_completion", "\"text\":\""),
+        let object = match settings.api {
+            Api::Chat => "chat.completion.chunk",
+            Api::Completions => "text_completion",
         };
         let mut lead = Vec::with_capacity(200 + settings.model.len());
         lead.raw("data: {").key("id").string(id).key("object").string(object);
@@ -37,39 +56,58 @@ impl Framer {
         if let Some(fingerprint) = &settings.system_fingerprint {
             lead.key("system_fingerprint").string(fingerprint);
         }
-        let choices_start = lead.key("choices").raw("[").len() as u32;
-        let index_start = lead.raw("{\"index\":").len() as u32;
-        lead.raw("0,").raw(text_key);
-        let reasoning_key = settings.reasoning_key;
-        Self {
+        let mut framer = Self {
             api: settings.api,
-            lead: lead.into(),
-            choices_start,
-            index_start,
-            reasoning_key,
+            choices_start: lead.key("choices").raw("[").len(),
+            lead,
+            target: (0, Channel::Content),
+            reasoning_key: settings.reasoning_key,
             extra: Fields::default(),
-        }
+        };
+        framer.aim(framer.target);
+        framer
     }
 
-    /// A whole frame that holds only text: nearly every frame there is.
     #[inline(always)]
-    pub fn write_text(&self, out: &mut Vec<u8>, index: usize, text: &str) {
-        if index == 0 {
-            out.raw(&self.lead);
-        } else {
-            let (before, after) = self.lead.split_at(self.index_start as usize);
-            out.raw(before).integer(index).raw(&after[1..]);
+    pub fn text_frame<'a>(
+        &'a mut self,
+        target: (usize, Channel),
+        text: &'a str,
+        may_need_escapes: bool,
+    ) -> TextFrame<'a> {
+        if target != self.target {
+            self.aim(target);
         }
-        out.escaped(text);
-        match self.api {
-            Api::Chat => out.raw("\"},\"logprobs\":null,\"finish_reason\":null}]}\n\n"),
-            Api::Completions => out.raw("\",\"logprobs\":null,\"finish_reason\":null}]}\n\n"),
+        let tail = match (self.api, target.1) {
+            (Api::Completions, _) => "\",\"logprobs\":null,\"finish_reason\":null}]}\n\n",
+            (_, Channel::Arguments { .. }) => {
+                "\"}}]},\"logprobs\":null,\"finish_reason\":null}]}\n\n"
+            }
+            _ => "\"},\"logprobs\":null,\"finish_reason\":null}]}\n\n",
+        };
+        TextFrame { lead: &self.lead, text, tail, may_need_escapes }
+    }
+
+    fn aim(&mut self, target: (usize, Channel)) {
+        self.target = target;
+        self.lead.truncate(self.choices_start);
+        let lead = self.lead.raw("{\"index\":").integer(target.0);
+        match (self.api, target.1) {
+            (Api::Completions, _) => lead.raw(",\"text\":\""),
+            (_, Channel::Content) => lead.raw(",\"delta\":{\"content\":\""),
+            (_, Channel::Reasoning) => {
+                lead.raw(",\"delta\":{\"").raw(self.reasoning_key).raw("\":\"")
+            }
+            (_, Channel::Arguments { call }) => lead
+                .raw(",\"delta\":{\"tool_calls\":[{\"index\":")
+                .integer(call)
+                .raw(",\"function\":{\"arguments\":\""),
         };
     }
 
     /// Starts a chunk and its list of choices.
     pub fn open(&self, out: &mut Vec<u8>) {
-        out.raw(&self.lead[..self.choices_start as usize]);
+        out.raw(&self.lead[..self.choices_start]);
     }
 
     /// Writes what `choice` has pending as the item of an open chunk, and clears it.
@@ -110,11 +148,7 @@ impl Framer {
             std::mem::take(&mut details.extra).write_members(out);
         }
         out.raw("}");
-        for text in [&mut delta.content, &mut delta.reasoning] {
-            text.clear();
-            text.shrink_to(REUSED_BYTES);
-        }
-        crate::recycle(&mut delta.calls, 4);
+        delta.clear();
         (choice.has_sent, choice.unsent_tokens) = (true, 0);
     }
 

@@ -4,10 +4,13 @@ mod choice;
 mod ending;
 mod entries;
 mod frames;
+mod sending;
 mod settings;
+mod updates;
 mod usage;
 
 pub use ending::Failure;
+pub use frames::TextFrame;
 pub use settings::{
     Finish, Output, PLACEHOLDER_IDS, Scores, Settings, Step, StopReason, StopToken, Stopping,
 };
@@ -16,20 +19,12 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use crate::aggregate::{Aggregator, Fields, OnError};
 use crate::chunk::Api;
-use crate::json::{self, write::Json};
 use crate::stop::StopSet;
 use crate::vocabulary::{Detokenizer, TokenId};
 use crate::{Error, Limit, Limits};
 use choice::{ChoiceState, Pipeline};
 use frames::Framer;
-use usage::{Counts, Overrides};
-
-/// Without a stream to keep lively, chunks are made this many tokens at a time.
-const COLLECTED_INTERVAL: u64 = 256;
-
-const RESPONSE_KEYS: [&str; 7] = ["id", "object", "created", "model", "choices", "usage", "error"];
-const CHOICE_KEYS: [&str; 8] =
-    ["index", "delta", "message", "text", "logprobs", "finish_reason", "stop_reason", "error"];
+use usage::Overrides;
 
 #[derive(Debug)]
 struct Prompt {
@@ -181,44 +176,6 @@ impl Generator {
             .ok_or_else(|| Error::Argument(format!("index must be below {count}: {index}")))
     }
 
-    /// Takes one id if all that it calls for is a frame of its text. Otherwise this returns false
-    /// and changes nothing, and [`step`](Self::step) must take it.
-    #[inline(always)]
-    pub fn try_bare_step(&mut self, index: usize, id: TokenId, out: &mut Vec<u8>) -> bool {
-        let pipeline = &self.pipeline;
-        if self.sends_bare_text
-            && let (Some(choice), Some(vocabulary)) =
-                (self.choices.get_mut(index), &pipeline.vocabulary)
-            && choice.has_sent
-            && choice.finish.is_none()
-            && choice.tokens < pipeline.max_tokens.saturating_sub(1)
-            && let Some(text) = choice.detokenizer.peek(vocabulary, id)
-            && pipeline.stop_token(id).is_none()
-            && pipeline.stops.passes(choice.cursor, text)
-            && choice.parser.as_ref().is_none_or(|parser| parser.passes(text))
-        {
-            choice.tokens += 1;
-            choice.has_ids = true;
-            self.framer.write_text(out, index, text);
-            return true;
-        }
-        false
-    }
-
-    /// A [`step`](Self::step) of one id and nothing else.
-    #[inline(always)]
-    pub fn step_one(
-        &mut self,
-        index: usize,
-        id: TokenId,
-        out: &mut Vec<u8>,
-    ) -> Result<bool, Error> {
-        if self.try_bare_step(index, id, out) {
-            return Ok(false);
-        }
-        self.step(&Step { index, ids: &[id], ..Step::default() }, out)
-    }
-
     /// Says whether [`step`](Self::step) would refuse this.
     #[inline]
     pub fn check(&self, step: &Step<'_>) -> Result<(), Error> {
@@ -338,166 +295,6 @@ impl Generator {
                 choice.detokenizer = primed(&self.pipeline, &ids);
             }
             *prompt = Prompt { tokens: ids.len() as u64, ids };
-        }
-    }
-
-    /// Merges JSON objects into the usage, and into the next chunk or its choice `index`.
-    pub fn update(
-        &mut self,
-        index: Option<usize>,
-        usage: Option<&[u8]>,
-        extra: Option<&[u8]>,
-    ) -> Result<(), Error> {
-        index.map(|index| self.choice(index)).transpose()?;
-        let given = usage.map(Overrides::read).transpose()?.unwrap_or_default();
-        if let Some(extra) = extra {
-            let ids: &[&str] = if self.pipeline.output.token_ids {
-                &["token_ids", "prompt_token_ids"]
-            } else {
-                &[]
-            };
-            let fingerprint = self.book.has_fingerprint.then_some(&"system_fingerprint");
-            let own = if index.is_some() { &CHOICE_KEYS[..] } else { &RESPONSE_KEYS };
-            let mut reserved = own.iter().chain(ids).chain(fingerprint);
-            if let Some(key) = reserved.find(|key| json::member(extra, key).is_some()) {
-                return mistake(format!("extra must not hold {key:?}, which the generator writes"));
-            }
-            let fields = match index {
-                Some(index) => &mut self.choices[index].details().extra,
-                None => &mut self.framer.extra,
-            };
-            fields.merge_deeply(extra, |_| true);
-            self.sends_bare_text = false;
-        }
-        let book = &mut self.book;
-        match (index, given.prompt) {
-            (Some(index), Some(tokens)) if book.prompts.len() > 1 => {
-                book.prompts[index / book.n].tokens = tokens
-            }
-            _ => book.overrides.prompt = given.prompt.or(book.overrides.prompt),
-        }
-        book.overrides.completion = given.completion.or(book.overrides.completion);
-        usage::merge_additions(&mut book.usage_additions, usage.unwrap_or_default());
-        Ok(())
-    }
-
-    /// Like [`update`](Self::update), for an engine's own usage: it counts tokens past our stops.
-    pub fn update_from_engine(&mut self, index: usize, usage: &[u8]) -> Result<(), Error> {
-        let completion = self.book.overrides.completion;
-        self.update(Some(index), Some(usage), None)?;
-        self.book.overrides.completion = completion;
-        Ok(())
-    }
-
-    pub fn write_usage(&self, out: &mut Vec<u8>) {
-        let total = |counts: &mut dyn Iterator<Item = u64>| counts.fold(0, u64::saturating_add);
-        let (book, choices) = (&self.book, || self.choices.iter());
-        let reasoning = total(&mut choices().map(ChoiceState::reasoning_tokens));
-        let parses_reasoning =
-            self.pipeline.parsers.as_ref().is_some_and(|parsers| parsers.has_reasoning());
-        let counts = Counts {
-            prompt: book
-                .overrides
-                .prompt
-                .unwrap_or_else(|| total(&mut book.prompts.iter().map(|p| p.tokens))),
-            completion: book
-                .overrides
-                .completion
-                .unwrap_or_else(|| total(&mut choices().map(|c| c.tokens))),
-            reasoning: (reasoning > 0 || parses_reasoning).then_some(reasoning),
-        };
-        counts.write(out, &book.usage_additions);
-    }
-
-    /// Applies `change` to a choice that is still going, sends what is due, and says whether the
-    /// choice ended.
-    #[inline]
-    fn change(
-        &mut self,
-        index: usize,
-        out: &mut Vec<u8>,
-        change: impl FnOnce(&mut ChoiceState, &Pipeline),
-    ) -> Result<bool, Error> {
-        if self.choice(index)?.finish.is_some() {
-            return Ok(false);
-        }
-        let choice = &mut self.choices[index];
-        change(choice, &self.pipeline);
-        let ended = choice.finish.is_some();
-        choice.has_begun |= ended || choice.tokens > 0 || !choice.pending.is_empty();
-        self.unfinished -= usize::from(ended);
-        let has_extra = !self.framer.extra.is_empty()
-            || choice.details.as_ref().is_some_and(|d| !d.extra.is_empty());
-        let interval = if self.book.collector.is_some() && !has_extra {
-            COLLECTED_INTERVAL
-        } else {
-            self.book.interval
-        };
-        if ended || interval == 1 || choice.unsent_tokens >= interval || !choice.has_sent {
-            self.send(index, out);
-        }
-        Ok(ended)
-    }
-
-    /// Writes a frame if the choice has anything to say.
-    fn send(&mut self, index: usize, out: &mut Vec<u8>) {
-        let choice = &mut self.choices[index];
-        let has_details = choice.details.as_ref().is_some_and(|details| {
-            !details.entries.is_empty()
-                || !details.token_ids.is_empty()
-                || !details.extra.is_empty()
-        });
-        if choice.pending.is_empty() && !has_details {
-            return;
-        }
-        let (first, start) = (!choice.has_sent, out.len());
-        let prompt = (first && self.pipeline.output.token_ids)
-            .then(|| &*self.book.prompts[index / self.book.n].ids);
-        let prompt = prompt.filter(|ids| !ids.is_empty());
-        // vLLM's clients look for a chat prompt at the top, and for a completion's on its choice.
-        let on_top = self.pipeline.api == Api::Chat && self.book.prompts.len() == 1;
-        self.framer.open(out);
-        self.framer.write_choice(out, choice, prompt.filter(|_| !on_top));
-        out.raw("]");
-        if let Some(prompt) = prompt.filter(|_| on_top) {
-            out.key("prompt_token_ids").integers(prompt.iter().copied());
-        }
-        if self.book.continuous_usage {
-            self.write_usage(out.key("usage"));
-        }
-        self.framer.close(out);
-        self.collect(out, start);
-        if first {
-            self.drop_prompt_if_unneeded(index / self.book.n);
-        }
-        if !self.sends_bare_text && self.can_send_bare_text() {
-            let no_extra =
-                |choice: &ChoiceState| choice.details.as_ref().is_none_or(|d| d.extra.is_empty());
-            self.sends_bare_text = self.choices.iter().all(no_extra);
-        }
-    }
-
-    fn can_send_bare_text(&self) -> bool {
-        let (book, output) = (&self.book, &self.pipeline.output);
-        output.logprobs.is_none()
-            && !output.token_ids
-            && book.interval == 1
-            && !book.continuous_usage
-            && book.collector.is_none()
-    }
-
-    fn drop_prompt_if_unneeded(&mut self, prompt: usize) {
-        let n = self.book.n;
-        if self.choices[prompt * n..][..n].iter().rev().all(|choice| choice.has_sent) {
-            self.book.prompts[prompt].ids = Vec::new();
-        }
-    }
-
-    /// With `stream=False`, moves the frames from `start` on into the response.
-    fn collect(&mut self, out: &mut Vec<u8>, start: usize) {
-        if let Some(collector) = &mut self.book.collector {
-            collector.feed(&out[start..]);
-            out.truncate(start);
         }
     }
 

@@ -80,6 +80,11 @@ impl Nesting {
         }
     }
 
+    /// Whether this is within a string, but not just after a backslash.
+    pub fn is_between_characters(&self) -> bool {
+        self.in_string && !self.escaped
+    }
+
     pub fn in_string(&self) -> bool {
         self.in_string
     }

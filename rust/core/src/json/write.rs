@@ -74,6 +74,11 @@ impl Json for Vec<u8> {
     }
 }
 
+#[inline]
+pub fn needs_no_escapes(text: &str) -> bool {
+    find_special::<false>(text.as_bytes()) == text.len()
+}
+
 fn escape(out: &mut Vec<u8>, byte: u8) {
     let hex = |digit: u8| b"0123456789abcdef"[usize::from(digit)];
     match byte {

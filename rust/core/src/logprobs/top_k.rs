@@ -9,49 +9,82 @@ use crate::Error;
 const LANES: usize = 32;
 const BLOCK: usize = 512;
 
+/// Room for two values a logit, kept between blocks so that it is cleared only once.
+#[repr(align(64))]
+pub struct Scratch([[[f32; LANES]; BLOCK / LANES]; 2]);
+
 pub trait Logit: Copy + PartialOrd + Into<f64> + Send + Sync {
     const MASKED: Self;
 
-    /// The sum of `exp(logit - max)`, in which NaN counts as masked.
-    fn sum_exp<const FMA: bool>(block: &[Self; BLOCK], max: Self) -> f64;
+    /// The block's maximum, and the sum of `exp(logit - max)`, in which NaN counts as masked. The
+    /// sum means nothing if the block has a logit above `max`.
+    fn weigh<const FMA: bool>(
+        block: &[Self; BLOCK],
+        max: Self,
+        scratch: &mut Scratch,
+    ) -> (Self, f64);
 }
 
 impl Logit for f32 {
     const MASKED: Self = Self::NEG_INFINITY;
 
+    /// Each term is a power of two times `2^fraction`, within 2e-7. Two short loops overlap their
+    /// iterations better than one long one.
     #[inline(always)]
-    fn sum_exp<const FMA: bool>(block: &[Self; BLOCK], max: Self) -> f64 {
-        let mut sums = [0.0; LANES];
-        for lanes in block.as_chunks::<LANES>().0 {
-            for (sum, logit) in sums.iter_mut().zip(lanes) {
-                *sum += exp::<FMA>(logit - max);
+    fn weigh<const FMA: bool>(
+        block: &[Self; BLOCK],
+        max: Self,
+        scratch: &mut Scratch,
+    ) -> (Self, f64) {
+        use std::f32::consts::LOG2_E;
+        // Adding this rounds to an integer, whose low bits are then a float's exponent.
+        const ROUNDER: f32 = 1.5 * (1 << 23) as f32 + 127.0;
+        // The minimax polynomial for 2^x from -0.5 to 0.5, highest power first.
+        const TERMS: [f32; 6] =
+            [0.001_326_472_7, 0.009_671_513, 0.055_507_336, 0.240_222_42, 0.693_147, 1.0];
+        let multiply_add = |a: f32, b: f32, c: f32| if FMA { a.mul_add(b, c) } else { a * b + c };
+        let (mut maxima, mut sums) = ([Self::MASKED; LANES], [0.0; LANES]);
+        let Scratch([fractions, scales]) = scratch;
+        // Without the zero, a gap could be -0.0.
+        let max = max + 0.0;
+        for (row, logits) in block.as_chunks::<LANES>().0.iter().enumerate() {
+            for (lane, &logit) in logits.iter().enumerate() {
+                maxima[lane] = larger(maxima[lane], logit);
+                // Compared as bits, NaN is past 80 too.
+                let gap = f32::from_bits((max - logit).to_bits().min(80f32.to_bits()));
+                let rounded = multiply_add(gap, -LOG2_E, ROUNDER);
+                fractions[row][lane] = multiply_add(gap, -LOG2_E, ROUNDER - rounded);
+                scales[row][lane] = f32::from_bits(rounded.to_bits() << 23);
             }
         }
-        fold_lanes(sums, |a, b| a + b).into()
+        for (fractions, scales) in fractions.iter().zip(scales) {
+            for (lane, sum) in sums.iter_mut().enumerate() {
+                let horner = |power, &term| multiply_add(power, fractions[lane], term);
+                *sum = multiply_add(TERMS[1..].iter().fold(TERMS[0], horner), scales[lane], *sum);
+            }
+        }
+        (fold_lanes(maxima, larger), fold_lanes(sums, |a, b| a + b).into())
     }
 }
 
 impl Logit for f64 {
     const MASKED: Self = Self::NEG_INFINITY;
 
-    fn sum_exp<const FMA: bool>(block: &[Self; BLOCK], max: Self) -> f64 {
-        block.iter().filter(|&&logit| logit > Self::MASKED).map(|logit| (logit - max).exp()).sum()
+    fn weigh<const FMA: bool>(block: &[Self; BLOCK], max: Self, _: &mut Scratch) -> (Self, f64) {
+        let unmasked = block.iter().filter(|&&logit| logit > Self::MASKED);
+        (maximum(block), unmasked.map(|logit| (logit - max).exp()).sum())
     }
 }
 
-/// `exp(x)` for `x <= 0`, within 2e-7 near 0. Anything below -80, and NaN, gives `exp(-80)`.
 #[inline(always)]
-fn exp<const FMA: bool>(x: f32) -> f32 {
-    use std::f32::consts::{LN_2, LOG2_E};
-    // Adding this rounds to an integer, which lands in the low bits.
-    const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
-    let multiply_add = |a: f32, b: f32, c: f32| if FMA { a.mul_add(b, c) } else { a * b + c };
-    let x = larger(-80.0, x);
-    let rounded = multiply_add(x, LOG2_E, ROUNDER);
-    let rest = multiply_add(rounded - ROUNDER, -LN_2, x);
-    let taylor = [1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0];
-    let power = taylor.into_iter().fold(1.0 / 720.0, |sum, term| multiply_add(sum, rest, term));
-    f32::from_bits(power.to_bits().wrapping_add(rounded.to_bits() << 23))
+fn maximum<T: Logit>(block: &[T; BLOCK]) -> T {
+    let mut maxima = [T::MASKED; LANES];
+    for lanes in block.as_chunks::<LANES>().0 {
+        for (max, &logit) in maxima.iter_mut().zip(lanes) {
+            *max = larger(*max, logit);
+        }
+    }
+    fold_lanes(maxima, larger)
 }
 
 /// Unlike `max`, this is one instruction. It keeps `known` if `other` is NaN.
@@ -83,21 +116,23 @@ fn survey<T: Logit, const FMA: bool>(logits: &[T], normalized: bool) -> Survey<T
     padded[..remainder.len()].copy_from_slice(remainder);
     let (mut block_maxima, mut max, mut sum_exp) =
         (vec![T::MASKED; blocks.len() + 1], T::MASKED, 0.0);
+    let scratch = &mut Scratch(Default::default());
     for (position, block_max) in block_maxima.iter_mut().enumerate() {
         let block = blocks.get(position).unwrap_or(&padded);
-        let mut maxima = [T::MASKED; LANES];
-        for lanes in block.as_chunks::<LANES>().0 {
-            for (max, &logit) in maxima.iter_mut().zip(lanes) {
-                *max = larger(*max, logit);
+        // Few blocks bring a new maximum, and only those are weighed twice.
+        loop {
+            let (found, weight) = if normalized {
+                (maximum(block), 0.0)
+            } else {
+                T::weigh::<FMA>(block, max, scratch)
+            };
+            if found <= max {
+                *block_max = found;
+                sum_exp += weight;
+                break;
             }
-        }
-        *block_max = fold_lanes(maxima, larger);
-        if *block_max > max {
-            sum_exp *= (max.into() - (*block_max).into()).exp();
-            max = *block_max;
-        }
-        if !normalized && *block_max > T::MASKED {
-            sum_exp += T::sum_exp::<FMA>(block, max);
+            sum_exp *= (max.into() - found.into()).exp();
+            max = found;
         }
     }
     Survey { block_maxima, max, sum_exp }
@@ -186,22 +221,27 @@ fn select<T: Logit>(logits: &[T], block_maxima: &[T], k: usize) -> Vec<(usize, f
         return Vec::new();
     }
     // At least k logits reach the k-th largest block maximum.
-    let mut maxima: Vec<f64> = block_maxima.iter().map(|&max| max.into()).collect();
+    let mut maxima = block_maxima.to_vec();
     let floor = match k <= maxima.len() {
-        true => *maxima.select_nth_unstable_by(k - 1, |a, b| b.total_cmp(a)).1,
-        false => f64::NEG_INFINITY,
+        true => *maxima.select_nth_unstable_by(k - 1, |&a, &b| b.into().total_cmp(&a.into())).1,
+        false => T::MASKED,
     };
     let (mut best, mut ties) = (Vec::with_capacity(2 * k), 0);
     for (position, (block, &max)) in logits.chunks(BLOCK).zip(block_maxima).enumerate() {
-        if max.into() < floor || (max.into() == floor && ties == k) {
+        if max < floor || (max == floor && ties == k) {
             continue;
         }
-        for (offset, &logit) in block.iter().enumerate() {
-            // Adding zero turns -0.0 into 0.0, which it ties with.
-            let logit = larger(T::MASKED, logit).into();
-            if logit >= floor && (logit > floor || ties < k) {
-                ties += usize::from(logit == floor);
-                best.push((position * BLOCK + offset, logit + 0.0));
+        for (row, lanes) in block.chunks(LANES).enumerate() {
+            if lanes.iter().fold(true, |all, &logit| all & (logit < floor)) {
+                continue;
+            }
+            for (lane, &logit) in lanes.iter().enumerate() {
+                let logit = larger(T::MASKED, logit);
+                if logit >= floor && (logit > floor || ties < k) {
+                    ties += usize::from(logit == floor);
+                    // Adding zero turns -0.0 into 0.0, which it ties with.
+                    best.push((position * BLOCK + row * LANES + lane, logit.into() + 0.0));
+                }
             }
         }
     }

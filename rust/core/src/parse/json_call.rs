@@ -51,6 +51,12 @@ impl JsonCall {
         Self { place, unmarked, close_start: close.bytes().next(), ..Self::default() }
     }
 
+    /// Whether text that needs no escapes would be arguments and change no state.
+    pub fn is_in_argument_string(&self) -> bool {
+        matches!(self.place, Place::Within { role: Role::Arguments, bare: false })
+            && self.nesting.is_between_characters()
+    }
+
     pub fn advance(&mut self, input: &mut &str, call: &mut Call, out: &mut Delta) -> Progress {
         while let Some(byte) = input.bytes().next() {
             let going = match self.place {

@@ -8,7 +8,8 @@ mod lookahead;
 mod schema;
 mod tag_call;
 
-use crate::chunk::Delta;
+use crate::chunk::{Channel, Delta};
+use crate::classes::ByteClasses;
 use crate::stop::{Cursor, StopSet};
 use crate::{Error, Limit, Limits};
 use call::{Call, Progress};
@@ -127,10 +128,24 @@ impl Parser {
         }
     }
 
-    /// Whether `text` is content and leaves the parser as it is.
-    #[inline]
-    pub fn passes(&self, text: &str) -> bool {
-        matches!(self.phase, Phase::Content(open) if open.is_none_or(|open| open.passes(self.cursor, text)))
+    /// Where all of `text` goes as it is, if it also leaves the parser as it is.
+    #[inline(always)]
+    pub(crate) fn channel_for(&self, text: &str, classes: ByteClasses) -> Option<Channel> {
+        let passes = |marker: &StopSet| marker.passes_token(self.cursor, text, classes);
+        match &self.phase {
+            Phase::Content(open) => open.is_none_or(passes).then_some(Channel::Content),
+            Phase::Reasoning(close) => passes(close).then_some(Channel::Reasoning),
+            Phase::Call(format, state) if !classes.meets(ByteClasses::ESCAPED) => {
+                let (call, reading) = &**state;
+                let passes = match (reading, &format.body) {
+                    (Reading::Json(reading), _) => reading.is_in_argument_string(),
+                    (Reading::Tags(reading), Body::Tags(tags)) => reading.passes(tags, text),
+                    (Reading::Tags(_), Body::Json) => false,
+                };
+                (passes && call.is_sent()).then_some(Channel::Arguments { call: call.index })
+            }
+            _ => None,
+        }
     }
 
     /// Takes more text, which ends within token number `tokens`.

@@ -5,7 +5,7 @@ use super::formats::Tags;
 use super::lookahead::{Lookahead, Seen};
 use super::schema::{Schemas, Types};
 use crate::chunk::Delta;
-use crate::json::write::Json;
+use crate::json::write::{Json, needs_no_escapes};
 use crate::stop::Cursor;
 
 /// A longer name or key is taken for text that lacks its `>`.
@@ -48,15 +48,22 @@ impl Context<'_> {
     }
 
     fn send_escaped(&mut self, text: &str) {
-        if text.bytes().any(|byte| matches!(byte, b'"' | b'\\' | ..0x20)) {
-            self.send(&String::from_utf8_lossy(Vec::new().escaped(text)));
-        } else {
+        if needs_no_escapes(text) {
             self.send(text);
+        } else {
+            self.send(&String::from_utf8_lossy(Vec::new().escaped(text)));
         }
     }
 }
 
 impl TagCall {
+    /// Whether `text`, which needs no escapes, is arguments and changes no state.
+    pub fn passes(&self, tags: &Tags, text: &str) -> bool {
+        self.place == Place::Value
+            && self.typed.is_none()
+            && tags.parameter_end.searcher().passes(self.cursor, text)
+    }
+
     pub fn advance(&mut self, input: &mut &str, context: &mut Context<'_>) -> Progress {
         while !input.is_empty() {
             let unread = match self.place {

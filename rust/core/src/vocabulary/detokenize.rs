@@ -1,6 +1,7 @@
 //! Token ids to text, a token at a time.
 
 use super::{Role, TokenId, Vocabulary};
+use crate::classes::ByteClasses;
 
 /// One stream's decoding state.
 #[derive(Clone, Copy, Debug, Default)]
@@ -36,14 +37,13 @@ impl Detokenizer {
 
     /// The text of `id` if there is some and [`push`](Self::push) would change no state.
     #[inline(always)]
-    pub fn peek(self, vocabulary: &Vocabulary, id: TokenId) -> Option<&str> {
+    pub(crate) fn peek(self, vocabulary: &Vocabulary, id: TokenId) -> Option<(&str, ByteClasses)> {
         let token = vocabulary.table.token(id);
-        let simple = token.whole && token.role == Role::Ordinary && token.length > 0;
-        vocabulary
-            .table
-            .text
-            .get(token.range())
-            .filter(|_| simple && self.started && self.carried == 0)
+        let simple = token.is_whole() && token.role == Role::Ordinary && token.length > 0;
+        if !(simple && self.started && self.carried == 0) {
+            return None;
+        }
+        Some((vocabulary.table.text.get(token.range())?, token.classes))
     }
 
     /// The text that `id` completes. A special token has text only if `shows` says so.
@@ -67,7 +67,7 @@ impl Detokenizer {
             table = vocabulary.first.as_ref().unwrap_or(table);
             token = table.token(id);
         }
-        if token.whole && self.carried == 0 {
+        if token.is_whole() && self.carried == 0 {
             return &table.text[token.range()];
         }
         self.push_bytes(table.bytes(token), scratch)

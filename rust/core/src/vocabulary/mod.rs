@@ -7,12 +7,12 @@ mod load;
 mod store;
 
 pub use detokenize::Detokenizer;
-pub use fragments::Fragment;
+pub(crate) use fragments::{Fragment, Fragments};
 
 use std::sync::OnceLock;
 
 use crate::Error;
-use fragments::Fragments;
+use crate::classes::ByteClasses;
 
 /// Token ids are never negative; -1 is padding in rows of alternatives.
 pub type TokenId = i64;
@@ -31,8 +31,7 @@ struct Token {
     start: u32,
     length: u16,
     role: Role,
-    /// Whole UTF-8, and so in `Table::text`.
-    whole: bool,
+    classes: ByteClasses,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -54,7 +53,7 @@ impl Table {
                 "token {id} is past 64 KiB, or all are past 256 MiB"
             )));
         };
-        self.tokens.push(Token { start, length, role, whole: whole.is_ok() });
+        self.tokens.push(Token { start, length, role, classes: ByteClasses::of_text(bytes) });
         match whole {
             Ok(text) => self.text.push_str(text),
             Err(_) => self.broken.extend_from_slice(bytes),
@@ -69,12 +68,18 @@ impl Table {
 
     #[inline]
     fn bytes(&self, token: Token) -> &[u8] {
-        let arena = if token.whole { self.text.as_bytes() } else { &self.broken };
+        let arena = if token.is_whole() { self.text.as_bytes() } else { &self.broken };
         &arena[token.range()]
     }
 }
 
 impl Token {
+    /// Whether it is whole UTF-8, and so in `Table::text`.
+    #[inline]
+    fn is_whole(self) -> bool {
+        !self.classes.meets(ByteClasses::BROKEN)
+    }
+
     #[inline]
     fn range(self) -> std::ops::Range<usize> {
         self.start as usize..self.start as usize + usize::from(self.length)
@@ -125,9 +130,9 @@ impl Vocabulary {
         self.table.bytes(self.table.token(id))
     }
 
-    /// The token as JSON. The table behind this is built when logprobs are first written.
+    /// The tokens as JSON, built when logprobs are first written.
     #[inline]
-    pub fn fragment(&self, id: TokenId) -> Option<Fragment<'_>> {
-        self.fragments.get_or_init(|| Fragments::new(&self.table)).get(id)
+    pub(crate) fn fragments(&self) -> &Fragments {
+        self.fragments.get_or_init(|| Fragments::new(&self.table))
     }
 }

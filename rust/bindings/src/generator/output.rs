@@ -1,0 +1,60 @@
+//! Frames as `bytes`.
+
+use std::cell::Cell;
+
+use pyo3::ffi;
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+use tokenwire_core::Error;
+use tokenwire_core::generate::TextFrame;
+
+use crate::errors::OrRaise;
+
+pub type Frames<'py> = PyResult<Bound<'py, PyBytes>>;
+
+/// Lends this thread's output buffer, so that no stream holds one of its own.
+#[inline]
+pub fn with_buffer<T>(write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+    thread_local!(static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
+    BUFFER.with(|cell| {
+        let mut buffer = cell.take();
+        let result = write(&mut buffer);
+        tokenwire_core::recycle(&mut buffer, 1 << 20);
+        cell.set(buffer);
+        result
+    })
+}
+
+#[inline]
+pub fn frames<T>(
+    py: Python<'_>,
+    write: impl FnOnce(&mut Vec<u8>) -> Result<T, Error>,
+) -> Frames<'_> {
+    with_buffer(|out| write(out).or_raise(py).map(|_| PyBytes::new(py, out)))
+}
+
+#[inline(always)]
+pub fn text_frame<'py>(py: Python<'py>, frame: TextFrame<'_>) -> Bound<'py, PyBytes> {
+    let Some(parts) = frame.parts() else { return escaped_text_frame(py, frame) };
+    let length: usize = parts.iter().map(|part| part.len()).sum();
+    // SAFETY: the new object has room for `length` bytes, all of which are written before anyone
+    // else has it. As in `PyBytes::new`, a null pointer is a panic.
+    unsafe {
+        let bytes = ffi::PyBytes_FromStringAndSize(std::ptr::null(), length as ffi::Py_ssize_t);
+        let bytes = Bound::from_owned_ptr(py, bytes);
+        let mut end = ffi::PyBytes_AS_STRING(bytes.as_ptr()).cast::<u8>().cast_mut();
+        for part in parts {
+            end.copy_from_nonoverlapping(part.as_ptr(), part.len());
+            end = end.add(part.len());
+        }
+        bytes.cast_into_unchecked()
+    }
+}
+
+#[inline(never)]
+fn escaped_text_frame<'py>(py: Python<'py>, frame: TextFrame<'_>) -> Bound<'py, PyBytes> {
+    with_buffer(|out| {
+        frame.write(out);
+        PyBytes::new(py, out)
+    })
+}
