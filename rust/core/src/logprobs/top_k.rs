@@ -40,6 +40,7 @@ impl Logit for f32 {
         // Adding this rounds to an integer, whose low bits are then a float's exponent.
         const ROUNDER: f32 = 1.5 * (1 << 23) as f32 + 127.0;
         // The minimax polynomial for 2^x from -0.5 to 0.5, highest power first.
+        #[expect(clippy::approx_constant, reason = "the fit is near ln 2, not equal to it")]
         const TERMS: [f32; 6] =
             [0.001_326_472_7, 0.009_671_513, 0.055_507_336, 0.240_222_42, 0.693_147, 1.0];
         let multiply_add = |a: f32, b: f32, c: f32| if FMA { a.mul_add(b, c) } else { a * b + c };
