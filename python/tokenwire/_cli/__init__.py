@@ -2,21 +2,33 @@
 
 import argparse
 import os
+import re
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from tokenwire import __version__
 from tokenwire._cli import aggregate, calibrate, load, mock
-from tokenwire._cli.terminal import INTERRUPTED, CommandError, complain
+from tokenwire._cli.terminal import INTERRUPTED, CommandError, complain, escape_controls
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        # A URL in the wrong place is quoted, and may hold a password.
+        super().error(escape_controls(re.sub(r"://.*@", "://***@", message, flags=re.DOTALL)))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="tokenwire", description="The wire layer of LLM serving.")
+    parser = _Parser(prog="tokenwire", description="The wire layer of LLM serving.")
     parser.add_argument("--version", action="version", version=f"tokenwire {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for module in (aggregate, mock, load, calibrate):
         module.add_commands(commands.add_parser)
-    arguments = parser.parse_args(argv)
+    arguments, unknown = parser.parse_known_args(argv)
+    if unknown:
+        # The value of a misspelt option may be a key, so only names are shown.
+        names = (each.partition("=")[0] if each.startswith("-") else "..." for each in unknown)
+        parser.error(f"unrecognized arguments: {' '.join(names)}")
     try:
         status: int = arguments.run(arguments)
     except CommandError as error:

@@ -41,16 +41,14 @@ def measure(
     log.addHandler(warnings)
     try:
         result = function(arguments.url, **options | {"progress": sys.stderr.isatty()})
-    except (EndpointError, KeyboardInterrupt) as error:
+    except (EndpointError, KeyboardInterrupt, OSError, ValueError, TypeError, ImportError) as error:
         if (measured := measured_before(error)) is not None:
             emit(show(measured) + "\n")
-        if isinstance(error, EndpointError):
-            raise CommandError(str(error)) from None
-        complain("interrupted")
-        raise
-    except OSError as error:
-        raise CommandError(f"cannot write {error.filename}: {error.strerror}") from None
-    except (ValueError, ImportError) as error:
+        if isinstance(error, KeyboardInterrupt):
+            complain("interrupted")
+            raise
+        if isinstance(error, OSError) and error.filename:
+            raise CommandError(f"cannot write {error.filename}: {error.strerror}") from None
         raise CommandError(str(error)) from None
     finally:
         log.removeHandler(warnings)

@@ -74,12 +74,14 @@ def _run(arguments: argparse.Namespace) -> int:
 
 def _read_fit(arguments: argparse.Namespace) -> Any:
     """Only the fit goes on to the workers: the file may be large, or a pipe."""
+    from tokenwire.testing._mock import checked_fit
+
     if (path := arguments.calibration) is None:
         return None
     if arguments.ttft_ms is not None or arguments.itl_ms is not None:
         raise CommandError("give --calibration, or --ttft-ms and --itl-ms, but not both")
     try:
-        return CalibrationResults.from_file(path).performance_model.to_dict()
+        return checked_fit(CalibrationResults.from_file(path)).to_dict()
     except OSError as error:
         raise CommandError(f"cannot read {path}: {error.strerror}") from None
     except ValueError as error:

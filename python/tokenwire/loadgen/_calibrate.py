@@ -8,7 +8,7 @@ from typing import Any
 from tokenwire.loadgen._checks import MOST_TOKENS, count, positive, require_loadgen
 from tokenwire.loadgen._endpoint import Api, Endpoint, EndpointError
 from tokenwire.loadgen._outputs import FilePath, Outputs
-from tokenwire.loadgen._plan import Plan, log, stop_with
+from tokenwire.loadgen._plan import Plan, carrying, log
 from tokenwire.loadgen._prompts import Bodies
 from tokenwire.protocol import CalibrationResults, PerformanceModel, ScatterData, Trace
 
@@ -74,9 +74,10 @@ def calibrate(
     if failures:
         log.warning("failed requests are left out of the fit: %s", failures)
     results = _fit(traces, parameters, model_bytes)
-    outputs.write(results, tally.model)
-    if tally.stopped_by:
-        stop_with(tally.stopped_by, results)
+    with carrying(results):
+        outputs.write(results, tally.model)
+        if tally.stopped_by:
+            raise tally.stopped_by
     return results
 
 

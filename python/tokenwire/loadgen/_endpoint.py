@@ -38,9 +38,12 @@ class Endpoint:
         self.models_url = f"{base}/models{query}"
         self.stats_url = f"{base.removesuffix('/v1')}/stats{query}"
         self.authorization = _authorization(parts, api_key)
-        secrets = [(self.authorization or "").partition(" ")[2], unquote(parts.password or "")]
+        userinfo = [parts.username or "", parts.password or ""]
+        secrets = [(self.authorization or "").partition(" ")[2], *userinfo, *map(unquote, userinfo)]
         values = (value for _, value in parse_qsl(parts.query))
         secrets += [value for value in values if len(value) >= _TELLING_CHARACTERS]
+        # Longest first, since one secret may hold another.
+        secrets.sort(key=len, reverse=True)
         self._secrets = [_pattern(secret) for secret in secrets if secret]
 
     def quote(self, text: str) -> str:
@@ -81,6 +84,8 @@ def _base_path(path: str, api: Api) -> str:
 
 
 def _authorization(parts: SplitResult, api_key: str | None) -> str | None:
+    if not isinstance(api_key, str | None):
+        raise TypeError(f"api_key must be a string, not {type(api_key).__name__}")
     if parts.username or parts.password:
         if api_key:
             raise ValueError("give an API key or a user and password in the URL, but not both")

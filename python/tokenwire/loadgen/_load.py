@@ -9,7 +9,7 @@ from typing import Any
 from tokenwire.loadgen._checks import MOST_TOKENS, count, positive, require_loadgen
 from tokenwire.loadgen._endpoint import Api, Endpoint
 from tokenwire.loadgen._outputs import FilePath, Outputs
-from tokenwire.loadgen._plan import Plan, stop_with
+from tokenwire.loadgen._plan import Plan, carrying
 from tokenwire.loadgen._prompts import Bodies
 from tokenwire.loadgen._report import LoadReport
 from tokenwire.protocol import LoadgenResults
@@ -71,8 +71,9 @@ def load(
         first_errors=tally.first_errors,
         client_limited=tally.client_shortage is not None,
     )
-    if tally.successes:
-        outputs.write(report.results, tally.model)
-    if tally.stopped_by:
-        stop_with(tally.stopped_by, report if tally.successes or tally.failures else None)
+    with carrying(report if tally.successes or tally.failures else None):
+        if tally.successes:
+            outputs.write(report.results, tally.model)
+        if tally.stopped_by:
+            raise tally.stopped_by
     return report

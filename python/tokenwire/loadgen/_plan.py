@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any
 
 from tokenwire.loadgen._endpoint import Endpoint, EndpointError
 from tokenwire.loadgen._prompts import Bodies
@@ -74,10 +75,14 @@ class Tally:
             log.warning("%d answers had no usage, so their chunks count as tokens", uncounted)
 
 
-def stop_with(error: BaseException, measured: object) -> NoReturn:
-    """Raises what ended a run early, with what was measured, for the commands to print."""
-    vars(error)["_measured"] = measured
-    raise error
+@contextmanager
+def carrying(measured: object) -> Iterator[None]:
+    """An error from the block takes what was measured along, for the commands to print."""
+    try:
+        yield
+    except BaseException as error:
+        vars(error)["_measured"] = measured
+        raise
 
 
 def measured_before(error: BaseException) -> Any:

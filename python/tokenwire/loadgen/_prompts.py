@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tokenwire._native import dumps
+from tokenwire.loadgen._checks import MOST_TOKENS, count
 from tokenwire.loadgen._endpoint import Api
 
 # With its space, each is one token in common vocabularies and in the mock's.
@@ -31,7 +32,8 @@ class Bodies:
             if name in extra:
                 raise ValueError(f"the extra body must not set {name!r}")
         fields = {"max_tokens": max_tokens, "stream_options": {"include_usage": True}} | extra
-        self.max_tokens = max_tokens
+        budget: Any = fields.get("max_completion_tokens") or fields["max_tokens"] or max_tokens
+        self.max_tokens = count("the extra body's token limit", budget, most=MOST_TOKENS)
         self._fields = {name: value for name, value in fields.items() if value is not None}
         # A value that is not JSON should fail now, not on each request.
         dumps(self._fields)

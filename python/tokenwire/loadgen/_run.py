@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent import futures
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext
 
 from tqdm import tqdm
 
@@ -23,6 +23,8 @@ _STATS_SECONDS = 0.25
 _REDRAW_SECONDS = 0.1
 _CLEANUP_SECONDS = 2
 _SPARE_FILES = 32
+# uvloop rounds a shorter sleep to none, and spinning would pass for a busy client.
+_TIMER_SECONDS = 0.001
 
 
 def run(plan: Plan, *, progress: bool) -> Tally:
@@ -57,8 +59,11 @@ def run(plan: Plan, *, progress: bool) -> Tally:
 
 
 def _wait(ended: futures.Future[None], tally: Tally, requests: int, progress: bool) -> None:
-    with tqdm(total=requests, unit="request", leave=False, disable=not progress) as bar:
+    # Even a disabled bar would leave a thread of tqdm's behind.
+    with tqdm(total=requests, unit="request", leave=False) if progress else nullcontext() as bar:
         while not futures.wait([ended], _REDRAW_SECONDS).done:
+            if bar is None:
+                continue
             if failed := tally.failures.copy().total():
                 bar.set_postfix(failed=failed, refresh=False)
             bar.update(len(tally.successes) + failed - bar.n)
@@ -151,7 +156,7 @@ class _Sender:
             # Even when behind, let the open streams be read.
             await asyncio.sleep(0)
             while (wait := due - time.perf_counter_ns()) > 0:
-                await asyncio.sleep(wait / 1e9)
+                await asyncio.sleep(max(wait / 1e9, _TIMER_SECONDS))
             group.create_task(self._record(length, body, due))
 
     async def _record(self, length: int, body: bytes, due: int | None) -> None:

@@ -33,10 +33,12 @@ class Stopwatch:
         self._silent_stop: int | None = None
         self._reasoned = False
         self._bytes = 0
+        self._first_byte = b""
 
     def feed(self, data: bytes, now: int) -> None:
         self._end = now
         self._bytes += len(data)
+        self._first_byte = self._first_byte or data.lstrip()[:1]
         for delta in self.aggregator.deltas(data):
             if delta.reasoning_content:
                 self._reasoned = True
@@ -50,7 +52,10 @@ class Stopwatch:
         """`epoch` is the wall-clock time of this clock's zero. Raises if the stream failed."""
         usage = self.aggregator.finish().usage or CompletionUsage()
         if not (arrivals := self._arrivals):
-            return Failure("no tokens", "the response was empty, or was not streamed")
+            return Failure("no tokens", "the answer was empty")
+        if self._first_byte == b"{" and len(arrivals) == 1:
+            # Its whole duration would pass for the first token's, and every gap would be 0.
+            return Failure("not streamed", "the server sent a whole response, not a stream")
         reported = _plausible(usage.completion_tokens)
         tokens = streamed = reported or len(arrivals)
         if reported and usage.completion_tokens_details and not self._reasoned:

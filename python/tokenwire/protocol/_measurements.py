@@ -24,10 +24,13 @@ class _Stored(Wire):
         """Reads JSON in UTF-8, UTF-16 or UTF-32. A `ValueError` names the line or the field."""
         with open(os.fspath(path), "rb") as file:
             data = file.read()
+        if not (text := data.decode(json.detect_encoding(data), "replace")).strip():
+            raise ValueError("the file is empty")
         try:
-            wire = json.loads(data.decode(json.detect_encoding(data), "replace"))
+            wire = json.loads(text)
         except json.JSONDecodeError as error:
-            place = f"line {error.lineno}, column {error.colno}"
+            found = repr(text[error.pos]) if error.pos < len(text) else "the end"
+            place = f"found {found} at line {error.lineno}, column {error.colno}"
             raise ValueError(f"the file is not JSON: {error.msg} ({place})") from None
         except RecursionError:
             raise ValueError("the file's JSON is nested too deeply") from None

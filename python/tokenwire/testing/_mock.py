@@ -163,6 +163,11 @@ def _timing(ttft_ms: float, itl_ms: float, calibration: object) -> PerformanceMo
         return PerformanceModel(ttft_ms * 1000, 0.0, itl_ms * 1000, 0.0, 1.0, 1.0)
     if ttft_ms or itl_ms:
         raise ValueError("give calibration, or ttft_ms and itl_ms, but not both")
+    return checked_fit(calibration)
+
+
+def checked_fit(calibration: object) -> PerformanceModel:
+    """A copy of the lines, if they can be replayed."""
     fit = calibration
     if isinstance(fit, CalibrationResults):
         fit = fit.performance_model
