@@ -89,7 +89,7 @@ impl DeltaAggregator {
     /// The latest usage, or `None`.
     #[getter]
     fn usage<'py>(&self, py: Python<'py>) -> PyResult<Option<Any<'py>>> {
-        response::usage(py, &self.core.response().usage)
+        crate::usage::usage(py, &self.core.response().usage)
     }
 
     /// Whether the end of the stream has been seen.

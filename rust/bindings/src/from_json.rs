@@ -13,9 +13,7 @@ use crate::errors::raise;
 
 /// Converts JSON that the core has checked.
 pub fn trusted_value<'py>(py: Python<'py>, text: &[u8]) -> PyResult<Any<'py>> {
-    let mut builder = Builder { py, failure: None };
-    let value = builder.value(&mut Reader::trusted(text));
-    value.map_err(|_| builder.failure.unwrap_or_else(|| PyValueError::new_err("invalid JSON")))
+    Builder::run(py, text, Builder::value)
 }
 
 /// A short string that is likely to come again, such as a key, from a small cache. A cached
@@ -35,21 +33,32 @@ pub fn shared_string<'py>(py: Python<'py>, text: &[u8]) -> PyResult<Bound<'py, P
     }
 }
 
-struct Builder<'py> {
-    py: Python<'py>,
+pub struct Builder<'py> {
+    pub py: Python<'py>,
     /// A Python error, carried past the reader as a fault.
     failure: Option<PyErr>,
 }
 
 impl<'py> Builder<'py> {
-    fn carry<T>(&mut self, result: PyResult<T>) -> json::Result<T> {
+    /// Runs `build` over JSON that the core has checked.
+    pub fn run<'j, T>(
+        py: Python<'py>,
+        text: &'j [u8],
+        build: impl FnOnce(&mut Self, &mut Reader<'j>) -> json::Result<T>,
+    ) -> PyResult<T> {
+        let mut builder = Self { py, failure: None };
+        let value = build(&mut builder, &mut Reader::trusted(text));
+        value.map_err(|_| builder.failure.unwrap_or_else(|| PyValueError::new_err("invalid JSON")))
+    }
+
+    pub fn carry<T>(&mut self, result: PyResult<T>) -> json::Result<T> {
         result.map_err(|failure| {
             self.failure = Some(failure);
             json::Fault::Expected(&"a value that Python can hold")
         })
     }
 
-    fn value(&mut self, reader: &mut Reader<'_>) -> json::Result<Any<'py>> {
+    pub fn value(&mut self, reader: &mut Reader<'_>) -> json::Result<Any<'py>> {
         let py = self.py;
         Ok(match reader.kind()? {
             Kind::String => PyString::new(py, &reader.string()?.decode()).into_any(),
@@ -73,15 +82,15 @@ impl<'py> Builder<'py> {
             }
             Kind::Null => reader.skip().map(|_| py.None().into_bound(py))?,
             Kind::Bool => PyBool::new(py, reader.skip()? == b"true").to_owned().into_any(),
-            Kind::Number => number(py, reader.skip()?)?,
+            Kind::Number => match reader.integer::<i64>() {
+                Ok(integer) => PyInt::new(py, integer).into_any(),
+                Err(_) => other_number(py, reader.skip()?)?,
+            },
         })
     }
 }
 
-fn number<'py>(py: Python<'py>, text: &[u8]) -> json::Result<Any<'py>> {
-    if let Ok(integer) = Reader::trusted(text).integer::<i64>() {
-        return Ok(PyInt::new(py, integer).into_any());
-    }
+fn other_number<'py>(py: Python<'py>, text: &[u8]) -> json::Result<Any<'py>> {
     // Python refuses integers of thousands of digits; those become floats.
     let whole = text.iter().all(|byte| matches!(byte, b'-' | b'0'..=b'9'));
     if let Some(Ok(large)) = whole.then(|| py.get_type::<PyInt>().call1((text,))) {

@@ -16,6 +16,7 @@ mod sse;
 mod stop;
 mod to_json;
 mod top_logprobs;
+mod usage;
 mod vocabulary;
 
 #[pyo3::pymodule]

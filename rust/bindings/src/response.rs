@@ -8,15 +8,16 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyString};
 use tokenwire_core::aggregate::{Call, Choice, Field, Fields, Response};
 use tokenwire_core::chunk::{Api, CallDelta, Delta};
-use tokenwire_core::json::{self, Text};
+use tokenwire_core::json::Text;
 use tokenwire_core::{Limit, Limits};
 
 use crate::arguments::Any;
 use crate::from_json::{shared_string, trusted_value};
 use crate::logprobs::Logprobs;
 use crate::records::{Record, record};
+use crate::usage::usage;
 
-const MODULE: &str = "tokenwire._responses";
+pub const MODULE: &str = "tokenwire._responses";
 static CHAT_COMPLETION: Record<8> = Record::new(MODULE, "ChatCompletion");
 static COMPLETION: Record<8> = Record::new(MODULE, "Completion");
 static CHAT_CHOICE: Record<8> = Record::new(MODULE, "ChatChoice");
@@ -25,21 +26,16 @@ static MESSAGE: Record<10> = Record::new(MODULE, "Message");
 static TOOL_CALL: Record<4> = Record::new(MODULE, "ToolCall");
 static FUNCTION_CALL: Record<3> = Record::new(MODULE, "FunctionCall");
 static AUDIO: Record<5> = Record::new(MODULE, "Audio");
-static USAGE: Record<6> = Record::new(MODULE, "CompletionUsage");
-static PROMPT_DETAILS: Record<3> = Record::new(MODULE, "PromptTokensDetails");
-static COMPLETION_DETAILS: Record<5> = Record::new(MODULE, "CompletionTokensDetails");
 static CHOICE_DELTA: Record<6> = Record::new("tokenwire._events", "ChoiceDelta");
 static TOOL_CALL_DELTA: Record<4> = Record::new("tokenwire._events", "ToolCallDelta");
 static FUNCTION_DELTA: Record<2> = Record::new("tokenwire._events", "FunctionDelta");
 
 /// The members called `names`, and a dict of the others.
-type Split<'py, T, const N: usize> = ([Option<T>; N], Bound<'py, PyDict>);
-
 fn split_fields<'py, 'f, const N: usize>(
     py: Python<'py>,
     fields: &'f Fields,
     names: [&str; N],
-) -> PyResult<Split<'py, &'f Field, N>> {
+) -> PyResult<([Option<&'f Field>; N], Bound<'py, PyDict>)> {
     let (mut named, others) = ([None; N], PyDict::new(py));
     for (key, field) in fields.iter() {
         match names.iter().position(|name| name.as_bytes() == key) {
@@ -48,26 +44,6 @@ fn split_fields<'py, 'f, const N: usize>(
         }
     }
     Ok((named, others))
-}
-
-fn split_object<'py, 'j, const N: usize>(
-    py: Python<'py>,
-    object: &'j [u8],
-    names: [&str; N],
-) -> PyResult<Split<'py, &'j [u8], N>> {
-    let (mut named, others, mut outcome) = ([None; N], PyDict::new(py), Ok(()));
-    json::members(object, |key, value| {
-        let key = key.bytes();
-        match names.iter().position(|name| *name.as_bytes() == *key) {
-            Some(position) => named[position] = Some(value),
-            None if outcome.is_err() => {}
-            None => {
-                outcome = trusted_value(py, value)
-                    .and_then(|v| others.set_item(shared_string(py, &key)?, v))
-            }
-        }
-    });
-    outcome.map(|()| (named, others))
 }
 
 fn field_value<'py>(py: Python<'py>, field: &Field) -> PyResult<Any<'py>> {
@@ -88,10 +64,6 @@ fn dict<'py>(py: Python<'py>, fields: &Fields) -> PyResult<Bound<'py, PyDict>> {
 
 fn maybe<'py>(py: Python<'py>, field: Option<&Field>) -> PyResult<Option<Any<'py>>> {
     field.map(|field| field_value(py, field)).transpose()
-}
-
-fn maybe_raw<'py>(py: Python<'py>, text: Option<&[u8]>) -> PyResult<Option<Any<'py>>> {
-    text.map(|text| trusted_value(py, text)).transpose()
 }
 
 fn filled(text: &str) -> Option<&str> {
@@ -125,47 +97,6 @@ pub fn response<'py>(py: Python<'py>, response: &Response, limits: &Limits) -> P
             extra,
         ]
     )
-}
-
-pub fn usage<'py>(py: Python<'py>, usage: &[u8]) -> PyResult<Option<Any<'py>>> {
-    if usage.is_empty() {
-        return Ok(None);
-    }
-    let names = [
-        "prompt_tokens",
-        "completion_tokens",
-        "total_tokens",
-        "prompt_tokens_details",
-        "completion_tokens_details",
-    ];
-    let ([prompt, completion, total, of_prompt, of_completion], extra) =
-        split_object(py, usage, names)?;
-    let of_prompt = details(py, of_prompt, &PROMPT_DETAILS, ["cached_tokens", "audio_tokens"])?;
-    let names = [
-        "reasoning_tokens",
-        "audio_tokens",
-        "accepted_prediction_tokens",
-        "rejected_prediction_tokens",
-    ];
-    let of_completion = details(py, of_completion, &COMPLETION_DETAILS, names)?;
-    let counts = (maybe_raw(py, prompt)?, maybe_raw(py, completion)?, maybe_raw(py, total)?);
-    record!(USAGE, py, [counts.0, counts.1, counts.2, of_prompt, of_completion, extra]).map(Some)
-}
-
-/// `M` is `N + 1`: the counts and `extra`.
-fn details<'py, const N: usize, const M: usize>(
-    py: Python<'py>,
-    object: Option<&[u8]>,
-    class: &Record<M>,
-    names: [&str; N],
-) -> PyResult<Option<Any<'py>>> {
-    let Some(object @ [b'{', ..]) = object else { return maybe_raw(py, object) };
-    let (counts, extra) = split_object(py, object, names)?;
-    let mut fields: [Any<'py>; M] = std::array::from_fn(|_| extra.clone().into_any());
-    for (field, count) in fields.iter_mut().zip(counts) {
-        *field = trusted_value(py, count.unwrap_or(b"null"))?;
-    }
-    class.make(py, fields).map(Some)
 }
 
 fn choice<'py>(

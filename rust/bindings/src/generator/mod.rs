@@ -355,7 +355,7 @@ impl DeltaGenerator {
     fn usage<'py>(&self, py: Python<'py>) -> PyResult<Option<Any<'py>>> {
         let mut usage = Vec::new();
         self.core.write_usage(&mut usage);
-        response::usage(py, &usage)
+        crate::usage::usage(py, &usage)
     }
 
     /// The id that the response carries.

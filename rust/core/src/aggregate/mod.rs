@@ -159,6 +159,11 @@ impl Aggregator {
                 return input;
             }
             Body::Sse => {
+                if let Some(data) = self.decoder.take_plain_event(&mut input) {
+                    self.folder.framing = self.decoder.framing();
+                    self.folder.take_data(data);
+                    return input;
+                }
                 let start = input;
                 let ready = self.decoder.advance(&mut input);
                 if !self.decoder.saw_sse() {

@@ -241,7 +241,8 @@ impl<'a> Reader<'a> {
             value = tens.checked_add(i64::from(digit - b'0')).ok_or(FAULT)?;
             end += 1;
         }
-        if end == first || matches!(self.bytes.get(end), Some(b'.' | b'e' | b'E')) {
+        let padded = end > first + 1 && self.bytes[first] == b'0';
+        if end == first || padded || matches!(self.bytes.get(end), Some(b'.' | b'e' | b'E')) {
             return Err(FAULT);
         }
         let value = T::try_from(if negative { -value } else { value }).map_err(|_| FAULT)?;
@@ -256,7 +257,20 @@ impl<'a> Reader<'a> {
         if count == 0 { Err(Fault::Expected(&"a digit")) } else { Ok(()) }
     }
 
+    #[inline(always)]
     fn skip_number(&mut self) -> Result<()> {
+        let rest = self.rest();
+        let digits = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        if matches!((digits, rest), (1, _) | (2.., [b'1'..=b'9', ..]))
+            && matches!(rest.get(digits), Some(b',' | b'}' | b']'))
+        {
+            self.position += digits;
+            return Ok(());
+        }
+        self.skip_any_number()
+    }
+
+    fn skip_any_number(&mut self) -> Result<()> {
         if matches!(self.rest(), [b'N' | b'I', ..] | [b'-', b'I', ..]) {
             return self.non_finite().map(drop);
         }
@@ -286,20 +300,28 @@ impl<'a> Reader<'a> {
     }
 
     fn skip_any(&mut self) -> Result<&'a [u8]> {
-        let kind = self.kind()?;
-        let start = self.position;
-        match kind {
-            Kind::String => self.string().map(drop)?,
-            Kind::Number => self.skip_number()?,
-            Kind::Array => self.array(|reader| reader.skip().map(drop))?,
-            Kind::Object => self.object(|reader, _| reader.skip().map(drop))?,
-            Kind::Null | Kind::Bool => {
-                if !(self.eat(b"null") || self.eat(b"true") || self.eat(b"false")) {
-                    return Err(Fault::Expected(&"a JSON value"));
-                }
-            }
+        self.spanned(Self::pass_value)
+    }
+
+    #[inline(always)]
+    fn pass_value(&mut self) -> Result<()> {
+        let known = match self.peek() {
+            b'"' => return self.string().map(drop),
+            b'-' | b'0'..=b'9' | b'N' | b'I' => return self.skip_number(),
+            b'[' | b'{' => return self.pass_container(),
+            b'n' => self.eat(b"null"),
+            b'f' => self.eat(b"false"),
+            _ => self.eat(b"true"),
+        };
+        if known { Ok(()) } else { Err(Fault::Expected(&"a JSON value")) }
+    }
+
+    #[inline(never)]
+    fn pass_container(&mut self) -> Result<()> {
+        match self.peek() {
+            b'[' => self.array(Self::pass_value),
+            _ => self.object(|reader, _| reader.pass_value()),
         }
-        Ok(&self.bytes[start..self.position])
     }
 
     /// Runs `read` and returns the text it consumed.

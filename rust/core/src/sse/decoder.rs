@@ -144,6 +144,16 @@ impl Decoder {
         self.partial_line.trim_ascii().first().is_some_and(|&byte| byte != b':')
     }
 
+    /// Consumes a whole event of one `data` line, the usual kind, and returns its data uncopied.
+    #[inline]
+    pub fn take_plain_event<'a>(&mut self, input: &mut &'a [u8]) -> Option<&'a [u8]> {
+        let line = input.strip_prefix(b"data: ").filter(|_| self.is_between_blocks())?;
+        let (data, ending) = line.split_at(memchr::memchr2(b'\n', b'\r', line)?);
+        *input = ending.strip_prefix(b"\n\n").filter(|_| data.len() + 6 <= self.max_size)?;
+        (self.first_line, self.saw_sse, self.framing) = (false, true, Framing::default());
+        Some(data)
+    }
+
     /// Consumes input up to the next blank line and says whether it got there. After an error it
     /// can go on, from the next block.
     pub fn advance(&mut self, input: &mut &[u8]) -> Result<bool, Error> {
