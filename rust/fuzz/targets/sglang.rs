@@ -1,0 +1,26 @@
+//! The SGLang reader gives the same steps and the same error, whole and cut.
+#![no_main]
+
+use tokenwire_core::json;
+use tokenwire_core::sglang::StreamReader;
+use tokenwire_fuzz::Case;
+
+fn read(case: &Case<'_>, reads: Vec<&[u8]>) -> String {
+    let (mut reader, mut outputs) = (StreamReader::new(case.flag, case.limits), Vec::new());
+    reads.into_iter().for_each(|data| reader.feed(data, &mut outputs));
+    reader.flush(&mut outputs);
+    for output in &outputs {
+        assert!([0, output.ids.len()].contains(&output.logprobs.len()));
+        assert!([0, output.ids.len()].contains(&output.top.len()));
+        for list in output.prompt_logprobs.iter().flatten().filter(|list| !list.is_empty()) {
+            assert!(json::check(list, &case.limits).is_ok());
+        }
+    }
+    // As text, NaN equals itself.
+    format!("{outputs:?} {:?}", reader.error())
+}
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let Some(case) = Case::new(input) else { return };
+    assert_eq!(read(&case, case.whole()), read(&case, case.cut()));
+});
