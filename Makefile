@@ -2,11 +2,13 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+FUZZ := --manifest-path rust/fuzz/Cargo.toml
+FORMS ?= wheel sdist git
 RUST_SOURCES := Cargo.toml Cargo.lock $(shell find rust/core rust/bindings -name '*.rs' -o -name Cargo.toml)
 
 export PYO3_PYTHON := $(abspath $(BIN)/python)
 
-.PHONY: build demo test lint format bench
+.PHONY: build demo test lint format bench bench-serving chart fuzzers lint-workflow package-check
 
 $(VENV)/.dependencies: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -29,6 +31,8 @@ test: build
 lint: build
 	cargo fmt --all --check
 	cargo clippy --locked --quiet --workspace --all-targets -- --deny warnings
+	cargo fmt $(FUZZ) --check
+	cargo clippy $(FUZZ) --locked --quiet --all-targets -- --deny warnings
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
@@ -36,8 +40,26 @@ lint: build
 
 format: $(VENV)/.dependencies
 	cargo fmt --all
+	cargo fmt $(FUZZ)
 	$(BIN)/ruff check --fix-only --quiet
 	$(BIN)/ruff format --quiet
 
 bench: build
 	$(BIN)/python -m pytest benches --quiet $(ARGS)
+
+bench-serving: build
+	$(BIN)/python benches/serving.py
+	$(BIN)/python benches/calibration.py
+
+chart: build
+	$(BIN)/python benches/chart.py
+
+fuzzers:
+	cargo build $(FUZZ) --locked --quiet
+
+lint-workflow:
+	test -x .tools/bin/actionlint || micromamba create --quiet --yes --prefix $(CURDIR)/.tools --channel conda-forge actionlint
+	.tools/bin/actionlint .github/workflows/*.yml
+
+package-check: $(VENV)/.dependencies
+	$(BIN)/python tests/project/check_package.py $(FORMS)

@@ -3,10 +3,10 @@
 from importlib import import_module
 
 
-def require_serve(*modules: str) -> None:
+def require_extra(extra: str, *modules: str) -> None:
     for module in modules:
         try:
             import_module(module)
         except ImportError as error:
-            message = f"serving needs {module}; install it with: pip install 'tokenwire[serve]'"
+            message = f"this needs {module}; install it with: pip install 'tokenwire[{extra}]'"
             raise ModuleNotFoundError(message, name=module) from error

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from tokenwire._cli.terminal import AddCommand, CommandError, emit, escape_controls
 from tokenwire._cli.values import within
-from tokenwire._extras import require_serve
+from tokenwire._extras import require_extra
 from tokenwire.loadgen._open_files import allow_open_files
 from tokenwire.protocol import CalibrationResults, PerformanceModel
 
@@ -40,7 +40,7 @@ def add_commands(add: AddCommand) -> None:
 
 def _run(arguments: argparse.Namespace) -> int:
     try:
-        require_serve("starlette", "uvicorn")
+        require_extra("serve", "starlette", "uvicorn")
     except ImportError as error:
         raise CommandError(str(error)) from None
     import uvicorn

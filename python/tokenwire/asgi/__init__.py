@@ -1,8 +1,8 @@
 """An OpenAI-compatible HTTP frontend for an `Engine`. Needs the `serve` extra."""
 
-from tokenwire._extras import require_serve
+from tokenwire._extras import require_extra
 
-require_serve("starlette")
+require_extra("serve", "starlette")
 
 from tokenwire.asgi._app import create_app  # noqa: E402
 

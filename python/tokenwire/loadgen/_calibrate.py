@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tokenwire.loadgen._checks import MOST_TOKENS, count, positive, require_loadgen
+from tokenwire._extras import require_extra
+from tokenwire.loadgen._checks import MOST_TOKENS, count, positive
 from tokenwire.loadgen._endpoint import Api, Endpoint, EndpointError
 from tokenwire.loadgen._outputs import FilePath, Outputs
 from tokenwire.loadgen._plan import Plan, carrying, log
@@ -40,7 +41,7 @@ def calibrate(
     Raises `EndpointError` unless two lengths were measured. On `KeyboardInterrupt`, the files
     are written from the requests so far before it goes on.
     """
-    require_loadgen("aiohttp", "tqdm")
+    require_extra("loadgen", "aiohttp", "tqdm")
     from tokenwire.loadgen._run import run
 
     if not isinstance(prompt_tokens, Iterable):

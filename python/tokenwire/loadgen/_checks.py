@@ -2,18 +2,8 @@
 
 import math
 import numbers
-from importlib import import_module
 
 MOST_TOKENS = 1 << 24
-
-
-def require_loadgen(*modules: str) -> None:
-    for module in modules:
-        try:
-            import_module(module)
-        except ImportError as error:
-            message = f"measuring needs {module}; install it with: pip install 'tokenwire[loadgen]'"
-            raise ModuleNotFoundError(message, name=module) from error
 
 
 def count(name: str, value: int, *, least: int = 1, most: int = 10**9) -> int:

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from itertools import repeat
 from typing import Any
 
-from tokenwire.loadgen._checks import MOST_TOKENS, count, positive, require_loadgen
+from tokenwire._extras import require_extra
+from tokenwire.loadgen._checks import MOST_TOKENS, count, positive
 from tokenwire.loadgen._endpoint import Api, Endpoint
 from tokenwire.loadgen._outputs import FilePath, Outputs
 from tokenwire.loadgen._plan import Plan, carrying
@@ -40,7 +41,7 @@ def load(
     Failed requests are counted. An endpoint that cannot be measured raises `EndpointError`.
     The files are written if any request succeeded, also before a `KeyboardInterrupt` goes on.
     """
-    require_loadgen("aiohttp", "tqdm")
+    require_extra("loadgen", "aiohttp", "tqdm")
     from tokenwire.loadgen._run import run
 
     if concurrency is not None and rate is not None:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tokenwire.loadgen._checks import require_loadgen
+from tokenwire._extras import require_extra
 from tokenwire.protocol import CalibrationResults, LoadgenResults
 
 FilePath = str | os.PathLike[str]
@@ -26,7 +26,7 @@ class Outputs:
                 raise ValueError(f"the plot's name must end in .png, .svg or .pdf: {self._plot}")
             if self._output and os.path.realpath(self._output) == os.path.realpath(self._plot):
                 raise ValueError(f"the output and the plot are the same file: {self._plot}")
-            require_loadgen("matplotlib")
+            require_extra("loadgen", "matplotlib")
         for path in filter(None, (self._output, self._plot)):
             _check_writable(path)
 

@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from tokenwire._engine import Engine
-from tokenwire._extras import require_serve
+from tokenwire._extras import require_extra
 
 _BACKLOG = 4096
 _CLEANUP_SECONDS = 5
@@ -23,7 +23,7 @@ def serve(engine: Engine, *, model: str | Sequence[str] | None = None, **options
     Use it in `with` or `async with`, which gives the URL; OpenAI's base URL is that plus `/v1`.
     Without `model`, any name is accepted.
     """
-    require_serve("starlette", "uvicorn")
+    require_extra("serve", "starlette", "uvicorn")
     from tokenwire.testing._app import create_test_app
 
     if model is None:

@@ -5,8 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use tokenwire_core::Limits;
 use tokenwire_core::aggregate::{Aggregator, OnError};
-use tokenwire_core::chunk::Api;
-use tokenwire_core::generate::{Finish, Generator, Output, Settings, Step, Stopping};
+use tokenwire_core::generate::{Finish, Generator, Settings, Step, Stopping};
 use tokenwire_core::parse::Parsers;
 use tokenwire_core::vocabulary::Vocabulary;
 
@@ -31,24 +30,11 @@ fn generator(choice: u8) -> Generator {
     parsers.as_mut().unwrap().read_schemas(TOOLS.as_bytes());
     let strings = if choice < 128 { vec![] } else { vec!["STOP".into(), "</x".into()] };
     let settings = Settings {
-        api: Api::Chat,
-        model: "model".into(),
         id: Some("id".into()),
-        created: Some(1),
-        system_fingerprint: None,
         vocabulary: Some(VOCABULARY.clone()),
-        prompts: vec![vec![]],
-        prompt_tokens: None,
-        n: 1,
         stop: Stopping { strings, ..Stopping::default() },
-        output: Output::default(),
         parsers,
-        stream: true,
-        stream_interval: 1,
-        include_usage: false,
-        continuous_usage: false,
-        reasoning_key: "reasoning",
-        limits: Limits::DEFAULT,
+        ..Settings::default()
     };
     Generator::new(settings).unwrap()
 }

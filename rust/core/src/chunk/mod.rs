@@ -60,7 +60,7 @@ impl Delta {
     pub fn clear(&mut self) {
         for text in [&mut self.content, &mut self.reasoning, &mut self.refusal] {
             text.clear();
-            text.shrink_to(128);
+            text.shrink_to(64);
         }
         crate::recycle(&mut self.calls, 4);
         self.finish_reason = None;

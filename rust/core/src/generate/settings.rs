@@ -33,6 +33,31 @@ pub struct Settings {
     pub limits: Limits,
 }
 
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            api: Api::Chat,
+            model: String::new(),
+            id: None,
+            created: None,
+            system_fingerprint: None,
+            vocabulary: None,
+            prompts: vec![Vec::new()],
+            prompt_tokens: None,
+            n: 1,
+            stop: Stopping::default(),
+            output: Output::default(),
+            parsers: None,
+            stream: true,
+            stream_interval: 1,
+            include_usage: false,
+            continuous_usage: false,
+            reasoning_key: "reasoning_content",
+            limits: Limits::DEFAULT,
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Stopping {
     pub max_tokens: Option<u64>,

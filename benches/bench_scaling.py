@@ -1,0 +1,76 @@
+"""Awkward input at ten times the usual size, against the usual size ten times over.
+
+Linear time gives a ratio near 1, and quadratic time near 0.1.
+"""
+
+import tokenwire as tw
+from race import OURS, Contender, Race
+from workloads import DONE
+
+USUAL = "a tenth, ten times"
+
+
+def scaling(title, size, unit, prepare, run):
+    """`run` takes what `prepare` makes of a size, and returns how much of that size it found."""
+    large, usual = prepare(size), prepare(size // 10)
+    contenders = {
+        OURS: Contender(lambda: run(large)),
+        USUAL: Contender(lambda: sum(run(usual) for _ in range(10))),
+    }
+    return Race(f"scaling: {title}", size, unit, contenders)
+
+
+def delta(members):
+    return b'data: {"choices":[{"delta":{%b}}]}\n\n' % members
+
+
+def dripped_event():
+    def prepare(kibibytes):
+        body = delta(b'"content":"%b"' % (b"q" * 1024 * kibibytes)) + DONE
+        return [body[at : at + 1024] for at in range(0, len(body), 1024)]
+
+    def run(reads):
+        return len(tw.aggregate(reads).choices[0].message.content) // 1024
+
+    return scaling("an 8 MiB event in 1 KiB reads", 8200, "read", prepare, run)
+
+
+def call_fragments():
+    def prepare(count):
+        # Calls that take turns keep every fragment off the fast path.
+        fragment = delta(b'"tool_calls":[{"index":%d,"function":{"arguments":"x"}}]')
+        return [*(fragment % (number % 2) for number in range(count)), DONE]
+
+    def run(reads):
+        calls = tw.aggregate(reads).choices[0].message.tool_calls
+        return sum(len(call.function.arguments) for call in calls)
+
+    return scaling("100,000 tool-call fragments", 100_000, "fragment", prepare, run)
+
+
+def unknown_keys():
+    def prepare(count):
+        return [*(delta(b'"key%d":1' % number) for number in range(count)), DONE]
+
+    def run(reads):
+        return len(tw.aggregate(reads).choices[0].message.extra)
+
+    return scaling("100,000 distinct unknown keys", 100_000, "key", prepare, run)
+
+
+def nearly_matching_stop():
+    def run(pieces):
+        matcher = tw.StopMatcher("a" * (len(pieces) // 2) + "b")
+        return sum(map(len, [*map(matcher.push, pieces), matcher.flush()])) // 4
+
+    title = "a 50 KB stop that always nearly matches"
+    return scaling(title, 100_000, "token", lambda count: ["aaaa"] * count, run)
+
+
+RACES = {
+    race: [USUAL] for race in (dripped_event, call_fragments, unknown_keys, nearly_matching_stop)
+}
+
+
+def test_scaling(run_entry):
+    run_entry()
