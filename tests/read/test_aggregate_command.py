@@ -21,6 +21,7 @@ CAPTURES = {
     "utf-16-be": BODY.decode().encode("utf-16-be"),
     "curl -i": HEADERS + BODY,
     "json lines": "\n".join(map(json.dumps, CHUNKS)).encode(),
+    "markdown": f"```json\n{json.dumps(CHUNKS)}\n```\n".encode(),
     "json list": json.dumps(CHUNKS, indent=2).encode(),
 }
 

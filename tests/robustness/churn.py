@@ -93,10 +93,11 @@ WATCHED += [tw.Message, tw.DeltaAggregator, tw.DeltaGenerator, tw.UpstreamError]
 
 
 def state_after(streams):
-    for _ in range(streams // len(STREAMS)):
-        for stream in STREAMS:
+    for _ in range(streams // 10_000):
+        for stream in STREAMS * (10_000 // len(STREAMS)):
             stream()
-    gc.collect()
+        # Failed streams are cycles, which each Python lets pile up to a different height.
+        gc.collect()
     resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
     references = [sys.getrefcount(each) for each in WATCHED]
     return np.array([resident, sys.getallocatedblocks(), *references])

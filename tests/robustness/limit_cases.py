@@ -3,6 +3,7 @@
 import itertools
 import resource
 import sys
+from pathlib import Path
 
 import tokenwire as tw
 from tokenwire.sglang import StreamReader
@@ -70,7 +71,9 @@ CASES = {
 }
 
 if __name__ == "__main__":
-    resource.setrlimit(resource.RLIMIT_AS, (320 * MIB, 320 * MIB))
+    # Free-threaded Python reserves a gigabyte at the start.
+    reserved = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (reserved + 256 * MIB,) * 2)
     try:
         CASES[sys.argv[1]]()
     except (tw.LimitExceededError, tw.InvalidRequestError) as error:

@@ -186,6 +186,7 @@ def test_a_model_folder(tmp_path, encoding):
         (json.dumps(spec({**REPLACE, "pattern": {"Regex": "a+"}})), "Replace"),
         (json.dumps(spec(sequence(FUSE, {**STRIP, "stop": 1}))), "Strip"),
         (json.dumps(spec(sequence(*[{**REPLACE, "content": "▁▁"}] * 60))), "64 KiB"),
+        (json.dumps(spec({**STRIP, "start": None})), "Strip decoder's start must be a count"),
     ],
     ids=lambda value: value[:20],
 )

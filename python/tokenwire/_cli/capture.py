@@ -37,6 +37,9 @@ class Capture:
             failed = int(status[1]) >= 400
             self.failed_status = status[0].decode("latin-1").strip() if failed else None
             head = head[end.end() :] if end else b""
+        if head.startswith(b"```"):
+            # Pasted from Markdown, and so not live.
+            head = b"".join([head, *self._reads]).partition(b"\n")[2].rstrip().removesuffix(b"```")
         yield head
         yield from self._reads
 

@@ -71,12 +71,14 @@ impl Decoder {
     fn add(&mut self, spec: &[u8]) -> Result<(), String> {
         let field = |key| json::member(spec, key);
         let text = |key| field(key).and_then(json::as_text).map(Cow::into_owned);
-        let count =
-            |key| field(key).and_then(|value| Reader::trusted(value).integer().ok()).unwrap_or(0);
         let kind = text("type").ok_or("a decoder has no type")?;
         let shown = kind.escape_debug();
         let refusal = |why: &str| {
             format!("the {shown} decoder {why}, so it cannot be read a token at a time")
+        };
+        let count = |key| {
+            let count = field(key).and_then(|value| Reader::trusted(value).integer::<usize>().ok());
+            count.ok_or_else(|| format!("the {shown} decoder's {key} must be a count"))
         };
         let joined = self.fused || self.bytes.is_some();
         match kind.as_str() {
@@ -90,7 +92,7 @@ impl Decoder {
                 let Some(&[content]) = text("content").as_ref().map(String::as_bytes) else {
                     return Err(refusal("strips something other than one ASCII character"));
                 };
-                match (count("start"), count("stop")) {
+                match (count("start")?, count("stop")?) {
                     (0, 0) => {}
                     (start, stop) if !joined => {
                         self.steps.push(Step::Strip { content, start, stop })
