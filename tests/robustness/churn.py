@@ -104,6 +104,6 @@ def state_after(streams):
 
 
 if __name__ == "__main__":
-    before = state_after(20_000)
+    before = state_after(200_000)
     resident, blocks, *references = (state_after(1_000_000) - before).tolist()
     print(json.dumps({"resident": resident, "blocks": blocks, "references": references}))
