@@ -32,6 +32,9 @@ def dripped_event():
     def run(reads):
         return len(tw.aggregate(reads).choices[0].message.content) // 1024
 
+    # Once glibc has freed a block this large, it reuses memory for both sizes. Until then only the
+    # larger one is given fresh pages, which cost several times more than reading does.
+    bytearray(31 << 20)
     return scaling("an 8 MiB event in 1 KiB reads", 8200, "read", prepare, run)
 
 

@@ -3,6 +3,7 @@
 A module lists its races in `RACES`: each function that builds a `Race`, with its peers' names.
 """
 
+import gc
 import json
 from functools import cache
 from pathlib import Path
@@ -11,8 +12,8 @@ import pytest
 
 from race import OURS
 
-# Contenders take turns, so that a noisy spell does not fall on one of them alone.
-TURNS = 3
+# Races and contenders take turns, so that a noisy spell does not fall on one of them alone.
+TURNS = 7
 
 results = {}
 
@@ -24,8 +25,8 @@ def pytest_addoption(parser):
 def pytest_generate_tests(metafunc):
     entries = [
         pytest.param((build, name), id=f"{build.__name__}-{name}-{turn}")
-        for build, names in metafunc.module.RACES.items()
         for turn in range(TURNS)
+        for build, names in metafunc.module.RACES.items()
         for name in (OURS, *names)
     ]
     metafunc.parametrize("entry", entries)
@@ -35,6 +36,9 @@ def pytest_generate_tests(metafunc):
 def checked(build):
     race = build()
     race.check_agreement()
+    # Otherwise each collection would walk every race's input.
+    gc.collect()
+    gc.freeze()
     return race
 
 

@@ -1,6 +1,6 @@
 """Many streams on one uvicorn worker: server CPU a chunk, and memory over repeated rounds.
 
-    python benches/serving.py [--streams 1000] [--tokens 200] [--rounds 5]
+    python benches/serving.py [--streams 1000] [--tokens 200] [--rounds 9]
 
 One server process runs both contenders: `create_app`, whose engine yields a token id at a time,
 and a bare ASGI app that sends the same frames ready-made. Every answer is checked.
@@ -12,7 +12,6 @@ import json
 import multiprocessing
 import os
 import resource
-import statistics
 import time
 from pathlib import Path
 
@@ -145,21 +144,25 @@ async def one_round(port, contender, pace, streams, tokens):
 
 
 async def measure(port, streams, tokens, rounds):
-    print(f"{streams} streams at once, {tokens} tokens each; median of {rounds} rounds")
+    print(f"{streams} streams at once, {tokens} tokens each; the median of {rounds} rounds")
     for name, pace in PACES.items():
         results = {"bare": [], "tokenwire": []}
         for _ in range(rounds):
             for contender, figures in results.items():
                 figures.append(await one_round(port, contender, pace, streams, tokens))
-        bare, ours = (statistics.median(cpu for cpu, _ in each) for each in results.values())
+        # The machine's speed drifts, so each round is compared with its neighbour.
+        pairs = [(bare, ours) for (bare, _), (ours, _) in zip(*results.values(), strict=True)]
+        pairs.sort(key=lambda pair: pair[1] / pair[0])
+        (bare, ours), ratios = pairs[rounds // 2], [ours / bare for bare, ours in pairs]
         memory = " ".join(f"{megabytes:.0f}" for _, megabytes in results["tokenwire"])
         print(f"{name}: bare {bare:.2f} µs a chunk, tokenwire {ours:.2f} µs, {ours / bare:.2f}x")
+        print(f"  the rounds' ratios run from {ratios[0]:.2f} to {ratios[-1]:.2f}")
         print(f"  server memory after each round, MB: {memory}")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    for option, default in (("--streams", 1000), ("--tokens", 200), ("--rounds", 5)):
+    for option, default in (("--streams", 1000), ("--tokens", 200), ("--rounds", 9)):
         parser.add_argument(option, type=int, default=default)
     arguments = parser.parse_args()
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -16,6 +16,7 @@ from serving_support import (
     steps,
 )
 from starlette.applications import Starlette
+from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Mount
 
 import tokenwire as tw
@@ -242,3 +243,11 @@ def test_mounted_in_another_app():
     with Server(outer) as url:
         response = tw.aggregate(post_chat(f"{url}/llm", stream=True, max_tokens=3).content)
     assert response.choices[0].finish_reason == "length"
+
+
+def test_added_middleware_sees_generated_answers():
+    app = create_app(MockEngine(), model="m")
+    app.add_middleware(CORSMiddleware, allow_origins=["*"])
+    with Server(app) as url:
+        response = post(f"{url}/v1/chat/completions", json=CHAT, headers={"origin": "http://a"})
+    assert (response.status_code, response.headers["access-control-allow-origin"]) == (200, "*")

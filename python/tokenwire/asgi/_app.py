@@ -11,7 +11,8 @@ from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route
+from starlette.routing import Match, Route
+from starlette.types import Receive, Scope, Send
 
 from tokenwire._engine import Engine
 from tokenwire._errors import InvalidRequestError
@@ -67,7 +68,7 @@ def create_app(
         endpoint = Endpoint(partial(begin, api), engine, gatekeeper, limits, keep_alive)
         return Route(path, endpoint, methods=["POST"], name=api)
 
-    return Starlette(
+    return _App(
         routes=[
             generating("/v1/chat/completions", "chat"),
             generating("/v1/completions", "completions"),
@@ -77,6 +78,27 @@ def create_app(
         ],
         exception_handlers={HTTPException: _refuse, InvalidRequestError: _refuse},
     )
+
+
+class _App(Starlette):
+    """Starlette's two error layers wrap every `send`. An `Endpoint` answers its own errors, so it
+    is called directly unless the app has been given middleware."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope["app"] = self
+        # The stack is built in any case, which tells Starlette that middleware can no longer come.
+        self.middleware_stack = self.middleware_stack or self.build_middleware_stack()
+        await (self._endpoint_for(scope) or self.middleware_stack)(scope, receive, send)
+
+    def _endpoint_for(self, scope: Scope) -> Endpoint | None:
+        for route in () if self.user_middleware else self.routes:
+            match, found = route.matches(scope)
+            if match is Match.FULL:
+                if not isinstance(endpoint := found.get("endpoint"), Endpoint):
+                    return None
+                scope.update(found, route=route)
+                return endpoint
+        return None
 
 
 class _Models:

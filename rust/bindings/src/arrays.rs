@@ -257,6 +257,15 @@ pub fn plain_number<T: Number>(given: &Any<'_>) -> Option<T> {
         .map(|float| T::from_float(float.value()))
 }
 
+/// One id, bare or as a list's only item: what an engine gives at nearly every step.
+#[inline]
+pub fn lone_id(given: &Any<'_>) -> Option<i64> {
+    plain_number(given).or_else(|| {
+        let list = given.cast_exact::<PyList>().ok().filter(|list| list.len() == 1)?;
+        plain_number(&list.get_item(0).ok()?)
+    })
+}
+
 fn bounded(name: &str, height: usize, width: usize) -> PyResult<usize> {
     let size = height.checked_mul(width).filter(|&size| size <= MAX_ITEMS);
     size.ok_or_else(|| PyValueError::new_err(format!("{name} has too many items")))

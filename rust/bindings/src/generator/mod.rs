@@ -15,7 +15,7 @@ use tokenwire_core::chunk::Api;
 use tokenwire_core::generate::{CallPiece, Failure, Finish, Generator, Settings, Step};
 
 use crate::arguments::{self, Any, optional_count, optional_text};
-use crate::arrays::{Array, plain_number, token_ids};
+use crate::arrays::{Array, lone_id, token_ids};
 use crate::errors::{OrRaise, exception, wrong_type};
 use crate::imports::Import;
 use crate::records::{Record, record};
@@ -149,9 +149,9 @@ impl DeltaGenerator {
         finish_reason: Option<&Any<'py>>,
         stop_reason: Option<&Any<'py>>,
     ) -> Frames<'py> {
-        let (py, index, lone_id) = (ids.py(), count_or("index", index, 0)?, plain_number(ids));
+        let (py, index) = (ids.py(), count_or("index", index, 0)?);
         if let (Some(id), [None, None, None, None, None]) =
-            (lone_id, [logprobs, top_ids, top_logprobs, finish_reason, stop_reason])
+            (lone_id(ids), [logprobs, top_ids, top_logprobs, finish_reason, stop_reason])
         {
             return self.step_one(py, index, id);
         }
@@ -379,8 +379,12 @@ impl DeltaGenerator {
     fn push_backend_output<'py>(&mut self, output: &Any<'py>) -> Frames<'py> {
         let (py, text) = (output.py(), field!(output, "text"));
         let text = optional_text("text", text.as_ref())?;
-        let ids = field!(output, "token_ids").map(|ids| Array::read_flat("token_ids", &ids));
-        let ids = ids.transpose()?.unwrap_or_default();
+        let given = field!(output, "token_ids");
+        let ids = match (given.as_ref().and_then(lone_id), given) {
+            (None, Some(given)) => &Array::read_flat("token_ids", &given)?,
+            (Some(id), _) => &[id][..],
+            (None, None) => &[],
+        };
         let index = count_or("index", field!(output, "index").as_ref(), 0)?;
         let scores =
             if self.core.alternatives().is_some() { OwnedScores::of_output(output)? } else { None };
@@ -389,7 +393,7 @@ impl DeltaGenerator {
             !self.core.has_ids(index) && text.as_ref().is_some_and(|text| !text.is_empty());
         let step = Step {
             index,
-            ids: &ids,
+            ids,
             text: text.as_deref(),
             tokens: text_only.into(),
             scores: scores.as_ref().map(OwnedScores::all),
@@ -430,7 +434,7 @@ impl Shortcut for DeltaGenerator {
 
     #[inline(always)]
     fn attempt<'py>(&mut self, id: &Any<'py>) -> Option<Any<'py>> {
-        let frame = self.core.try_bare_step(0, plain_number(id)?)?;
+        let frame = self.core.try_bare_step(0, lone_id(id)?)?;
         Some(text_frame(id.py(), frame).into_any())
     }
 }
