@@ -5,7 +5,7 @@ The native module builds these by position, so new fields go last.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Literal
 
 from tokenwire._native import Logprobs, dumps
@@ -176,13 +176,16 @@ class _Response(_Part):
     _required = ("usage",)
 
     def _wire(self, raw: bool) -> dict[str, Any]:
-        wire: dict[str, Any] = {"id": None, "object": self.object} | super()._wire(raw)
+        return {"id": None, "object": self.object} | super()._wire(raw)
+
+    def _convert(self, value: Any, raw: bool) -> Any:
         # vLLM's chat responses give the prompt once, at the top; each choice only borrows it.
-        if shared := self.extra.get("prompt_token_ids"):
-            for choice in wire["choices"]:
-                if choice.get("prompt_token_ids") == shared:
-                    del choice["prompt_token_ids"]
-        return wire
+        shared = self.extra.get("prompt_token_ids")
+        if shared and (
+            (own := getattr(value, "prompt_token_ids", None)) is shared or own == shared
+        ):
+            value = replace(value, prompt_token_ids=None)
+        return super()._convert(value, raw)
 
 
 @dataclass(slots=True)

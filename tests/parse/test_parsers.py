@@ -104,6 +104,23 @@ READ = ("f", '{"a": 1}')
         ("hermes", f"<tool_call>{hermes(CALL)}", "<tool_call>", [READ]),
         ("hermes", hermes('{"name": "f", "city": "Oslo"}'), '"city":"Oslo"', [("f", "{}")]),
         ("hermes", '<tool_call>{"name": "f", "arguments": {"a": "cu', None, [("f", '{"a": "cu')]),
+        ("hermes", '<tool_call>{"name": "f", "id": sorry, no', "sorry, no", [("f", "")]),
+        ("hermes", '<tool_call>{"name": "f", "id": "sorry, no', '"sorry, no', [("f", "")]),
+        ("hermes", hermes('{"id": 12, "name": "f"}'), None, [("f", "{}")]),
+        ("llama3_json", f'{CALL[:-1]}, "b": 2, "c": [3]}}', '"b":2,"c":[3]', [READ]),
+        ("qwen3_xml", "<tool_call><function=f><parameter=I see", "<parameter=I see", [("f", "")]),
+        (
+            "qwen3_xml",
+            "<tool_call><function=f><parameter=text>a\n</pa",
+            None,
+            [("f", '{"text": "a\\n</pa')],
+        ),
+        (
+            "qwen3_xml",
+            xml(place='{"x": "</parameter>"}', items='["a]'),
+            None,
+            [("f", '{"place": {"x":"</parameter>"}, "items": "[\\"a]"}')],
+        ),
         ("qwen3_xml", xml(), None, [("f", "{}")]),
         (
             "qwen3_xml",
@@ -310,3 +327,14 @@ def test_an_unknown_parser_lists_the_known_ones():
         tw.DeltaGenerator("m", parsing=tw.ParsingOptions("r1"))
     with pytest.raises(ValueError, match=", ".join(FORMATS)):
         tw.DeltaGenerator("m", parsing=tw.ParsingOptions(None, "xml"))
+
+
+def test_100_000_references_in_a_schema():
+    definitions = {f"D{n}": {"$ref": f"#/$defs/D{n % 50_000}"} for n in range(100_000)}
+    definitions["D7"] = {"type": "integer"}
+    properties = {f"p{n}": {"$ref": f"#/$defs/D{n}"} for n in range(100_000)}
+    function = {"name": "f", "parameters": {"properties": properties, "$defs": definitions}}
+    parsing = tw.ParsingOptions(None, "qwen3_xml", [{"function": function}])
+    gen = tw.DeltaGenerator("m", parsing=parsing, stream=False)
+    gen.text(xml(p50007=1, p8=2), finish_reason="stop")
+    assert summary(gen.response())[2] == [("f", '{"p50007": 1, "p8": "2"}')]

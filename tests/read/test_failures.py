@@ -59,8 +59,24 @@ def test_the_first_error_keeps_its_details_and_pickles():
     assert error.partial.usage.total_tokens == 3
 
 
-def test_finish_reason_error_is_no_success():
-    failure(stream(chunk(finish="error")), tw.UpstreamError)
+@pytest.mark.parametrize("then", [b"", DONE, stream(chunk(finish="stop")), b"data: {x\n\n"])
+def test_finish_reason_error_is_the_error_whatever_follows(then):
+    assert "finish_reason" in str(failure(frame(chunk(finish="error")) + then, tw.UpstreamError))
+
+
+def test_finish_reason_error_waits_for_the_servers_own_words():
+    body = stream(chunk(finish="error"), {"error": {"message": "boom"}})
+    assert failure(body, tw.UpstreamError).message == "boom"
+    recorder = tw.DeltaAggregator(errors="record")
+    recorder.feed(stream(chunk(finish="error")))
+    assert isinstance(recorder.error, tw.UpstreamError)
+
+
+def test_flush_raises_for_a_cut_stream():
+    aggregator = tw.DeltaAggregator()
+    aggregator.feed(HELLO)
+    with pytest.raises(tw.TruncatedStreamError):
+        aggregator.flush()
 
 
 def test_empty_error_fields_are_no_error():

@@ -284,3 +284,56 @@ def test_dynamo_completion_aggregator_values():
     assert tw.aggregate_chunks([both]).choices == [
         tw.CompletionChoice(i, f"Choice {i}", "stop") for i in (0, 1)
     ]
+
+
+def test_a_known_id_finds_its_call_without_an_index():
+    opened = [call("1", 0, "a", "f"), call("2", 1, "b", "g")]
+    later = [call("3", id="a"), call("4", id="b", name="g"), call("5")]
+    assert calls(*opened, *later) == [("a", "f", "13"), ("b", "g", "245")]
+
+
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        [("message", "Hel"), ("message", "lo")],
+        [("message", "Hel"), ("message", "Hello"), ("message", "Hello")],
+        [("delta", ""), ("message", "Hello")],
+        [("delta", "Hel"), ("message", "Hello")],
+        [("delta", "Hello"), ("message", "Hello")],
+        [("delta", "Hello"), ("message", "a copy that differs")],
+    ],
+)
+@pytest.mark.parametrize("field", ["content", "reasoning_content", "refusal"])
+def test_a_message_in_a_stream_adds_only_what_is_new(pieces, field):
+    aggregator = tw.DeltaAggregator()
+    news = aggregator.deltas(stream(*({"choices": [{key: {field: text}}]} for key, text in pieces)))
+    assert getattr(aggregator.finish().choices[0].message, field) == "Hello"
+    assert "".join(getattr(delta, field) for delta in news) == "Hello"
+
+
+def test_a_last_message_adds_calls_and_fields_once():
+    first, second = call("1", 0, "a", "f"), call("2", 0, "b", "g")
+    whole = {"tool_calls": first["tool_calls"] + second["tool_calls"], "annotations": [{"a": 1}]}
+    [choice] = tw.aggregate(stream(chunk(first), *[{"choices": [{"message": whole}]}] * 2)).choices
+    assert [each.function.arguments for each in choice.message.tool_calls] == ["1", "2"]
+    assert choice.message.annotations == [{"a": 1}]
+
+
+def test_whole_choices_with_one_index_stay_apart():
+    body = {"choices": [{"index": 0, "message": {"content": text}} for text in "ab"]}
+    assert [each.message.content for each in tw.aggregate(json.dumps(body)).choices] == ["a", "b"]
+
+
+def test_flush_gives_the_deltas_of_a_last_event_without_its_blank_line():
+    aggregator = tw.DeltaAggregator()
+    assert aggregator.deltas(frame(chunk({"content": "a"}, finish="stop"))[:-1]) == []
+    assert aggregator.flush() == [tw.ChoiceDelta(0, "a", finish_reason="stop")]
+    assert aggregator.flush() == []
+    assert aggregator.finish().choices[0].message.content == "a"
+
+
+def test_a_prompt_at_the_top_is_kept_once():
+    choices = [{"index": index, "delta": {}} for index in range(3)]
+    response = tw.aggregate(stream({"choices": choices, "prompt_token_ids": [1, 2]}))
+    assert all(c.prompt_token_ids is response.extra["prompt_token_ids"] for c in response.choices)
+    assert response.to_json().count(b"prompt_token_ids") == 1

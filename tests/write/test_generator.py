@@ -1,8 +1,11 @@
+import itertools
 import math
 import os
 
 import numpy as np
 import pytest
+from openai.lib.streaming.chat import ChatCompletionStreamState
+from openai.types.chat import ChatCompletionChunk
 
 import tokenwire as tw
 from support import DONE, chunks_of, generator
@@ -130,9 +133,18 @@ def test_special_tokens():
 def test_each_choice_gets_its_role_once():
     gen = generator("a", n=2)
     chunks = chunks_of(b"".join(gen.text("a", index=index) for index in (1, 0, 0, 1)))
-    assert [chunk["choices"][0]["delta"].get("role") for chunk in chunks] == ["assistant"] * 2 + [
-        None
-    ] * 2
+    roles = [(c["index"], c["delta"].get("role")) for chunk in chunks for c in chunk["choices"]]
+    assert roles == [(0, "assistant"), (1, "assistant"), (0, None), (0, None), (1, None)]
+
+
+@pytest.mark.parametrize("order", itertools.permutations(range(3)))
+def test_the_openai_helper_reads_choices_that_start_in_any_order(order):
+    gen, state = generator("abc", n=3, prompt=[0]), ChatCompletionStreamState()
+    frames = [gen.echo(index=index) + gen.step(index, index=index) for index in order]
+    for chunk in chunks_of(b"".join(frames)):
+        state.handle_chunk(ChatCompletionChunk.model_validate(chunk))
+    choices = state.current_completion_snapshot.choices
+    assert [choice.message.content for choice in choices] == ["aa", "ab", "ac"]
 
 
 def test_several_prompts_number_their_choices_and_count_once():
@@ -330,3 +342,30 @@ def test_ids_stay_unique_after_a_fork():
     os.waitpid(child, 0)
     os.close(reader)
     os.close(writer)
+
+
+def test_ragged_prompts_are_not_padded():
+    assert generator("a", prompt=[[0] * 100_000] + [[0]] * 3000).usage.prompt_tokens == 103_000
+
+
+def test_a_response_past_its_limit_lets_the_engine_stop():
+    gen = generator(["a" * 100], stream=False, limits=tw.Limits(response_bytes=5000))
+    gen.step([0] * 300)
+    assert gen.finished
+    gen.step(0, finish_reason="stop")
+    with pytest.raises(tw.LimitExceededError, match="response_bytes"):
+        gen.response()
+
+
+def test_the_engines_reasoning_count_stands_if_the_parser_saw_none():
+    gen = generator(["<think>", "a"], parsing=tw.ParsingOptions("think"))
+    gen.update(usage={"completion_tokens_details": {"reasoning_tokens": 9}})
+    assert gen.usage.completion_tokens_details.reasoning_tokens == 9
+    gen.step([0, 1])
+    assert gen.usage.completion_tokens_details.reasoning_tokens == 2
+
+
+def test_echo_is_ignored_once_the_choice_has_ended():
+    gen = generator("a", prompt=[0])
+    gen.step([], finish_reason="abort")
+    assert gen.echo() == b""

@@ -196,3 +196,26 @@ def test_a_batch_checks_everything_first(name, arguments):
 
 def test_an_empty_batch():
     assert tw.step_batch([], []) == ([], [])
+
+
+@pytest.mark.parametrize("counts", [[2, 0], [2, 1], [0, 1], [1, 1], [2, 0, 1]])
+@pytest.mark.parametrize("own", ["array", "scalars", "floats", "rows"])
+@pytest.mark.parametrize("top", ["array", "lists", "rows", "rows or None"])
+def test_logprob_layouts_are_told_apart_whatever_the_counts(counts, own, top):
+    total, ends = sum(counts), np.cumsum(counts)[:-1]
+    values, top_ids = -np.arange(total, dtype=np.float32), np.arange(total * 2).reshape(-1, 2)
+    layouts = {
+        "array": lambda array: array,
+        "scalars": list,
+        "floats": np.ndarray.tolist,
+        "lists": np.ndarray.tolist,
+        "rows": lambda array: np.split(array, ends),
+        "rows or None": lambda array: [r if len(r) else None for r in np.split(array, ends)],
+    }
+
+    def frames(own, top):
+        generators = [generator(TOKENS, output=tw.OutputOptions(2)) for _ in counts]
+        scores = {"top_ids": top(top_ids), "top_logprobs": top(-top_ids / 2)}
+        return tw.step_batch(generators, [0] * total, counts=counts, logprobs=own(values), **scores)
+
+    assert frames(layouts[own], layouts[top]) == frames(layouts["array"], layouts["array"])

@@ -105,3 +105,32 @@ def test_errors_become_error_frames(failure):
     with pytest.raises(tw.UpstreamError, match=r"^boom$") as caught:
         pushed(generator("a"), tw.Annotated.from_data(p.BackendOutput([0])), failure)
     assert caught.value.partial.choices[0].message.content == "a"
+
+
+WORDS = ["one", " two", b" \xe6\xb0", b"\xb4", " four", "<eos>"]
+
+
+@pytest.mark.parametrize(
+    "stop",
+    [
+        tw.StopConditions(),
+        tw.StopConditions(max_tokens=2),
+        tw.StopConditions(stop_token_ids_hidden=[1]),
+        tw.StopConditions(stop_token_ids_visible=[1]),
+        tw.StopConditions(stop=["tw"]),
+        tw.StopConditions(stop=["水"]),
+        tw.StopConditions(stop=["one"], min_tokens=3),
+    ],
+)
+@pytest.mark.parametrize("text", ["one two 水 four<eos>", "one two 水 four"])
+def test_an_engines_text_stops_where_its_ids_would(stop, text):
+    def answer(text):
+        gen = generator(WORDS, eos=5, stop=stop, output=tw.OutputOptions(0), include_usage=True)
+        return pushed(gen, p.BackendOutput(list(range(6)), text=text, log_probs=[-1.0] * 6))
+
+    assert answer(text) == answer(None)
+
+
+def test_text_that_its_tokens_do_not_spell_is_kept_whole():
+    steps = [p.BackendOutput([0], text=""), p.BackendOutput([1, 5], text="one two")]
+    assert pushed(generator(WORDS, eos=5), *steps).choices[0].message.content == "one two"

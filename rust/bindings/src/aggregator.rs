@@ -59,11 +59,12 @@ impl DeltaAggregator {
     /// Like `feed`, and returns what is new.
     fn deltas<'py>(&mut self, data: &Any<'py>) -> PyResult<Vec<Any<'py>>> {
         let bytes = arguments::bytes("data", data)?;
-        let news = self.core.watching(|core| core.feed(&bytes));
-        if news.is_empty() {
-            self.check(data.py())?;
-        }
-        news.iter().map(|delta| response::delta(data.py(), delta)).collect()
+        self.news(data.py(), |core| core.feed(&bytes))
+    }
+
+    /// Ends the input, and returns the deltas of a last event that lacks its blank line.
+    fn flush<'py>(&mut self, py: Python<'py>) -> PyResult<Vec<Any<'py>>> {
+        self.news(py, |core| _ = core.finish())
     }
 
     /// Takes a decoded chunk: a dict, an `Annotated` or an object of the `openai` package.
@@ -132,6 +133,18 @@ impl DeltaAggregator {
 }
 
 impl DeltaAggregator {
+    fn news<'py>(
+        &mut self,
+        py: Python<'py>,
+        take: impl FnOnce(&mut Aggregator),
+    ) -> PyResult<Vec<Any<'py>>> {
+        let news = self.core.watching(take);
+        if news.is_empty() {
+            self.check(py)?;
+        }
+        news.iter().map(|delta| response::delta(py, delta)).collect()
+    }
+
     #[inline]
     fn check(&mut self, py: Python<'_>) -> PyResult<()> {
         if self.core.has_failed() { Err(self.failure(py)) } else { Ok(()) }

@@ -77,11 +77,11 @@ fn filled_text(text: &Text) -> Option<Cow<'_, str>> {
 pub fn response<'py>(py: Python<'py>, response: &Response, limits: &Limits) -> PyResult<Any<'py>> {
     let ([fingerprint, tier], extra) =
         split_fields(py, &response.extra, ["system_fingerprint", "service_tier"])?;
-    let shared_prompt = response.extra.iter().find(|(key, _)| *key == b"prompt_token_ids");
+    // One list for all choices: a copy each would be memory that no limit has counted.
+    let shared_prompt = extra.get_item(intern!(py, "prompt_token_ids"))?;
     let api = response.api();
     let choices = response.listed_choices().into_iter();
-    let choices =
-        choices.map(|one| choice(py, one, api, shared_prompt.map(|(_, ids)| ids), limits));
+    let choices = choices.map(|one| choice(py, one, api, shared_prompt.as_ref(), limits));
     let class = if api == Api::Chat { &CHAT_COMPLETION } else { &COMPLETION };
     record!(
         class,
@@ -103,7 +103,7 @@ fn choice<'py>(
     py: Python<'py>,
     choice: &Choice,
     api: Api,
-    shared_prompt: Option<&Field>,
+    shared_prompt: Option<&Any<'py>>,
     limits: &Limits,
 ) -> PyResult<Any<'py>> {
     let ([stop_reason, token_ids, prompt], extra) =
@@ -125,7 +125,7 @@ fn choice<'py>(
             choice.logprobs.as_ref().map(view),
             maybe(py, stop_reason)?,
             maybe(py, token_ids)?,
-            maybe(py, prompt.or(shared_prompt))?,
+            maybe(py, prompt)?.as_ref().or(shared_prompt),
             extra,
         ]
     )

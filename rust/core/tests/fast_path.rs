@@ -19,6 +19,7 @@ const SHAPES: &[&str] = &[
     r#"{"choices":[{"delta":{"reasoning_details":[{"index":$i,"type":"t","text":$s}]}}]}"#,
     r#"{"choices":[{"delta":{"content":$s,"content":$s},"usage":$u}],"x_groq":{"usage":$u}}"#,
     r#"{"choices":[{"index":$i,"message":{"content":$s},"finish_reason":"stop"}]}"#,
+    r#"{"choices":[{"delta":{"tool_calls":[{"index":$i,"id":"t$i","function":{"arguments":$s}}]}}]}"#,
     r#"{"choices":[{"delta":{"content":$s},"logprobs":-0.5,"top_logprobs":{"a":-1}}]}"#,
 ];
 

@@ -194,29 +194,32 @@ fn split_ids(
     if end == items.len() { Ok((items, spans)) } else { Err(wrong_length("ids", end, items.len())) }
 }
 
+/// Whether `given` has an item for each generator rather than for each id. There may be as many of
+/// both, and then the items tell: one for an id has `dimensions`, and is not `None`.
+fn is_per_row(given: &Any<'_>, dimensions: usize, spans: &[Range<usize>]) -> PyResult<bool> {
+    let is_list = given.is_instance_of::<PyList>() || given.is_instance_of::<PyTuple>();
+    if !is_list || given.len()? != spans.len() {
+        return Ok(false);
+    }
+    let is_sized = |item: &Any<'_>| plain_number::<f64>(item).is_none() && item.len().is_ok();
+    let is_deeper = |item: &Any<'_>| match dimensions {
+        0 => is_sized(item),
+        _ => item.get_item(0).map_or(true, |first| is_sized(&first)),
+    };
+    Ok(listed("", given, |item| Ok(item.is_none() || is_deeper(&item)))?.contains(&true))
+}
+
 fn read_scores(
     arguments: ScoreArguments<'_, '_>,
     spans: &[Range<usize>],
     total: usize,
 ) -> PyResult<BatchScores> {
     const NAMES: [&str; 3] = ["logprobs", "top_ids", "top_logprobs"];
-    let is_list =
-        |given: &Any<'_>| given.is_instance_of::<PyList>() || given.is_instance_of::<PyTuple>();
-    let one_id_a_row = spans.iter().all(|span| span.len() == 1);
-    // A list of plain numbers is one array, unless its numbers are also one for each row.
-    let per_row = match arguments {
-        [Some(logprobs), top_ids, _] if is_list(logprobs) => {
-            let plain =
-                listed(NAMES[0], logprobs, |item| Ok(plain_number::<f64>(&item).is_some()))?;
-            plain.contains(&false) && plain.len() == spans.len()
-                || one_id_a_row && top_ids.is_some_and(is_list)
-        }
-        [Some(_), Some(top_ids), _] => {
-            is_list(top_ids) && (one_id_a_row || top_ids.len()? != total)
-        }
-        _ => false,
-    };
-    if !per_row {
+    let mut per_row = [false; 3];
+    for (at, given) in arguments.iter().enumerate() {
+        per_row[at] = given.map_or(Ok(false), |given| is_per_row(given, at.min(1), spans))?;
+    }
+    if per_row == [false; 3] {
         return match OwnedScores::read(arguments)? {
             Some(scores) if scores.len() != total => {
                 Err(wrong_length(NAMES[0], total, scores.len()))
@@ -225,10 +228,8 @@ fn read_scores(
         };
     }
     let mut columns = Vec::new();
-    for (name, given) in NAMES.into_iter().zip(arguments) {
-        let whole = given.is_some_and(|given| {
-            !is_list(given) && given.len().is_ok_and(|length| length == total)
-        });
+    for ((name, given), per_row) in NAMES.into_iter().zip(arguments).zip(per_row) {
+        let whole = !per_row && given.is_some_and(|given| given.len().is_ok_and(|n| n == total));
         columns.push(one_a_row(name, given, spans.len(), |given| match whole {
             true => spans.iter().map(|span| slice(given, span)).collect(),
             false => listed(name, given, Ok),

@@ -26,7 +26,7 @@ pub struct Calls {
     /// In order of arrival.
     calls: Vec<Call>,
     latest_at_index: BTreeMap<i64, usize>,
-    by_id: BTreeMap<(i64, String), usize>,
+    by_id: BTreeMap<(String, i64), usize>,
     /// The call that the last fragment went to.
     current: usize,
 }
@@ -49,8 +49,8 @@ impl Calls {
         news: Option<&mut Vec<CallDelta>>,
     ) -> Result<(), Error> {
         let (id, name) = (fragment.id.decode(), fragment.name.decode());
-        let index =
-            fragment.index.or(self.calls.get(self.current).map(|call| call.index)).unwrap_or(0);
+        let current = || self.calls.get(self.current).map(|call| call.index);
+        let index = fragment.index.or_else(|| self.index_of(&id)).or_else(current).unwrap_or(0);
         let continued = if whole { None } else { self.continued(index, &id, &name) };
         if continued.is_none() {
             if !whole && is_placeholder(fragment) {
@@ -78,7 +78,7 @@ impl Calls {
             fill(&mut call.kind, &fragment.kind.decode()),
         ];
         if filled[0] {
-            self.by_id.insert((index, id.into_owned()), self.current);
+            self.by_id.insert((id.into_owned(), index), self.current);
         }
         call.extra.merge_all(&fragment.extras, rules::plain, kept);
         call.function_extra.merge_all(&fragment.function_extras, rules::plain, kept);
@@ -105,6 +105,25 @@ impl Calls {
         Ok(())
     }
 
+    /// The index of a call with this id: the current call's, if it is one.
+    fn index_of(&self, id: &str) -> Option<i64> {
+        let current = self.calls.get(self.current).filter(|_| !id.is_empty())?;
+        if current.id == id {
+            return Some(current.index);
+        }
+        let ((known, index), _) = self.by_id.range((id.to_owned(), i64::MIN)..).next()?;
+        (known == id).then_some(*index)
+    }
+
+    /// Takes from a message's calls those that have already come: by id, or else by position.
+    pub(super) fn drop_known(&self, calls: &mut Vec<CallChunk<'_>>) {
+        let mut positions = 0..self.calls.len();
+        calls.retain(|call| match (positions.next(), call.id.decode()) {
+            (position, id) if id.is_empty() => position.is_none(),
+            (_, id) => self.index_of(&id).is_none(),
+        });
+    }
+
     /// The call that a fragment continues, if it does not open one.
     fn continued(&self, index: i64, id: &str, name: &str) -> Option<usize> {
         let latest = *self.latest_at_index.get(&index)?;
@@ -113,7 +132,7 @@ impl Calls {
             return Some(latest);
         }
         let late_id = call.id.is_empty() && (call.name.is_empty() || call.name == name);
-        let known = self.by_id.get(&(index, id.to_owned())).copied();
+        let known = self.by_id.get(&(id.to_owned(), index)).copied();
         known.or((name.is_empty() || late_id).then_some(latest))
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::rules::{self, Rule};
 use super::{Calls, Fields};
 use crate::chunk::{ChoiceChunk, Delta, DeltaChunk, Part, Texts};
-use crate::json::Text;
+use crate::json::{Str, Text};
 use crate::logprobs::{Budget, Logprobs};
 use crate::{Error, Limit, Limits};
 
@@ -25,17 +25,13 @@ pub struct Choice {
     pub logprobs: Option<Arc<Logprobs>>,
     pub extra: Fields,
     pub message_extra: Fields,
-    /// After a delta, a `message` only repeats what has come.
-    has_deltas: bool,
+    /// A `message` has brought text, so this server may send them in place of deltas.
+    has_message_text: bool,
 }
 
 impl Choice {
     pub(super) fn new(index: i64) -> Self {
         Self { index, ..Self::default() }
-    }
-
-    pub(super) fn has_deltas(&self) -> bool {
-        self.has_deltas
     }
 
     #[inline]
@@ -50,17 +46,16 @@ impl Choice {
         kept: &mut usize,
         mut news: Option<&mut Delta>,
     ) -> Result<(), Error> {
-        let repeats = chunk.is_message && self.has_deltas;
         if let Some(rows) = &chunk.logprobs {
             self.merge_logprobs(rows, kept)?;
         }
         self.extra.merge_all(&chunk.extras, rules::choice, kept);
         let before = self.lengths();
-        let merged = if repeats {
-            Ok(())
+        let merged = if chunk.is_message {
+            let rest = self.take_message_texts(&chunk.delta);
+            self.merge_delta(&rest, true, limits, kept, news.as_deref_mut())
         } else {
-            self.has_deltas = true;
-            self.merge_delta(&chunk.delta, chunk.is_message, limits, kept, news.as_deref_mut())
+            self.merge_delta(&chunk.delta, false, limits, kept, news.as_deref_mut())
         };
         let finish_reason = chunk.finish_reason.decode();
         if !finish_reason.is_empty() && finish_reason != self.finish_reason {
@@ -75,6 +70,36 @@ impl Choice {
         }
         self.account_for_texts(before, kept, news);
         merged
+    }
+
+    /// A `message` may repeat all that has come. Adds its new text, and returns what else is new.
+    fn take_message_texts<'a>(&mut self, message: &DeltaChunk<'a>) -> DeltaChunk<'a> {
+        let mut rest = message.clone();
+        if !(self.content.is_empty() && self.reasoning.is_empty()) {
+            rest.parts.clear();
+        }
+        let Texts { content, refusal, reasoning, reasoning_content } = &mut rest.texts;
+        let (mut brings_text, piecemeal) = (false, self.has_message_text);
+        let mut take = |known: &mut Text, given: &mut Option<Str<'a>>| {
+            let text = given.unwrap_or_default().decode();
+            if known.is_empty() {
+                brings_text |= !text.is_empty();
+            } else if given.take().is_some() {
+                let new = text.strip_prefix(known.settled()).or(piecemeal.then_some(&*text));
+                known.push_str(new.unwrap_or_default());
+            }
+        };
+        if reasoning_content.is_some_and(|text| !text.is_empty()) && !self.reasoning.is_empty() {
+            *reasoning = None;
+        }
+        take(&mut self.content, content);
+        take(&mut self.refusal, refusal);
+        take(&mut self.reasoning, reasoning_content);
+        take(&mut self.reasoning, reasoning);
+        self.has_message_text |= brings_text;
+        self.calls.drop_known(&mut rest.calls);
+        rest.extras.retain(|member| !self.message_extra.contains(&member.key.bytes()));
+        rest
     }
 
     fn merge_logprobs(&mut self, rows: &Logprobs, kept: &mut usize) -> Result<(), Error> {

@@ -28,6 +28,10 @@ impl Fields {
         self.0.iter().flat_map(|map| map.iter()).map(|(key, field)| (&**key, field))
     }
 
+    pub fn contains(&self, key: &[u8]) -> bool {
+        self.0.as_ref().is_some_and(|map| map.contains_key(key))
+    }
+
     /// Merges `members`, adding what that keeps to `kept`.
     #[inline]
     pub fn merge_all(&mut self, members: &[Member<'_>], rules: Rules, kept: &mut usize) {

@@ -36,6 +36,8 @@ pub(super) struct Folder {
     pub saw_whole_response: bool,
     /// An excerpt of the first object that was not a chunk.
     pub stranger: Option<String>,
+    /// A choice has ended with `finish_reason: "error"`. The server's own words may still follow.
+    pub unexplained: Option<Error>,
     /// `response_bytes` ran out, so only usage is still taken.
     full: bool,
 }
@@ -57,6 +59,7 @@ impl Folder {
             saw_chunk: false,
             saw_whole_response: false,
             stranger: None,
+            unexplained: None,
             full: false,
         }
     }
@@ -75,7 +78,15 @@ impl Folder {
     pub fn fail(&mut self, error: Error) {
         self.skeleton.forget();
         self.full |= self.response.kept > self.limits.get(Limit::ResponseBytes);
-        self.error.get_or_insert(error);
+        let earlier = self.unexplained.take().filter(|_| !matches!(error, Error::Upstream(_)));
+        self.error.get_or_insert(earlier.unwrap_or(error));
+    }
+
+    fn take_done(&mut self) {
+        self.saw_done = true;
+        if let Some(error) = self.unexplained.take() {
+            self.fail(error);
+        }
     }
 
     #[inline(always)]
@@ -97,7 +108,7 @@ impl Folder {
         self.skeleton.forget();
         match data.trim_ascii() {
             b"" => {}
-            b"[DONE]" => self.saw_done = true,
+            b"[DONE]" => self.take_done(),
             _ => match self.parse(data) {
                 Ok(chunk) => self.take_chunk(&chunk, data),
                 Err(_) if self.is_run_of_events(data) => self.take_lines(data),
@@ -137,6 +148,7 @@ impl Folder {
         }
         self.response.merge_usage(chunk);
         let reported = recognize::reported_error(chunk, payload);
+        self.unexplained = self.unexplained.take().or_else(|| recognize::failed_choice(chunk));
         if recognize::is_chunk(chunk) {
             self.saw_chunk = true;
         } else if reported.is_none() {
@@ -188,7 +200,7 @@ impl Folder {
                 }
             }
             _ if event.name == "error" => self.fail(event_error(&event)),
-            _ if event.data.trim_ascii() == "[DONE]" => self.saw_done = true,
+            _ if event.data.trim_ascii() == "[DONE]" => self.take_done(),
             Err(error) if event.data.contains("\"choices\"") => self.fail(error),
             _ => self.keep_event(event),
         }

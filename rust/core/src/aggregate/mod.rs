@@ -247,12 +247,8 @@ impl Aggregator {
         let partial = !self.folder.saw_done && self.take_last_event();
         let (folder, response) = (&self.folder, &self.folder.response);
         let count = folder.count;
-        if let Some(failed) = response.choices.iter().find(|choice| choice.finish_reason == "error")
-        {
-            let index = failed.index;
-            return Err(Error::upstream_text(&format!(
-                "choice {index} ended with finish_reason \"error\""
-            )));
+        if let Some(error) = &folder.unexplained {
+            return Err(error.clone());
         }
         if let (Some(stranger), false) = (&folder.stranger, folder.saw_chunk) {
             return Err(Error::Malformed(format!(

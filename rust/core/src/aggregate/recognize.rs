@@ -15,6 +15,11 @@ pub(super) fn reported_error(chunk: &Chunk<'_>, payload: &[u8]) -> Option<Error>
     Some(Error::upstream_json(report.trim_ascii(), payload.trim_ascii()))
 }
 
+pub(super) fn failed_choice(chunk: &Chunk<'_>) -> Option<Error> {
+    let index = chunk.choices().iter().find(|one| *one.finish_reason.bytes() == *b"error")?.index;
+    Some(Error::upstream_text(&format!("choice {index} ended with finish_reason \"error\"")))
+}
+
 /// Dynamo, older vLLM, FastAPI and cloud gateways send errors without the `error` wrapper.
 fn is_bare_error(chunk: &Chunk<'_>) -> bool {
     let worded = chunk.extra("message").is_some_and(|message| message[0] == b'"');

@@ -5,10 +5,10 @@
 //! would add up is a hole, or rules the chunk out. The skeleton is dropped on every full parse,
 //! so nothing else can come in between.
 
+use super::Response;
 use super::calls::is_placeholder;
 use super::response::has_counts;
 use super::rules::{self, Rule, Rules};
-use super::{Choice, Response};
 use crate::chunk::{ChoiceChunk, Chunk, Delta, Member, Texts};
 use crate::json::{Reader, Str};
 use crate::logprobs::{Budget, Checkpoint};
@@ -319,10 +319,7 @@ impl Skeleton {
             Hole::Ignored(_) => drop(reader.skip().ok()?),
             Hole::Field(field) => filling.fields[usize::from(field)] = reader.skip().ok()?,
             Hole::Usage => filling.usage = reader.skip().ok().filter(|usage| has_counts(usage))?,
-            Hole::Index => {
-                let known = |&at: &usize| Choice::has_deltas(&response.choices[at]);
-                filling.choice = response.position(reader.integer().ok()?).filter(known)?;
-            }
+            Hole::Index => filling.choice = response.position(reader.integer().ok()?)?,
             Hole::Logprobs => {
                 let logprobs = response.choices[filling.choice].logprobs_mut()?;
                 filling.logprobs = Some((logprobs.checkpoint(), logprobs.size()));

@@ -61,7 +61,7 @@ pub enum Part<'a> {
     Other(&'a [u8]),
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct DeltaChunk<'a> {
     pub role: Str<'a>,
     pub texts: Texts<'a>,
@@ -70,7 +70,7 @@ pub struct DeltaChunk<'a> {
     pub extras: Vec<Member<'a>>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct CallChunk<'a> {
     pub index: Option<i64>,
     pub id: Str<'a>,
@@ -180,6 +180,12 @@ impl<'a> Parser<'_> {
                 }
                 limit => limit,
             })?;
+        }
+        // Whole messages are separate answers, even if the server numbers them all alike.
+        if let Some(choices @ [_, _, ..]) = chunk.choices.as_deref_mut()
+            && choices.iter().all(|choice| choice.is_message && choice.index == choices[0].index)
+        {
+            choices.iter_mut().zip(0..).for_each(|(choice, index)| choice.index = index);
         }
         Ok(chunk)
     }

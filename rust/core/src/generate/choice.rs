@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::engine_text;
 use super::entries::{PendingEntries, Scored, Speller};
 use super::settings::{Finish, Output, PLACEHOLDER_IDS, Scores, Step, StopReason, StopToken};
 use crate::aggregate::Fields;
@@ -61,6 +62,7 @@ pub(super) struct ChoiceState {
     pub detokenizer: Detokenizer,
     pub cursor: Cursor,
     pub has_sent: bool,
+    pub has_sent_role: bool,
     /// Whether anything has been taken, after which it is too late to echo.
     pub has_begun: bool,
     pub has_ids: bool,
@@ -102,10 +104,12 @@ impl ChoiceState {
     /// Takes a checked step, but leaves an engine's error to the caller.
     pub fn take_step(&mut self, pipeline: &Pipeline, step: &Step<'_>) {
         self.has_ids |= !step.ids.is_empty();
-        let all_taken = match (step.text, &pipeline.vocabulary) {
-            (Some(text), _) => self.take_engine_text(pipeline, step, text),
-            (None, Some(vocabulary)) => self.take_ids(pipeline, vocabulary, step),
-            (None, None) => true,
+        let all_taken = match step.text {
+            None => self.take_ids(pipeline, step, None),
+            Some(text) => match engine_text::by_token(text, step, pipeline.speller()) {
+                Some(pieces) => self.take_ids(pipeline, step, Some(&pieces)),
+                None => self.take_engine_text(pipeline, step, text),
+            },
         };
         if self.finish.is_none() {
             // The engine's word on the step's last token beats the token limit.
@@ -123,8 +127,9 @@ impl ChoiceState {
         }
     }
 
-    /// Returns whether every id was taken.
-    fn take_ids(&mut self, pipeline: &Pipeline, vocabulary: &Vocabulary, step: &Step<'_>) -> bool {
+    /// `pieces` is the engine's own text for each id. Returns whether every id was taken.
+    #[inline]
+    fn take_ids(&mut self, pipeline: &Pipeline, step: &Step<'_>, pieces: Option<&[&str]>) -> bool {
         let mut scratch = String::new();
         for (row, &id) in step.ids.iter().enumerate() {
             if self.tokens >= pipeline.max_tokens || self.finish.is_some() {
@@ -132,12 +137,14 @@ impl ChoiceState {
             }
             let stop = self.take_id(pipeline, step, row, self.offset);
             if stop.is_none_or(|stop| stop == StopToken::Visible) {
-                let piece = self.detokenizer.push(
-                    vocabulary,
-                    id,
-                    |token| pipeline.shows(token),
-                    &mut scratch,
-                );
+                let shows = |token: &[u8]| pipeline.shows(token);
+                let piece = match (pieces, &pipeline.vocabulary) {
+                    (Some(pieces), _) => pieces[row],
+                    (_, Some(vocabulary)) => {
+                        self.detokenizer.push(vocabulary, id, shows, &mut scratch)
+                    }
+                    (None, None) => "",
+                };
                 self.take_text(pipeline, piece);
             }
             self.end_at_token(pipeline, id, stop);
@@ -145,7 +152,7 @@ impl ChoiceState {
         true
     }
 
-    /// The engine's text cannot be cut by token, so only its ids are.
+    /// For text that cannot be cut by token, so that only its ids are.
     fn take_engine_text(&mut self, pipeline: &Pipeline, step: &Step<'_>, text: &str) -> bool {
         if self.tokens >= pipeline.max_tokens {
             return false;

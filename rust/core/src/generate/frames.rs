@@ -3,7 +3,7 @@
 use super::choice::ChoiceState;
 use super::settings::{Settings, StopReason};
 use crate::aggregate::Fields;
-use crate::chunk::{Api, Channel};
+use crate::chunk::{Api, Channel, Delta};
 use crate::json::write::Json;
 use crate::vocabulary::TokenId;
 
@@ -120,7 +120,9 @@ impl Framer {
         let delta = &mut choice.pending;
         out.raw("{\"index\":").integer(delta.index);
         match self.api {
-            Api::Chat => delta.write(out.raw(",\"delta\":"), !choice.has_sent, self.reasoning_key),
+            Api::Chat => {
+                delta.write(out.raw(",\"delta\":"), !choice.has_sent_role, self.reasoning_key)
+            }
             Api::Completions => drop(out.raw(",\"text\":").string(&delta.content)),
         }
         match choice.details.as_mut().filter(|details| !details.entries.is_empty()) {
@@ -149,7 +151,14 @@ impl Framer {
         }
         out.raw("}");
         delta.clear();
-        (choice.has_sent, choice.unsent_tokens) = (true, 0);
+        (choice.has_sent, choice.has_sent_role, choice.unsent_tokens) = (true, true, 0);
+    }
+
+    /// Writes the item of an open chunk that only gives a choice's role.
+    pub fn write_role(&self, out: &mut Vec<u8>, index: usize) {
+        out.raw("{\"index\":").integer(index).raw(",\"delta\":");
+        Delta::default().write(out, true, self.reasoning_key);
+        out.raw(",\"logprobs\":null,\"finish_reason\":null}");
     }
 
     /// Ends a chunk whose list of choices is closed.

@@ -2,6 +2,7 @@
 
 mod choice;
 mod ending;
+mod engine_text;
 mod entries;
 mod frames;
 mod sending;
@@ -39,6 +40,8 @@ struct Bookkeeping {
     id: String,
     prompts: Vec<Prompt>,
     n: usize,
+    /// Every chat choice below this has sent its role.
+    announced: usize,
     overrides: Overrides,
     usage_additions: Fields,
     include_usage: bool,
@@ -116,6 +119,7 @@ impl Generator {
             id,
             prompts: prompts.collect(),
             n,
+            announced: 0,
             overrides: Overrides { prompt: settings.prompt_tokens, completion: None },
             usage_additions: Fields::default(),
             include_usage: settings.include_usage,
@@ -271,7 +275,10 @@ impl Generator {
         scores: Option<&Scores<'_>>,
         out: &mut Vec<u8>,
     ) -> Result<bool, Error> {
-        if self.choice(index)?.has_begun {
+        if self.choice(index)?.finish.is_some() {
+            return Ok(false);
+        }
+        if self.choices[index].has_begun {
             return mistake(format!("echo must come first, but choice {index} has begun"));
         }
         let prompt = self.book.prompts[index / self.book.n].ids.clone();

@@ -62,7 +62,7 @@ impl Generator {
         change(choice, &self.pipeline);
         let ended = choice.finish.is_some();
         choice.has_begun |= ended || choice.tokens > 0 || !choice.pending.is_empty();
-        self.unfinished -= usize::from(ended);
+        self.unfinished = self.unfinished.saturating_sub(ended.into());
         let has_extra = !self.framer.extra.is_empty()
             || choice.details.as_ref().is_some_and(|d| !d.extra.is_empty());
         let interval = if self.book.collector.is_some() && !has_extra {
@@ -96,21 +96,21 @@ impl Generator {
             return;
         }
         let (first, start) = (!choice.has_sent, out.len());
+        if first && self.pipeline.api == Api::Chat {
+            self.announce_below(index, out);
+        }
         let prompt = (first && self.pipeline.output.token_ids)
             .then(|| &*self.book.prompts[index / self.book.n].ids);
         let prompt = prompt.filter(|ids| !ids.is_empty());
         // vLLM's clients look for a chat prompt at the top, and for a completion's on its choice.
         let on_top = self.pipeline.api == Api::Chat && self.book.prompts.len() == 1;
         self.framer.open(out);
-        self.framer.write_choice(out, choice, prompt.filter(|_| !on_top));
+        self.framer.write_choice(out, &mut self.choices[index], prompt.filter(|_| !on_top));
         out.raw("]");
         if let Some(prompt) = prompt.filter(|_| on_top) {
             out.key("prompt_token_ids").integers(prompt.iter().copied());
         }
-        if self.book.continuous_usage {
-            self.write_usage(out.key("usage"));
-        }
-        self.framer.close(out);
+        self.close_chunk(out);
         self.collect(out, start);
         if first {
             self.drop_prompt_if_unneeded(index / self.book.n);
@@ -120,6 +120,25 @@ impl Generator {
                 |choice: &ChoiceState| choice.details.as_ref().is_none_or(|d| d.extra.is_empty());
             self.sends_bare_text = self.choices.iter().all(no_extra);
         }
+    }
+
+    /// The `openai` package's streaming helper needs choices to appear in the order of their indexes.
+    fn announce_below(&mut self, index: usize, out: &mut Vec<u8>) {
+        for lower in self.book.announced..index {
+            if !std::mem::replace(&mut self.choices[lower].has_sent_role, true) {
+                self.framer.open(out);
+                self.framer.write_role(out, lower);
+                self.close_chunk(out.raw("]"));
+            }
+        }
+        self.book.announced = self.book.announced.max(index);
+    }
+
+    fn close_chunk(&mut self, out: &mut Vec<u8>) {
+        if self.book.continuous_usage {
+            self.write_usage(out.key("usage"));
+        }
+        self.framer.close(out);
     }
 
     fn can_send_bare_text(&self) -> bool {
@@ -143,6 +162,9 @@ impl Generator {
         if let Some(collector) = &mut self.book.collector {
             collector.feed(&out[start..]);
             out.truncate(start);
+            if collector.has_failed() {
+                self.unfinished = 0;
+            }
         }
     }
 }

@@ -51,8 +51,13 @@ impl Counts {
             ours.raw("{\"completion_tokens_details\":{\"reasoning_tokens\":")
                 .integer(reasoning)
                 .raw("}}");
-            let mut merged = additions.clone();
-            merged.merge_deeply(&ours, |_| true);
+            let (mut theirs, mut merged) = (Vec::new(), Fields::default());
+            additions.write_members(theirs.raw("{"));
+            theirs.raw("}");
+            // The later wins: our count, unless we have seen no reasoning.
+            for object in if reasoning == 0 { [ours, theirs] } else { [theirs, ours] } {
+                merged.merge_deeply(&object, |_| true);
+            }
             merged.write_members(out);
         } else {
             additions.write_members(out);

@@ -85,6 +85,11 @@ impl Nesting {
         self.in_string && !self.escaped
     }
 
+    /// Whether this is within a string in an array or object.
+    pub fn is_in_nested_string(&self) -> bool {
+        self.in_string && self.depth > 0
+    }
+
     pub fn in_string(&self) -> bool {
         self.in_string
     }

@@ -33,12 +33,13 @@ enum Place {
 pub(super) struct JsonCall {
     place: Place,
     nesting: Nesting,
-    /// The key or name being read.
+    /// The key, name or label being read.
     token: String,
     name: Option<String>,
     /// Arguments that came before the name.
     early_arguments: String,
     has_arguments: bool,
+    has_unknown: bool,
     /// No marker vouches for this call, so a name alone does not make it one.
     unmarked: bool,
     /// Outside a string, this byte starts the closing marker of a call that lacks a brace.
@@ -106,6 +107,7 @@ impl JsonCall {
     fn start_value(&mut self, role: Role, byte: u8, call: &mut Call, out: &mut Delta) -> bool {
         self.place = Place::Within { role, bare: !matches!(byte, b'"' | b'{' | b'[') };
         match role {
+            Role::Label if byte != b'"' && !byte.is_ascii_digit() => false,
             Role::Arguments if self.unmarked && byte != b'{' => false,
             Role::Arguments => {
                 self.has_arguments = true;
@@ -126,7 +128,9 @@ impl JsonCall {
         let (mut length, mut closed, mut broken) = (input.len(), false, false);
         for (offset, byte) in input.bytes().enumerate() {
             broken = Some(byte) == self.close_start && !self.nesting.in_string();
-            if broken || (bare && matches!(byte, b',' | b'}')) {
+            let ends_bare =
+                matches!(byte, b',' | b'}') || (role == Role::Label && !byte.is_ascii_digit());
+            if broken || (bare && ends_bare) {
                 (length, closed) = (offset, true);
                 break;
             }
@@ -142,11 +146,10 @@ impl JsonCall {
         *input = rest;
         call.note(piece);
         match role {
-            Role::Key | Role::Name => self.token.push_str(piece),
+            Role::Key | Role::Name | Role::Label => self.token.push_str(piece),
             Role::Arguments if call.is_sent() => call.send_arguments(piece, out),
             Role::Arguments => self.early_arguments.push_str(piece),
             Role::Unknown => out.content.push_str(piece),
-            Role::Label => {}
         }
         !broken && (!closed || self.end_value(role, call, out))
     }
@@ -163,6 +166,9 @@ impl JsonCall {
                     "type" | "id" => Role::Label,
                     _ if !call.is_sent() => return false,
                     _ => {
+                        if std::mem::replace(&mut self.has_unknown, true) {
+                            out.content.push(',');
+                        }
                         out.content.push_str(&token);
                         Role::Unknown
                     }

@@ -1,9 +1,13 @@
 //! The types that a request's tools give their parameters, for formats that write values as text.
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
+use std::collections::btree_map::{BTreeMap, Entry};
 
 use crate::json::{self, Kind, Reader};
 use crate::{Limits, json::write::compact_text};
+
+/// References are followed recursively.
+const MAX_CHAINED_REFERENCES: u32 = 8;
 
 /// A set of JSON kinds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -19,11 +23,12 @@ impl Schemas {
         json::items(tools, |tool| {
             let function = json::member(tool, "function").unwrap_or(tool);
             let parameters = json::member(function, "parameters").unwrap_or_default();
+            let mut resolver = Resolver { root: parameters, ..Resolver::default() };
             let mut types = BTreeMap::new();
             json::members(
                 json::member(parameters, "properties").unwrap_or_default(),
                 |key, schema| {
-                    let found = Types::of(schema, parameters, &mut 64);
+                    let found = resolver.types(schema, MAX_CHAINED_REFERENCES);
                     if !found.is_text() {
                         types.insert(key.decode().into_owned(), found);
                     }
@@ -41,10 +46,18 @@ impl Schemas {
     }
 }
 
-impl Types {
-    /// `budget` bounds the references followed, which may form a cycle.
-    fn of(schema: &[u8], root: &[u8], budget: &mut u32) -> Self {
-        let mut types = Self::default();
+/// Follows the references of one function's schema, reading each target once.
+#[derive(Default)]
+struct Resolver<'a> {
+    root: &'a [u8],
+    /// These are keyed by the address of a value's text.
+    members: BTreeMap<usize, BTreeMap<Cow<'a, [u8]>, &'a [u8]>>,
+    resolved: BTreeMap<usize, Types>,
+}
+
+impl<'a> Resolver<'a> {
+    fn types(&mut self, schema: &'a [u8], references_left: u32) -> Types {
+        let mut types = Types::default();
         json::members(schema, |key, value| match &*key.bytes() {
             b"type" if value[0] == b'"' => types.add_named(value),
             b"type" => json::items(value, |name| types.add_named(name)),
@@ -53,19 +66,40 @@ impl Types {
             b"properties" => types.add(Some(Kind::Object)),
             b"items" => types.add(Some(Kind::Array)),
             b"anyOf" | b"oneOf" | b"allOf" => {
-                json::items(value, |one| types.0 |= Self::of(one, root, budget).0)
+                json::items(value, |one| types.0 |= self.types(one, references_left).0)
             }
-            b"$ref" if *budget > 0 => {
-                *budget -= 1;
-                let path = json::as_text(value).unwrap_or_default();
-                let target = path.split('/').skip(1).try_fold(root, json::member);
-                types.0 |= Self::of(target.unwrap_or_default(), root, budget).0;
+            b"$ref" if references_left > 0 => {
+                types.0 |= self.follow(value, references_left - 1).unwrap_or_default().0;
             }
             _ => {}
         });
         types
     }
 
+    fn follow(&mut self, reference: &[u8], references_left: u32) -> Option<Types> {
+        let path = json::as_text(reference)?;
+        let target = path.split('/').skip(1).try_fold(self.root, |at, key| self.member(at, key))?;
+        let address = target.as_ptr().addr();
+        if let Entry::Vacant(entry) = self.resolved.entry(address) {
+            // A cycle finds this and ends.
+            entry.insert(Types::default());
+            let types = self.types(target, references_left);
+            self.resolved.insert(address, types);
+        }
+        self.resolved.get(&address).copied()
+    }
+
+    fn member(&mut self, object: &'a [u8], key: &str) -> Option<&'a [u8]> {
+        let members = self.members.entry(object.as_ptr().addr()).or_insert_with(|| {
+            let mut members = BTreeMap::new();
+            json::members(object, |key, value| _ = members.insert(key.bytes(), value));
+            members
+        });
+        members.get(key.as_bytes()).copied()
+    }
+}
+
+impl Types {
     fn add_named(&mut self, name: &[u8]) {
         self.add(match &*json::as_text(name).unwrap_or_default() {
             "string" => Some(Kind::String),

@@ -5,6 +5,7 @@ use super::formats::Tags;
 use super::lookahead::{Lookahead, Seen};
 use super::schema::{Schemas, Types};
 use crate::chunk::Delta;
+use crate::json::Nesting;
 use crate::json::write::{Json, needs_no_escapes};
 use crate::stop::Cursor;
 
@@ -31,6 +32,7 @@ pub(super) struct TagCall {
     token: String,
     /// The types of a value that is being held until it is whole.
     typed: Option<Types>,
+    nesting: Nesting,
     cursor: Cursor,
     has_parameters: bool,
 }
@@ -145,14 +147,18 @@ impl TagCall {
         });
         context.send_escaped(key);
         context.send(if self.typed.is_some() { "\": " } else { "\": \"" });
-        self.place = Place::ValueStart;
+        (self.place, self.nesting) = (Place::ValueStart, Nesting::default());
     }
 
     fn take_value(&mut self, input: &mut &str, context: &mut Context<'_>) {
         let scan = context.tags.parameter_end.searcher().scan(&mut self.cursor, input, true);
         self.take_value_text(scan.released, context);
         self.take_value_text(scan.passed, context);
-        if scan.matched.is_some() {
+        // A JSON string cannot hold a line break, so a marker after one always ends the value.
+        let quoted = self.typed.is_some() && self.nesting.is_in_nested_string();
+        if let Some(marker) = scan.matched.filter(|marker| quoted && !marker.starts_with('\n')) {
+            self.take_value_text(marker, context);
+        } else if scan.matched.is_some() {
             match self.typed.and_then(|types| types.convert(&self.token)) {
                 Some(json) => context.send(&json),
                 None => {
@@ -168,6 +174,7 @@ impl TagCall {
     fn take_value_text(&mut self, text: &str, context: &mut Context<'_>) {
         let Some(types) = self.typed else { return context.send_escaped(text) };
         self.token.push_str(text);
+        text.bytes().for_each(|byte| self.nesting.advance(byte));
         // Only a short start is looked at, so that a value of white space is not read again and again.
         if self.token.len() - text.len() < 64 && types.rules_out_all_but_text(&self.token) {
             self.settle_for_text(context);
@@ -186,9 +193,13 @@ impl TagCall {
     pub fn finish(&mut self, context: &mut Context<'_>) {
         context.call.note(&self.lookahead.take());
         context.call.note(&self.token);
+        if self.place == Place::Key && self.token.trim().contains(char::is_whitespace) {
+            // No key reads like this.
+            context.out.content.extend([context.tags.parameter, &self.token]);
+        }
         if matches!(self.place, Place::ValueStart | Place::Value) {
             let held = context.tags.parameter_end.searcher().held(self.cursor);
-            self.take_value_text(held.strip_prefix('\n').unwrap_or(held), context);
+            self.take_value_text(if held == "\n" { "" } else { held }, context);
             match self.typed {
                 Some(types) if !types.rules_out_all_but_text(&self.token) => {
                     context.send(&self.token)
