@@ -59,7 +59,15 @@ OUT_OF_RANGE = {
     "logprobs": [1],
     "top_logprobs": [-1, 21],
     "prompt_logprobs": [21],
-    "logit_bias": [{"1": 101}, {"1": math.nan}, {"a": 1}, {"1": "x"}, []],
+    "logit_bias": [
+        {"1": 101},
+        {"1": math.nan},
+        {"a": 1},
+        {"1": "x"},
+        [],
+        {str(2**32): 1},
+        {"\u0663": 1},
+    ],
     "stop": ["", ["a", ""], ["a", 1], 5, [-1], {}, ["a"] * 1025, "a" * 65537],
     "stop_token_ids": [[-1], ["a"], 1, [1] * 1025],
     "stream_options": [{"include_usage": True}, 1],
@@ -79,6 +87,10 @@ OUT_OF_RANGE = {
         ({"max_tokens": 2, "min_tokens": 3}, "min_tokens"),
         ({"messages": ["Hi"]}, "messages[0]"),
         ({"messages": [{"content": "Hi"}]}, "messages[0].role"),
+        ({"messages": [{"role": "", "content": "Hi"}]}, "messages[0].role"),
+        ({"tools": [{"function": {"name": ""}}]}, "tools[0].function.name"),
+        ({"response_format": {"type": "json"}}, "response_format.type"),
+        ({"response_format": {}, "guided_regex": "a"}, "response_format.type"),
         ({"messages": [{"role": "user"}]}, "messages[0].content"),
         (
             {"messages": [{"role": "user", "content": [{"type": "text"}]}]},
@@ -168,8 +180,11 @@ def test_sampling_options():
     assert options.sampling_options() == tw.SamplingOptions(
         top_k=-1, temperature=1.0, guided_decoding={"regex": "a+", "backend": "x"}
     )
-    greedy = chat(temperature=1, top_p=0.5, nvext={"greed_sampling": True})
-    assert greedy.sampling_options() == tw.SamplingOptions(temperature=0)
+    greedy = chat(temperature=1, top_p=0.5, presence_penalty=1, nvext={"greed_sampling": True})
+    assert greedy.sampling_options() == tw.SamplingOptions(temperature=0, presence_penalty=1)
+    assert chat(response_format={"type": "text"}).sampling_options().guided_decoding is None
+    tag = {"type": "structural_tag", "format": {}}
+    assert chat(response_format=tag).sampling_options().guided_decoding == {"structural_tag": tag}
     schema = chat(response_format={"type": "json_schema", "json_schema": {"schema": {"a": 1}}})
     assert schema.sampling_options().guided_decoding == {"json": {"a": 1}}
 

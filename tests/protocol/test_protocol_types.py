@@ -117,7 +117,7 @@ def test_json_shape(value, wire):
         (p.BackendOutput, {"text": "a"}, "token_ids is missing"),
         (p.BackendOutput, {"token_ids": [1, -1]}, r"token_ids\[1\] must be an integer from 0"),
         (p.BackendOutput, {"token_ids": [True]}, r"token_ids\[0\]"),
-        (p.BackendOutput, {"token_ids": [], "finish_reason": "tool_calls"}, "not 'tool_calls'"),
+        (p.BackendOutput, {"token_ids": [], "finish_reason": "Stop"}, "not 'Stop'"),
         (p.CompletionRequest, {"prompt": {"raw": "a"}}, "stop_conditions is missing"),
         (p.PromptType, {"text": "a"}, "one of token_ids, raw"),
         (p.StreamingResponse, {"step": {}}, "one of Initialize"),
@@ -224,6 +224,37 @@ def test_ignore_eos_disables_only_eos(ignore_eos, eos, left):
     stop = tw.StopConditions(8, 1, ["END"], [2, 9], ignore_eos, stop_token_ids=[5])
     stop.apply_ignore_eos(eos)
     assert stop == tw.StopConditions(8, 1, ["END"], left, ignore_eos, stop_token_ids=[5])
+
+
+@pytest.mark.parametrize("reason", ["tool_calls", "function_call", "repetition"])
+def test_the_generators_finish_reasons_are_written_and_read(reason):
+    step = p.BackendOutput(finish_reason=reason)
+    read = p.BackendOutput.from_json(step.to_json())
+    assert read == step
+    generator = tw.DeltaGenerator("m", stream=False)
+    generator.push(read)
+    assert generator.response().choices[0].finish_reason == read.finish_reason.to_openai()
+
+
+def test_from_json_takes_limits():
+    deep = '{"data":' + "[" * 200 + "]" * 200 + "}"
+    with pytest.raises(tw.LimitExceededError, match="json_depth"):
+        tw.Annotated.from_json(deep)
+    assert tw.Annotated.from_json(deep, limits=tw.Limits(json_depth=256)).data
+
+
+def test_logits_in_arrays_compare():
+    def raw(values):
+        return p.LogProbs("raw", p.Logits("all", values))
+
+    assert raw(np.array([1.0, 2.0])) == raw(np.array([1.0, 2.0])) == raw([1.0, 2.0])
+    assert raw(np.array([1.0, 2.0])) != raw(np.array([1.0, 3.0]))
+
+
+def test_nan_reads_back_as_none_where_a_float_is_optional():
+    step = p.BackendOutput([1], cum_log_probs=math.nan, log_probs=[-math.inf])
+    read = p.BackendOutput.from_json(step.to_json())
+    assert read.cum_log_probs is None and math.isnan(read.log_probs[0])
 
 
 def test_force_greedy_sets_temperature_zero():

@@ -25,6 +25,14 @@ def required(body: Body, name: str, hint: Any, within: str = "") -> Any:
     return checked(body[name], hint, within + name)
 
 
+def named(body: Body, name: str, within: str = "") -> str:
+    """A required string that is not empty."""
+    value: str = required(body, name, str, within)
+    if not value:
+        raise InvalidRequestError(f"{within}{name} must not be empty", within + name)
+    return value
+
+
 def checked(value: Any, hint: Any, param: str) -> Any:
     try:
         return read_as(hint, value, param)

@@ -29,6 +29,7 @@ _SAMPLING_FIELDS = {
     "include_stop_str_in_output": bool,
 }
 _GUIDES = {"json": OBJECT | str, "regex": str, "choice": list[str], "grammar": str}
+_FORMATS = ("text", "json_object", "json_schema", "structural_tag")
 _GUIDE_MODIFIERS = {
     "backend": "guided_decoding_backend",
     "whitespace_pattern": "guided_whitespace_pattern",
@@ -42,7 +43,8 @@ def sampling_options(body: Body) -> SamplingOptions:
     if options.top_k == 0:
         options.top_k = -1
     if nvext(body, "greed_sampling", bool):
-        options.force_greedy()
+        # Not `force_greedy`: penalties change which token is best, so they stay.
+        options.temperature, options.top_p = 0.0, None
     return options
 
 
@@ -55,7 +57,8 @@ def _guided_decoding(body: Body) -> dict[str, Any] | None:
     if len(guides) > 1:
         names = [f"guided_{kind}" for kind in guides]
         raise InvalidRequestError(f"give only one of {' and '.join(names)}", names[1])
-    guides = guides or _response_format(body)
+    formatted = _response_format(body)
+    guides = guides or formatted
     for key, name in _GUIDE_MODIFIERS.items():
         if (modifier := optional(body, name, str)) is not None and guides:
             guides[key] = modifier
@@ -64,7 +67,11 @@ def _guided_decoding(body: Body) -> dict[str, Any] | None:
 
 def _response_format(body: Body) -> dict[str, Any]:
     wanted = optional(body, "response_format", OBJECT)
-    kind = wanted and required(wanted, "type", str, "response_format.")
+    kind = "text" if wanted is None else required(wanted, "type", str, "response_format.")
+    if kind not in _FORMATS:
+        raise invalid("response_format.type", f"one of {', '.join(_FORMATS)}", kind)
+    if kind == "structural_tag":
+        return {kind: wanted}
     if kind == "json_schema":
         named = required(wanted, "json_schema", OBJECT, "response_format.")
         return {"json": optional(named, "schema", OBJECT, "response_format.json_schema.") or {}}

@@ -8,8 +8,9 @@ from typing import Any
 from tokenwire import _native
 from tokenwire._errors import InvalidRequestError, LimitExceededError
 from tokenwire._limits import Limits
-from tokenwire._request.fields import OBJECT, Body, checked, invalid, optional, required
+from tokenwire._request.fields import OBJECT, Body, checked, invalid, named, optional, required
 from tokenwire._request.request import Api, Request
+from tokenwire.protocol._codec import U32
 
 DEFAULT_LIMITS = Limits()
 
@@ -26,11 +27,9 @@ def parse_request(
     if not isinstance(limits := DEFAULT_LIMITS if limits is None else limits, Limits):
         raise TypeError(f"limits must be a Limits, not {type(limits).__name__}")
     fields = dict(body) if isinstance(body, Mapping) else load_object(body, limits)
-    if not (model := required(fields, "model", str)):
-        raise InvalidRequestError("model must not be empty", "model")
     request = Request(
         api=api,
-        model=model,
+        model=named(fields, "model"),
         messages=_messages(fields) if api == "chat" else None,
         prompt=_prompt(fields) if api == "completions" else None,
         stream=_stream(fields),
@@ -76,7 +75,7 @@ def _messages(body: Body) -> list[dict[str, Any]]:
         raise InvalidRequestError("messages must not be empty", "messages")
     for position, message in enumerate(messages):
         path = f"messages[{position}]"
-        role = required(checked(message, OBJECT, path), "role", str, f"{path}.")
+        role = named(checked(message, OBJECT, path), "role", f"{path}.")
         content = message.get("content")
         if isinstance(content, list):
             for number, part in enumerate(content):
@@ -88,7 +87,7 @@ def _messages(body: Body) -> list[dict[str, Any]]:
 
 def _check_part(part: object, path: str) -> None:
     fields = checked(part, OBJECT, path)
-    if required(fields, "type", str, f"{path}.") == "text":
+    if named(fields, "type", f"{path}.") == "text":
         required(fields, "text", str, f"{path}.")
 
 
@@ -117,7 +116,7 @@ def _stream(body: Body) -> bool:
 
 
 def _check_logit_bias(body: Body) -> None:
-    for bias in (optional(body, "logit_bias", dict[int, float]) or {}).values():
+    for bias in (optional(body, "logit_bias", dict[U32, float]) or {}).values():
         if not -100 <= bias <= 100:
             raise invalid("logit_bias", "made of values from -100 to 100", bias)
 
@@ -129,7 +128,7 @@ def _check_tools(body: Body) -> None:
         path = f"tools[{position}]."
         if optional(tool, "type", str, path) in (None, "function"):
             function = required(tool, "function", OBJECT, path)
-            names.append(required(function, "name", str, f"{path}function."))
+            names.append(named(function, "name", f"{path}function."))
             optional(function, "parameters", OBJECT, f"{path}function.")
     choice = body.get("tool_choice")
     if choice in (None, "none", "auto"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import re
 import types
 import typing
 from collections.abc import Callable, Mapping
@@ -12,6 +13,7 @@ from functools import cache
 from typing import Any, ClassVar, NamedTuple, Self
 
 from tokenwire import _native
+from tokenwire._limits import Limits
 
 U8 = typing.Annotated[int, 1 << 8]
 U32 = typing.Annotated[int, 1 << 32]
@@ -58,8 +60,10 @@ class Wire:
         return cls._read(data, cls.__name__)
 
     @classmethod
-    def from_json(cls, text: bytes | str) -> Self:
-        return cls.from_dict(_native.loads(text.encode() if isinstance(text, str) else text))
+    def from_json(cls, text: bytes | str, *, limits: Limits | None = None) -> Self:
+        """As `from_dict`. JSON deeper than `limits.json_depth` is a `LimitExceededError`."""
+        data = text.encode() if isinstance(text, str) else text
+        return cls.from_dict(_native.loads(data, limits))
 
     @classmethod
     def _read(cls, data: Any, path: str) -> Self:
@@ -169,7 +173,7 @@ def _reader(hint: Any) -> _Reader:
     if origin is tuple:
         return _tuple([_reader(argument) for argument in arguments])
     if origin is dict:
-        return _dict(arguments[0] is not str, _reader(arguments[1]))
+        return _dict(None if arguments[0] is str else _reader(arguments[0]), _reader(arguments[1]))
     if hint is float:
         return _float
     if hint in _SCALARS:
@@ -179,6 +183,7 @@ def _reader(hint: Any) -> _Reader:
 
 
 _SCALARS = {int: "an integer", str: "a string", bool: "true or false"}
+_NUMBER = re.compile("[0-9]{1,20}")
 
 
 def _scalar(kind: type) -> _Reader:
@@ -244,14 +249,16 @@ def _tuple(readers: list[_Reader]) -> _Reader:
     return read
 
 
-def _dict(numbered: bool, read_item: _Reader) -> _Reader:
+def _dict(read_number: _Reader | None, read_item: _Reader) -> _Reader:
     def read(value: Any, path: str) -> dict[Any, Any]:
         if not isinstance(value, Mapping):
             raise mismatch(path, "an object", value)
-        if numbered and not all(str(key).isdecimal() for key in value):
+        if read_number and not all(_NUMBER.fullmatch(str(key)) for key in value):
             raise mismatch(path, "keyed by numbers", list(value))
         return {
-            int(key) if numbered else key: read_item(item, f"{path}.{key}")
+            read_number(int(key), f"a key of {path}") if read_number else key: read_item(
+                item, f"{path}.{key}"
+            )
             for key, item in value.items()
         }
 

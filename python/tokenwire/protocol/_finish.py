@@ -15,6 +15,10 @@ _OPENAI = {
     "stop": "stop",
     "cancelled": "stop",
     "content_filter": "content_filter",
+    # Dynamo lacks these, but `DeltaGenerator` takes them.
+    "tool_calls": "tool_calls",
+    "function_call": "function_call",
+    "repetition": "stop",
 }
 _ERROR = "error: "
 _ALIASES = {"abort": "cancelled", "error": _ERROR + "unknown error"}
@@ -30,6 +34,9 @@ class FinishReason(str, Wire):
     STOP: ClassVar[FinishReason]
     CANCELLED: ClassVar[FinishReason]
     CONTENT_FILTER: ClassVar[FinishReason]
+    TOOL_CALLS: ClassVar[FinishReason]
+    FUNCTION_CALL: ClassVar[FinishReason]
+    REPETITION: ClassVar[FinishReason]
 
     def __new__(cls, value: str | Mapping[str, str]) -> Self:
         return cls._read(value, "a finish reason")

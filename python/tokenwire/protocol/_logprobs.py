@@ -46,6 +46,10 @@ class Logits(Tagged):
     __slots__ = ()
     _variants: ClassVar[dict[str, Any]] = {"all": list[float], "sparse": list[tuple[U32, float]]}
 
+    def __eq__(self, other: object) -> bool:
+        # The values are often a numpy array, whose `==` gives no single answer.
+        return self.to_dict() == other.to_dict() if isinstance(other, Logits) else NotImplemented
+
 
 class LogProbs(Tagged):
     """`Logits` that are `normalized` (logprobs already) or `raw` (before the log-softmax)."""
