@@ -2,7 +2,7 @@
 
     python examples/sglang_frontend.py http://127.0.0.1:8000 MODEL_NAME [tokenizer.json]
 
-Without a tokenizer the text is SGLang's own, and `echo` cannot have logprobs.
+Without a tokenizer the text is SGLang's own, and `echo` with logprobs or with ids is refused.
 """
 
 import sys

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 import httpx
 import openai
+import pytest
 
 import tokenwire as tw
 from tokenwire.protocol import BackendOutput
@@ -16,6 +17,8 @@ BYTES = tw.Vocabulary.from_bytes([bytes([byte]) for byte in range(256)])
 CHAT = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
 # Only a failing test waits this long.
 PATIENCE = 30
+
+both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 
 _HTTP = httpx.Client(timeout=PATIENCE, trust_env=False, headers={"connection": "close"})
 get = _HTTP.get
@@ -30,12 +33,12 @@ def post_chat(url, **fields):
     return post(f"{url}/v1/chat/completions", json=CHAT | fields)
 
 
-def open_chat(url, **fields):
-    """A bare socket on which a request has been sent and nothing read."""
+def open_chat(url, cut=0, **fields):
+    """A bare socket on which a request, less `cut` bytes, has been sent and nothing read."""
     address, body = urlsplit(url), json.dumps(CHAT | fields).encode()
     connection = socket.create_connection((address.hostname, address.port), PATIENCE)
     head = b"POST /v1/chat/completions HTTP/1.1\r\nhost: test\r\ncontent-length: %d\r\n\r\n"
-    connection.sendall(head % len(body) + body)
+    connection.sendall(head % len(body) + body[: len(body) - cut])
     return connection
 
 

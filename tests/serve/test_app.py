@@ -1,6 +1,7 @@
 import asyncio
 import itertools
 import json
+import threading
 
 import pytest
 from serving_support import (
@@ -8,6 +9,7 @@ from serving_support import (
     CHAT,
     PATIENCE,
     WatchedEngine,
+    both_ways,
     get,
     open_chat,
     post,
@@ -16,6 +18,8 @@ from serving_support import (
     steps,
 )
 from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.middleware.base import BaseHTTPMiddleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Mount
 
@@ -24,8 +28,6 @@ from tokenwire import protocol as p
 from tokenwire.asgi import create_app
 from tokenwire.testing import MockEngine, ScriptedChatEngine, script
 from tokenwire.testing._serve import Server
-
-both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 
 
 @pytest.fixture
@@ -57,8 +59,9 @@ def test_bad_requests_never_reach_the_engine(tokenwire_serve):
     assert engine.take_requests() == []
 
 
-def test_api_key(tokenwire_serve):
-    url = tokenwire_serve(MockEngine(), api_key="sesame")
+@pytest.mark.parametrize("key", ["sesame", " sesame\n"])
+def test_api_key(tokenwire_serve, key):
+    url = tokenwire_serve(MockEngine(), api_key=key)
     for wrong in (b"Bearer", b"Bearer sesam", b"Basic sesame", b"sesame", b"Bearer \xe9"):
         headers = {"authorization": wrong}
         assert refusal(get(f"{url}/v1/models", headers=headers)) == (401, None)
@@ -96,6 +99,13 @@ def test_bad_options_fail_at_creation(options, message):
             400,
             "no",
         ),
+        (
+            tw.Annotated(error={"error_type": {"Backend": "InvalidArgument"}, "message": "no"}),
+            400,
+            "no",
+        ),
+        ({"error": {"message": "overloaded", "code": 503}}, 503, "overloaded"),
+        ({"object": "error", "message": "no", "code": 400}, 400, "no"),
         (p.BackendOutput.error("broken"), 500, "broken"),
         (p.StreamingCompletionResponse(p.Delta(True, err_msg="broken")), 500, "broken"),
     ],
@@ -143,8 +153,47 @@ def test_the_end_of_the_answer_closes_the_engine(tokenwire_serve, stream, ending
     engine = WatchedEngine(steps("abcdef"))
     response = post_chat(tokenwire_serve(engine), stream=stream, **ending)
     assert tw.aggregate(response.content).choices[0].message.content == "ab"
-    assert engine.closed.is_set()
+    assert engine.closed.wait(PATIENCE)
     assert engine.yielded == ending.get("max_tokens", 3)
+
+
+@both_ways
+@pytest.mark.parametrize("last", [p.BackendOutput.stop(), tw.Annotated.from_error("broken")])
+def test_the_end_does_not_wait_for_the_cleanup(tokenwire_serve, stream, last):
+    answered, closed, tasks = threading.Event(), threading.Event(), set()
+
+    class Engine:
+        async def generate(self, request):
+            tasks.add(asyncio.current_task())
+            try:
+                yield p.BackendOutput([97])
+                yield last
+            finally:
+                tasks.add(asyncio.current_task())
+                if await asyncio.to_thread(answered.wait, PATIENCE):
+                    closed.set()
+
+    body = post_chat(tokenwire_serve(Engine(), vocabulary=BYTES), stream=stream).text
+    answered.set()
+    assert body.endswith("[DONE]\n\n" if stream else "}")
+    assert closed.wait(PATIENCE) and len(tasks) == 1
+
+
+def test_the_cleanup_does_not_wait_for_a_slow_client():
+    engine = WatchedEngine([p.BackendOutput([97], finish_reason="stop")])
+    scope = {"type": "http", "method": "POST", "path": "/v1/chat/completions", "headers": []}
+
+    async def exchange():
+        incoming = asyncio.Queue()
+        body = json.dumps(CHAT | {"stream": True}).encode()
+        incoming.put_nowait({"type": "http.request", "body": body})
+
+        async def send(message):
+            assert await asyncio.to_thread(engine.closed.wait, PATIENCE)
+
+        await create_app(engine, model="m")(scope, incoming.get, send)
+
+    asyncio.run(exchange())
 
 
 def test_eos(playing):
@@ -243,6 +292,18 @@ def test_mounted_in_another_app():
     with Server(outer) as url:
         response = tw.aggregate(post_chat(f"{url}/llm", stream=True, max_tokens=3).content)
     assert response.choices[0].finish_reason == "length"
+
+
+@both_ways
+def test_a_client_that_leaves_early_is_no_error_for_middleware(caplog, stream):
+    engine = WatchedEngine([])
+    passing = Middleware(BaseHTTPMiddleware, dispatch=lambda request, onward: onward(request))
+    outer = Starlette(routes=[Mount("", create_app(engine, model="m"))], middleware=[passing])
+    with Server(outer) as url:
+        with open_chat(url, stream=stream, cut=1), open_chat(url, stream=stream):
+            assert engine.started.wait(PATIENCE)
+        assert engine.closed.wait(PATIENCE)
+    assert not caplog.records
 
 
 def test_added_middleware_sees_generated_answers():

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
 from tokenwire._errors import UpstreamError
-from tokenwire._native import DeltaAggregator, DeltaGenerator, dumps
+from tokenwire._native import DeltaGenerator, dumps
 from tokenwire._request import Request
+from tokenwire.asgi._echo import Echo, scored_ids
 from tokenwire.asgi._failure import DONE, Failure
+from tokenwire.asgi._relay import Relay
 from tokenwire.protocol import (
     Annotated,
     BackendOutput,
@@ -18,6 +19,8 @@ from tokenwire.protocol import (
     StreamingCompletionResponse,
     StreamingResponse,
 )
+
+_BLANK_LINES = (b"\n\n", b"\n\r\n", b"\r\r")
 
 
 class OpenAIAnswer:
@@ -35,9 +38,10 @@ class OpenAIAnswer:
         self._generator: DeltaGenerator | None = None
         # The generator again, once a step needs nothing else done for it.
         self._direct: DeltaGenerator | None = None
-        self._echoed: set[int] = set()
-        self._aggregator: DeltaAggregator | None = None
-        self._relaying = False
+        self._echo = Echo(request) if request.echo else None
+        self._relay: Relay | None = None
+        # How the bytes items end, if there were any.
+        self._tail: bytes | None = None
         self._raw_body = bytearray()
 
     def push(self, item: Any) -> bytes:
@@ -45,81 +49,96 @@ class OpenAIAnswer:
             frames = generator.push(item)
             self.finished = generator.finished
             return frames
-        if isinstance(item, bytes):
-            return self._raw(item)
-        self.between_frames = True
         if isinstance(item, Annotated):
-            if item.error and not item.event:
-                item = Annotated(event="error", error=item.error)
-            if item.ok().data is None or item.event not in (None, "message"):
-                return item.to_sse() if self.request.stream and item != Annotated() else b""
-            item = item.data
+            return self._annotated(item)
+        if isinstance(item, bytes):
+            return self._bytes(item)
         if hasattr(item, "model_dump"):
             item = item.model_dump(mode="json", exclude_unset=True)
-        if isinstance(item, dict):
-            return self._chunk(item)
-        if isinstance(item, StreamingResponse) and (item := item.value) is None:
-            return b""
-        if isinstance(item, Prologue) and self._generator is None:
-            self._prologues.append(item)
-            return b""
-        return self._step(item)
+        frames = self._chunk(item) if isinstance(item, dict) else self._step(item)
+        return frames if self.between_frames else self._end_frame() + frames
 
     def close(self) -> bytes:
-        if not self.between_frames:
+        stream, source = self.request.stream, self._generator or self._relay
+        if self._tail is not None and (source is None or not self.between_frames):
+            # Bytes alone are a recording, and a frame left open is a cut that is meant.
             return bytes(self._raw_body)
-        if self._generator is not None:
-            generator = self._generator
-            return generator.close() if self.request.stream else generator.response().to_json()
-        if self._aggregator is not None:
-            return self._aggregator.finish().to_json()
-        if self._relaying:
-            return DONE
-        raise RuntimeError("the engine's stream ended without any output")
+        if source is None:
+            raise RuntimeError("the engine's stream ended without any output")
+        if isinstance(source, DeltaGenerator):
+            return source.close() if stream else source.response().to_json()
+        return b"" if self._tail and self._tail.endswith(DONE) else source.close()
 
     def fail(self, failure: Failure) -> bytes:
         if self._generator is None:
-            return failure.frames()
-        return self._generator.error(
+            return self._end_frame() + failure.frames()
+        return self._end_frame() + self._generator.error(
             failure.message, type=failure.type, code=failure.code, param=failure.param
         )
 
-    def _raw(self, data: bytes) -> bytes:
-        self.between_frames, self._direct = False, None
-        if self.request.stream:
-            return data
-        self._raw_body += data
-        return b""
+    def _annotated(self, item: Annotated[Any]) -> bytes:
+        if item.error and not item.event:
+            item = Annotated(event="error", error=item.error)
+        if (data := item.ok().data) is not None and item.event in (None, "message"):
+            return self.push(data)
+        frames = b"" if data is None else self.push(data)
+        if not self.request.stream or item == Annotated():
+            return frames
+        return self._end_frame() + item.transfer(None).to_sse() + frames
+
+    def _bytes(self, data: bytes) -> bytes:
+        if not self.request.stream:
+            self._tail = b""
+            self._raw_body += data
+            return b""
+        # A blank line or [DONE] may be split among short items.
+        self._tail = data if len(data) > 16 else (self._tail or b"")[-16:] + data
+        if self._tail.endswith(_BLANK_LINES):
+            self.between_frames = True
+        elif data.strip(b"\r\n"):
+            self.between_frames, self._direct = False, None
+        return data
+
+    def _end_frame(self) -> bytes:
+        """Keeps a frame of ours from joining one that a bytes item left open."""
+        if self.between_frames:
+            return b""
+        self.between_frames, self._tail = True, b""
+        return b"\n\n"
 
     def _chunk(self, chunk: dict[str, Any]) -> bytes:
-        if not self.request.stream:
-            if self._aggregator is None:
-                self._aggregator = DeltaAggregator(limits=self.request.limits)
-            self._aggregator.push(chunk)
-            return b""
-        frames = b"" if self._relaying else self._annotations(str(chunk.get("id", "")))
-        self._relaying = True
-        wants_usage = (self.request.body.get("stream_options") or {}).get("include_usage")
-        if chunk.get("usage") and not (wants_usage or chunk.get("choices") or chunk.get("error")):
-            # A client that did not ask for this chunk is likely to look at its first choice.
-            return frames
-        return b"%bdata: %b\n\n" % (frames, dumps(chunk))
+        if (relay := self._relay) is None:
+            self._relay = Relay(self.request)
+            return self._annotations(str(chunk.get("id", ""))) + self._relay.push(chunk)
+        frames = relay.push(chunk)
+        self.finished = relay.failed
+        return frames
 
     def _step(self, item: Any) -> bytes:
+        if isinstance(item, StreamingResponse) and (item := item.value) is None:
+            return b""
         step = item.delta if isinstance(item, StreamingCompletionResponse) else item
-        frames = b""
+        echo, frames = self._echo, b""
         if self._generator is None:
             _raise_if_failed(step)
+            # Not before the engine runs: one that yields chunks does its own echo.
+            if echo and self._options["vocabulary"] is None:
+                echo.refuse_without_vocabulary()
+            if isinstance(item, Prologue):
+                self._prologues.append(item)
+                return b""
+        if echo and echo.hold(step):
+            return b""
+        if self._generator is None:
             self._generator = self._open(step)
             frames = self._annotations(self._generator.id)
         generator = self._generator
-        if not self.request.echo:
+        if echo is None:
             self._direct = generator
-        elif not isinstance(step, Prologue | Epilogue):
-            frames += self._echo(generator, step)
+        elif not (isinstance(step, Prologue | Epilogue) or _failed(step)):
+            frames += echo.before(step, generator)
         frames += generator.push(item)
-        choices = self.request.n * len(self.request.prompts) if self.request.echo else 0
-        self.finished = generator.finished and (len(self._echoed) >= choices or _failed(step))
+        self.finished = generator.finished and (echo is None or echo.complete or _failed(step))
         return frames
 
     def _open(self, step: object) -> DeltaGenerator:
@@ -128,7 +147,7 @@ class OpenAIAnswer:
             if prologue.input_token_ids is not None:
                 prompts[number] = prologue.input_token_ids
         if len(prompts) == 1 and not len(prompts[0]):
-            prompts[0] = [entry[1] for entry in _engine_data(step, "input_token_logprobs")]
+            prompts[0] = scored_ids(step)
         prompt = prompts[0] if len(prompts) == 1 else prompts
         return self.request.response_generator(prompt=prompt, **self._options)
 
@@ -148,17 +167,6 @@ class OpenAIAnswer:
             if name in wanted
         )
 
-    def _echo(self, generator: DeltaGenerator, step: object) -> bytes:
-        index = getattr(step, "index", None) or 0
-        if index in self._echoed or _failed(step):
-            return b""
-        prompt = self.request.prompts[index // self.request.n]
-        self._echoed.add(index)
-        text = prompt if isinstance(prompt, str) else None
-        if self.request.body.get("logprobs") is None:
-            return generator.echo(text, index=index)
-        return generator.echo(text, index=index, **_prompt_logprobs(step))
-
 
 def _failed(step: object) -> bool:
     reason = getattr(step, "finish_reason", None) or ""
@@ -169,28 +177,3 @@ def _raise_if_failed(step: Any) -> None:
     if _failed(step):
         message = getattr(step, "err_msg", None) or (step.finish_reason or "").partition(": ")[2]
         raise UpstreamError(message or "unknown error")
-
-
-def _engine_data(step: object, key: str) -> list[Any]:
-    data = getattr(step, "engine_data", None)
-    return (data.get(key) if isinstance(data, Mapping) else None) or []
-
-
-def _prompt_logprobs(step: object) -> dict[str, Any]:
-    """The arguments of `echo`, from SGLang's entries of `[logprob, id, text]`."""
-    if not (entries := _engine_data(step, "input_token_logprobs")):
-        raise ValueError(
-            'echo with logprobs needs engine_data["input_token_logprobs"] on the first step of '
-            "each choice"
-        )
-    arguments: dict[str, Any] = {
-        "logprobs": [math.nan if entry[0] is None else entry[0] for entry in entries]
-    }
-    rows = [row or [] for row in _engine_data(step, "input_top_logprobs")]
-    if width := max(map(len, rows), default=0):
-        rows = [[*row, *[(-math.inf, -1)] * (width - len(row))] for row in rows]
-        arguments["top_ids"] = [[entry[1] for entry in row] for row in rows]
-        arguments["top_logprobs"] = [
-            [-math.inf if entry[0] is None else entry[0] for entry in row] for row in rows
-        ]
-    return arguments

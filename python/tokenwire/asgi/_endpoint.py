@@ -15,14 +15,14 @@ from tokenwire._errors import InvalidRequestError
 from tokenwire._limits import Limits
 from tokenwire._request.parse import too_large
 from tokenwire.asgi._exchange import Answer, Exchange
-from tokenwire.asgi._failure import Failure
+from tokenwire.asgi._failure import Failure, answer_nobody
 
 
 class Gatekeeper:
     """Checks the bearer token, if there is a key."""
 
     def __init__(self, api_key: str | None) -> None:
-        if api_key is not None and not api_key.strip():
+        if api_key is not None and not (api_key := api_key.strip()):
             raise ValueError("api_key must not be empty; pass None to serve without a key")
         # Digests have one length, so the comparison does not give away the key's.
         self._digest = None if api_key is None else hashlib.sha256(api_key.encode()).digest()
@@ -55,7 +55,7 @@ class Endpoint:
         except InvalidRequestError as error:
             await Failure.of(error).response()(scope, receive, send)
         except ClientDisconnect:
-            pass
+            await answer_nobody(scope, receive, send)
         else:
             await Exchange(answer, scope, receive, send).run(self.engine, self.keep_alive)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from typing import Any, Protocol
 
 from starlette.responses import Response
@@ -12,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 
 from tokenwire._engine import DroppedConnectionError, Engine
 from tokenwire._request import Request
-from tokenwire.asgi._failure import Failure, log
+from tokenwire.asgi._failure import Failure, answer_nobody, log
 
 _STREAM_HEADERS = (
     (b"content-type", b"text/event-stream; charset=utf-8"),
@@ -46,7 +47,7 @@ class Answer(Protocol):
 
 
 class Exchange:
-    """Two tasks a request and nothing a chunk: one pumps, and one waits for a disconnect.
+    """Three tasks a request and nothing a chunk: to pump, to see a disconnect and to send the end.
 
     The pump asks the engine for an item only once the server has taken the last, so a slow
     client slows its own stream and nothing queues up.
@@ -76,6 +77,8 @@ class Exchange:
                 await asyncio.wait([pump])
         if not pump.cancelled():
             pump.result()
+        elif not self._started:
+            await answer_nobody(self._scope, self._receive, self._send)
 
     async def _interrupt_on_disconnect(self, pump: asyncio.Task[None]) -> None:
         while (await self._receive())["type"] != "http.disconnect":
@@ -94,41 +97,53 @@ class Exchange:
         self._quiet = True
 
     async def _respond(self, engine: Engine) -> None:
-        answer, last = self._answer, b""
-        try:
-            last = await self._generate(engine)
-            last += answer.close()
-        except DroppedConnectionError:
-            # Returning in mid-response is how an ASGI app hangs up.
-            await self._start()
-        except Exception as error:
-            if self._started:
-                await self._write(last + answer.fail(Failure.of(error)), more=False)
-            else:
-                await self._reply(Failure.of(error).response())
-        else:
-            if answer.request.stream:
-                await self._start()
-                await self._write(last, more=False)
-            else:
-                await self._reply(Response(last, media_type="application/json"))
-
-    async def _generate(self, engine: Engine) -> bytes:
-        """Runs the engine and closes it. The frames that finish the answer are left unsent."""
+        """Runs the engine and closes it, both in this task, as its context managers may need."""
         items: AsyncIterator[Any] | None = None
+        ending: asyncio.Task[None] | None = None
         try:
             made: Any = engine.generate(self._answer.request)
             items = aiter(await made if inspect.isawaitable(made) else made)
-            return await self._pump(items)
+            ending = asyncio.create_task(self._end(await self._pump(items)))
         except asyncio.CancelledError as error:
-            if self._interruptible:
-                raise RuntimeError("the engine's own work was cancelled") from error
-            raise
+            if not self._interruptible:
+                raise
+            stray = RuntimeError("the engine's own work was cancelled")
+            stray.__cause__ = error
+            ending = asyncio.create_task(self._end(b"", stray))
+        except Exception as error:
+            ending = asyncio.create_task(self._end(b"", error))
         finally:
+            # The end goes out meanwhile, so neither the client nor the cleanup waits for the other.
             self._interruptible = False
-            await _close(getattr(items, "aclose", None))
+            try:
+                await _close(getattr(items, "aclose", None))
+            finally:
+                if ending:
+                    with suppress(OSError):
+                        await ending
+
+    async def _end(self, last: bytes, error: Exception | None = None) -> None:
+        answer = self._answer
+        if error is None:
+            try:
+                last += answer.close()
+            except Exception as late:
+                error = late
+        if isinstance(error, DroppedConnectionError):
+            # Returning in mid-response is how an ASGI app hangs up.
+            await self._start()
+        elif error is not None and self._started:
+            await self._write(last + answer.fail(Failure.of(error)), more=False)
+        elif error is not None:
+            await self._reply(Failure.of(error).response())
+        elif answer.request.stream:
+            await self._start()
+            await self._write(last, more=False)
+        else:
+            await self._reply(Response(last, media_type="application/json"))
 
     async def _pump(self, items: AsyncIterator[Any]) -> bytes:
+        """The frames that finish the answer are left unsent."""
         answer, send = self._answer, self._send
         push, unstarted, turn = answer.push, answer.request.stream, _ITEMS_A_TURN
         async for item in items:
@@ -161,6 +176,7 @@ class Exchange:
         await self._send({"type": "http.response.body", "body": body, "more_body": more})
 
     async def _reply(self, response: Response) -> None:
+        self._started = True
         await response(self._scope, self._receive, self._send)
 
 

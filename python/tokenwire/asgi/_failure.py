@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
 
 from tokenwire._engine import StatusError
 from tokenwire._errors import InvalidRequestError, UpstreamError, error_body
@@ -39,7 +41,7 @@ class Failure:
         if isinstance(error.code, int) and 400 <= error.code <= 599:
             status = error.code
         else:
-            status = 400 if error.type == "InvalidArgument" else 500
+            status = 400 if error.type in ("InvalidArgument", "Backend.InvalidArgument") else 500
         kind = error.type or ("invalid_request_error" if status < 500 else "server_error")
         headers = error.headers if isinstance(error, StatusError) else {}
         return cls(status, error.message, kind, error.code, None, headers)
@@ -52,3 +54,9 @@ class Failure:
 
     def _body(self) -> bytes:
         return error_body(self.message, self.type, self.code, self.param)
+
+
+async def answer_nobody(scope: Scope, receive: Receive, send: Send) -> None:
+    """For a client that has left: middleware takes a missing response for a bug."""
+    with suppress(OSError):
+        await Response(status_code=499)(scope, receive, send)
