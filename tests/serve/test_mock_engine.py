@@ -4,11 +4,11 @@ import signal
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 
 import pytest
-from serving_support import CHAT, PATIENCE, get, post, post_chat
+from serving_support import CHAT, PATIENCE, get, open_chat, post, post_chat, read_until
 
 import tokenwire as tw
 from tokenwire.sglang import LogprobOptions, ResponseMetadata, StreamReader
@@ -44,9 +44,10 @@ def test_length(url, fields, tokens, finish):
     assert response["choices"][0]["finish_reason"] == finish
 
 
-def test_the_context_is_bounded(url):
-    response = post_chat(url, max_tokens=10**9, stream=True)
-    assert (response.status_code, response.json()["error"]["param"]) == (400, "max_tokens")
+@pytest.mark.parametrize("param", ["max_tokens", "max_completion_tokens", "min_tokens"])
+def test_the_context_is_bounded(url, param):
+    response = post_chat(url, stream=True, **{param: 10**9})
+    assert (response.status_code, response.json()["error"]["param"]) == (400, param)
 
 
 def test_any_prompt_has_tokens(url):
@@ -101,6 +102,13 @@ def test_generate_streams_what_it_would_answer_whole(tokenwire_serve, incrementa
         assert [id for output in own for id in output.token_ids] == reply["output_ids"]
 
 
+@pytest.mark.parametrize(("fewest", "length"), [(0, 1), (1, 2), (3, 4)])
+def test_generate_has_no_stop_id_within_min_new_tokens(url, fewest, length):
+    ids = generate(url, {"max_new_tokens": 6}).json()["output_ids"]
+    sampling = {"max_new_tokens": 6, "min_new_tokens": fewest, "stop_token_ids": ids}
+    assert generate(url, sampling).json()["output_ids"] == ids[:length]
+
+
 @pytest.mark.parametrize(
     ("sampling", "fields", "param"),
     [
@@ -134,6 +142,12 @@ def test_the_command_serves(url, workers):
         assert get(f"{own}/v1/models").json()["data"][0]["id"] == "mock"
         assert complete(own)["choices"] == complete(url)["choices"]
         assert len(generate(own, {"max_new_tokens": 2}).json()["output_ids"]) == 2
+
+
+@pytest.mark.parametrize("workers", ["1", "2"])
+def test_the_command_stops_quietly_with_a_stream_open(workers):
+    with ExitStack() as later, command("--workers", workers, "--itl-ms", "60000") as own:
+        read_until(later.enter_context(open_chat(own, model="mock", stream=True)), b"data:")
 
 
 def test_the_command_takes_a_tokenizer(tmp_path):

@@ -97,11 +97,14 @@ def test_a_bad_split(split_at):
         ScriptedChatEngine.with_gated_tail([0, 1], split_at)
 
 
-@pytest.mark.parametrize("content", ["", " two  words\n", ["a", "b"]])
+@pytest.mark.parametrize("content", [None, "", " two  words\n", ["a", "b"]])
 def test_a_script_adds_up_to_its_parts(content):
     response = tw.aggregate_chunks(script(content, prompt_tokens=3, finish_reason="length"))
     [choice] = response.choices
-    assert (choice.message.content or "", choice.finish_reason) == ("".join(content), "length")
+    assert (choice.message.content or "", choice.finish_reason) == (
+        "".join(content or ""),
+        "length",
+    )
     assert response.usage.total_tokens == 3 + response.usage.completion_tokens
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import logging
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -59,6 +60,7 @@ def _run(arguments: argparse.Namespace) -> int:
     options: dict[str, Any] = {
         "log_level": "warning",
         "access_log": False,
+        "lifespan": "off",
         "ws": "none",
         "timeout_graceful_shutdown": 1,
     }
@@ -88,6 +90,14 @@ def _read_fit(arguments: argparse.Namespace) -> Any:
         raise CommandError(f"{path} is not a calibration: {error}") from None
 
 
+def _is_unexpected(record: logging.LogRecord) -> bool:
+    """uvicorn cancels the open streams when it is stopped, and logs each as a bug."""
+    import asyncio
+
+    cancelled = record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError)
+    return not (cancelled or "graceful shutdown exceeded" in str(record.msg))
+
+
 def _worker_app() -> Starlette:
     return _create_app(**json.loads(os.environ[_SETTINGS_VARIABLE]))
 
@@ -104,6 +114,8 @@ def _create_app(
     from tokenwire.testing import MockEngine
     from tokenwire.testing._app import create_test_app
 
+    # Here, since each worker has a logger of its own.
+    logging.getLogger("uvicorn.error").addFilter(_is_unexpected)
     try:
         vocabulary = None if tokenizer is None else Vocabulary.from_file(tokenizer)
     except (OSError, ValueError, TokenwireError) as error:

@@ -132,13 +132,15 @@ class _Choice:
         self.pieces: list[str] = []
         self.finish_reason: dict[str, Any] | None = None
         self._stop_ids = stop.stop_token_ids or []
+        self._min_tokens = stop.min_tokens or 0
         self._keep_stop = bool(stop.include_stop_str_in_output)
         self._text = Detokenizer(vocabulary, prompt=metadata.prompt_tokens)
         self._matcher = StopMatcher(stop.stop or [], include_stop=self._keep_stop, limits=limits)
 
     def advance(self, step: BackendOutput) -> None:
         self.ids += step.token_ids
-        stop_id = next((token for token in step.token_ids if token in self._stop_ids), None)
+        stop_ids = self._stop_ids if len(self.ids) > self._min_tokens else ()
+        stop_id = next((token for token in step.token_ids if token in stop_ids), None)
         shown = step.token_ids if stop_id is None or self._keep_stop else []
         piece = self._matcher.push(self._text.push(shown))
         matched = self._matcher.matched or stop_id

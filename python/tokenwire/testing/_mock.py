@@ -198,7 +198,9 @@ def _length(request: Request, prompt_tokens: int) -> tuple[int, FinishReason]:
     if length is None:
         length, ending = max(_UNBOUNDED_ANSWER_TOKENS, stop.min_tokens or 0), FinishReason.STOP
     if prompt_tokens + length > _CONTEXT_TOKENS:
-        raise _too_long("max_tokens" if prompt_tokens < _CONTEXT_TOKENS else "prompt")
+        fields = ("max_completion_tokens", "max_tokens", "min_tokens")
+        given = (name for name in fields if request.body.get(name) == length)
+        raise _too_long(next(given, "prompt") if prompt_tokens < _CONTEXT_TOKENS else "prompt")
     return length, ending
 
 

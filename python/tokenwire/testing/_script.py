@@ -13,10 +13,10 @@ _ARGUMENT_CHARACTERS = 8
 
 
 def script(
-    content: str | Iterable[str] = (),
+    content: str | Iterable[str] | None = None,
     *,
-    reasoning: str | Iterable[str] = (),
-    tool_calls: Iterable[tuple[str, str | Mapping[str, Any]]] = (),
+    reasoning: str | Iterable[str] | None = None,
+    tool_calls: Iterable[tuple[str, str | Mapping[str, Any]]] | None = None,
     finish_reason: str | None = None,
     prompt_tokens: int = 0,
     model: str = "mock",
@@ -27,7 +27,7 @@ def script(
     """
     deltas: list[dict[str, Any]] = [{"reasoning_content": piece} for piece in _pieces(reasoning)]
     deltas += [{"content": piece} for piece in _pieces(content)]
-    calls = list(tool_calls)
+    calls = list(tool_calls or ())
     for index, call in enumerate(calls):
         deltas += [{"tool_calls": [{"index": index, **part}]} for part in _call_parts(index, call)]
     usage = {
@@ -50,8 +50,8 @@ def script(
     return [*chunks, {**head, "choices": [], "usage": usage}]
 
 
-def _pieces(text: str | Iterable[str]) -> list[str]:
-    return _WORD.findall(text) if isinstance(text, str) else list(text)
+def _pieces(text: str | Iterable[str] | None) -> list[str]:
+    return _WORD.findall(text) if isinstance(text, str) else [] if text is None else list(text)
 
 
 def _call_parts(index: int, call: tuple[str, str | Mapping[str, Any]]) -> list[dict[str, Any]]:
