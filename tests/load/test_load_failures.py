@@ -154,6 +154,9 @@ def test_secrets_are_sent_but_never_shown(source, status, capsys, monkeypatch, t
     [
         ["load", "URL", f"--api_key={KEY}"],
         ["load", "URL", "--key", KEY],
+        ["calibrate", "URL", "--api", KEY],
+        ["load", "URL", f"--ap={KEY}"],
+        ["--api-key", KEY, "load", "URL"],
         ["load", "--rate", f"http://me:{KEY}@127.0.0.1"],
         [f"http://me:{KEY}@127.0.0.1"],
         ["load", f"me:{KEY}@127.0.0.1"],

@@ -11,11 +11,19 @@ from tokenwire import __version__
 from tokenwire._cli import aggregate, calibrate, load, mock
 from tokenwire._cli.terminal import INTERRUPTED, CommandError, complain, escape_controls
 
+# argparse quotes what it cannot place, which may be a key or a URL with a password.
+_SECRETS = (
+    (r"(invalid choice): .*( \(choose from)", r"\1\2"),
+    (r"(ambiguous option: [^=]*)=.*( could match)", r"\1\2"),
+    (r"://.*@", "://***@"),
+)
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        # A URL in the wrong place is quoted, and may hold a password.
-        super().error(escape_controls(re.sub(r"://.*@", "://***@", message, flags=re.DOTALL)))
+        for pattern, shown in _SECRETS:
+            message = re.sub(pattern, shown, message, flags=re.DOTALL)
+        super().error(escape_controls(message))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
