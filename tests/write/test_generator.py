@@ -137,7 +137,7 @@ def test_each_choice_gets_its_role_once():
     assert roles == [(0, "assistant"), (1, "assistant"), (0, None), (0, None), (1, None)]
 
 
-@pytest.mark.parametrize("order", itertools.permutations(range(3)))
+@pytest.mark.parametrize("order", [*itertools.permutations(range(3))])
 def test_the_openai_helper_reads_choices_that_start_in_any_order(order):
     gen, state = generator("abc", n=3, prompt=[0]), ChatCompletionStreamState()
     frames = [gen.echo(index=index) + gen.step(index, index=index) for index in order]
