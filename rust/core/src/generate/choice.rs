@@ -62,7 +62,6 @@ pub(super) struct ChoiceState {
     pub detokenizer: Detokenizer,
     pub cursor: Cursor,
     pub has_sent: bool,
-    pub has_sent_role: bool,
     /// Whether anything has been taken, after which it is too late to echo.
     pub has_begun: bool,
     pub has_ids: bool,

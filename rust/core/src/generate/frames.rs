@@ -115,14 +115,13 @@ impl Framer {
         &self,
         out: &mut Vec<u8>,
         choice: &mut ChoiceState,
+        with_role: bool,
         prompt: Option<&[TokenId]>,
     ) {
         let delta = &mut choice.pending;
         out.raw("{\"index\":").integer(delta.index);
         match self.api {
-            Api::Chat => {
-                delta.write(out.raw(",\"delta\":"), !choice.has_sent_role, self.reasoning_key)
-            }
+            Api::Chat => delta.write(out.raw(",\"delta\":"), with_role, self.reasoning_key),
             Api::Completions => drop(out.raw(",\"text\":").string(&delta.content)),
         }
         match choice.details.as_mut().filter(|details| !details.entries.is_empty()) {
@@ -151,7 +150,7 @@ impl Framer {
         }
         out.raw("}");
         delta.clear();
-        (choice.has_sent, choice.has_sent_role, choice.unsent_tokens) = (true, true, 0);
+        (choice.has_sent, choice.unsent_tokens) = (true, 0);
     }
 
     /// Writes the item of an open chunk that only gives a choice's role.

@@ -40,7 +40,7 @@ struct Bookkeeping {
     id: String,
     prompts: Vec<Prompt>,
     n: usize,
-    /// Every chat choice below this has sent its role.
+    /// The chat choices below this, and no others, have sent their roles.
     announced: usize,
     overrides: Overrides,
     usage_additions: Fields,

@@ -96,7 +96,8 @@ impl Generator {
             return;
         }
         let (first, start) = (!choice.has_sent, out.len());
-        if first && self.pipeline.api == Api::Chat {
+        let with_role = self.pipeline.api == Api::Chat && index >= self.book.announced;
+        if with_role {
             self.announce_below(index, out);
         }
         let prompt = (first && self.pipeline.output.token_ids)
@@ -105,7 +106,8 @@ impl Generator {
         // vLLM's clients look for a chat prompt at the top, and for a completion's on its choice.
         let on_top = self.pipeline.api == Api::Chat && self.book.prompts.len() == 1;
         self.framer.open(out);
-        self.framer.write_choice(out, &mut self.choices[index], prompt.filter(|_| !on_top));
+        let choice = &mut self.choices[index];
+        self.framer.write_choice(out, choice, with_role, prompt.filter(|_| !on_top));
         out.raw("]");
         if let Some(prompt) = prompt.filter(|_| on_top) {
             out.key("prompt_token_ids").integers(prompt.iter().copied());
@@ -125,13 +127,11 @@ impl Generator {
     /// The `openai` package's streaming helper needs choices to appear in the order of their indexes.
     fn announce_below(&mut self, index: usize, out: &mut Vec<u8>) {
         for lower in self.book.announced..index {
-            if !std::mem::replace(&mut self.choices[lower].has_sent_role, true) {
-                self.framer.open(out);
-                self.framer.write_role(out, lower);
-                self.close_chunk(out.raw("]"));
-            }
+            self.framer.open(out);
+            self.framer.write_role(out, lower);
+            self.close_chunk(out.raw("]"));
         }
-        self.book.announced = self.book.announced.max(index);
+        self.book.announced = index + 1;
     }
 
     fn close_chunk(&mut self, out: &mut Vec<u8>) {
