@@ -56,7 +56,7 @@ class OpenAIAnswer:
         if hasattr(item, "model_dump"):
             item = item.model_dump(mode="json", exclude_unset=True)
         frames = self._chunk(item) if isinstance(item, dict) else self._step(item)
-        return frames if self.between_frames else self._end_frame() + frames
+        return self._end_frame() + frames
 
     def close(self) -> bytes:
         stream, source = self.request.stream, self._generator or self._relay
