@@ -17,11 +17,11 @@ from serving_support import (
 )
 
 import tokenwire as tw
+from support import DONE
 from tokenwire.protocol import BackendOutput, Prologue
 from tokenwire.sglang import LogprobOptions, ResponseMetadata, StreamReader
 from tokenwire.testing import ScriptedChatEngine, script
 
-DONE = b"data: [DONE]\n\n"
 PING = b": ping\n\n"
 
 

@@ -5,7 +5,7 @@ import json
 
 import openai
 import pytest
-from serving_support import BYTES, CHAT, PATIENCE, WatchedEngine, client, steps
+from serving_support import BYTES, CHAT, PATIENCE, WatchedEngine, both_ways, client, steps
 
 import tokenwire as tw
 from tokenwire.protocol import BackendOutput
@@ -152,7 +152,7 @@ def test_closing_a_stream_closes_the_engine(tokenwire_serve):
         assert engine.closed.wait(PATIENCE)
 
 
-@pytest.mark.parametrize("stream", [False, True])
+@both_ways
 def test_cancelling_a_task_closes_the_engine(stream):
     engine = WatchedEngine([])
 

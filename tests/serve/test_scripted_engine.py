@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
-from serving_support import CHAT, WatchedEngine, get, open_chat, post_chat, read_until
+from serving_support import CHAT, WatchedEngine, both_ways, get, open_chat, post_chat, read_until
 
 import tokenwire as tw
 from support import RECORDINGS
@@ -114,7 +114,7 @@ def test_the_usage_chunk_is_sent_only_when_asked_for(tokenwire_serve):
     assert b"usage" in post_chat(url, stream=True, stream_options={"include_usage": True}).content
 
 
-@pytest.mark.parametrize("stream", [False, True])
+@both_ways
 def test_raw_bytes_are_sent_untouched(tokenwire_serve, stream):
     recording = (RECORDINGS / "vllm" / "chat-n3.sse").read_bytes()[:-50]
     url = tokenwire_serve(ScriptedChatEngine([[recording[:99], recording[99:]]]))
@@ -128,7 +128,7 @@ def test_raw_bytes_between_chunks(tokenwire_serve):
     assert body.index(b"one") < body.index(b"{oops") < body.index(b"two") < body.index(b"[DONE]")
 
 
-@pytest.mark.parametrize("stream", [False, True])
+@both_ways
 @pytest.mark.parametrize("before", [0, 1])
 def test_a_dropped_connection(tokenwire_serve, caplog, stream, before):
     url = tokenwire_serve(ScriptedChatEngine([[*script("Hi")[:before], DropConnection()]]))
