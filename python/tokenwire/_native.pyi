@@ -168,6 +168,7 @@ class DeltaGenerator:
         created: int | None = None,
         system_fingerprint: str | None = None,
         limits: Limits | None = None,
+        native_finish_reasons: bool = False,
     ) -> Self: ...
     def step(
         self,
@@ -203,6 +204,15 @@ class DeltaGenerator:
         top_ids: _Numbers | None = None,
         top_logprobs: _Numbers | None = None,
     ) -> bytes: ...
+    def prompt_logprobs(
+        self,
+        logprobs: _Numbers,
+        *,
+        index: int = 0,
+        top_ids: _Numbers | None = None,
+        top_logprobs: _Numbers | None = None,
+        ranks: _Numbers | None = None,
+    ) -> None: ...
     def push(self, output: object) -> bytes: ...
     def update(
         self,

@@ -74,12 +74,12 @@ impl DeltaGenerator {
             model, *, api="chat", vocabulary=None, prompt=None, prompt_tokens=None, eos=None, n=None,
             stop=None, output=None, parsing=None, stream=true, stream_interval=None, include_usage=false,
             continuous_usage=false, reasoning_field="reasoning_content", id=None, created=None,
-            system_fingerprint=None, limits=None
+            system_fingerprint=None, limits=None, native_finish_reasons=false
         ),
         text_signature = "(model, *, api='chat', vocabulary=None, prompt=(), prompt_tokens=None, eos=(), \
             n=1, stop=None, output=None, parsing=None, stream=True, stream_interval=1, include_usage=False, \
             continuous_usage=False, reasoning_field='reasoning_content', id=None, created=None, \
-            system_fingerprint=None, limits=None)"
+            system_fingerprint=None, limits=None, native_finish_reasons=False)"
     )]
     #[allow(clippy::too_many_arguments)]
     fn new<'py>(
@@ -102,6 +102,7 @@ impl DeltaGenerator {
         created: Option<&Any<'py>>,
         system_fingerprint: Option<&Any<'py>>,
         limits: Option<&Any<'py>>,
+        native_finish_reasons: bool,
     ) -> PyResult<Self> {
         let (limits, output) = (arguments::limits(limits)?, options::output(output)?);
         let reasoning_keys = ["reasoning_content", "reasoning"].map(|key| (key, key));
@@ -124,6 +125,7 @@ impl DeltaGenerator {
             include_usage,
             continuous_usage,
             reasoning_key: one_of("reasoning_field", reasoning_field, reasoning_keys)?,
+            native_finish_reasons,
             limits,
         };
         let core = Generator::new(settings).or_raise(model.py())?;
@@ -255,6 +257,26 @@ impl DeltaGenerator {
         let scores = OwnedScores::read([logprobs, top_ids, top_logprobs])?;
         let scores = scores.as_ref().map(OwnedScores::all);
         frames(py, |out| self.core.echo(index, text.as_deref(), scores.as_ref(), out))
+    }
+
+    /// Adds vLLM's `prompt_logprobs` for the prompt of choice `index` to the next chunk.
+    #[pyo3(
+        signature = (logprobs, *, index=None, top_ids=None, top_logprobs=None, ranks=None),
+        text_signature = "($self, logprobs, *, index=0, top_ids=None, top_logprobs=None, ranks=None)"
+    )]
+    fn prompt_logprobs<'py>(
+        &mut self,
+        logprobs: &Any<'py>,
+        index: Option<&Any<'py>>,
+        top_ids: Option<&Any<'py>>,
+        top_logprobs: Option<&Any<'py>>,
+        ranks: Option<&Any<'py>>,
+    ) -> PyResult<()> {
+        let index = count_or("index", index, 0)?;
+        let scores =
+            OwnedScores::read([Some(logprobs), top_ids, top_logprobs])?.unwrap_or_default();
+        let ranks = ranks.map(|ranks| Array::read_flat("ranks", ranks)).transpose()?;
+        self.core.prompt_logprobs(index, &scores.all(), ranks.as_deref()).or_raise(logprobs.py())
     }
 
     /// Takes one of the step types of `tokenwire.protocol`.

@@ -24,6 +24,7 @@ pub(super) struct Pipeline {
     /// Sorted by id.
     pub stop_tokens: Box<[(TokenId, StopToken)]>,
     pub output: Output,
+    pub native_finish_reasons: bool,
     pub parsers: Option<Parsers>,
 }
 
@@ -254,7 +255,9 @@ impl ChoiceState {
             has_calls |= parser.has_calls();
         }
         if matches!(finish, Finish::Cause(_)) {
-            self.pending.finish_reason = Some(finish.on_the_wire(pipeline.api, has_calls).into());
+            let native = finish.native().filter(|_| pipeline.native_finish_reasons);
+            let reason = native.unwrap_or_else(|| finish.on_the_wire(pipeline.api, has_calls));
+            self.pending.finish_reason = Some(reason.into());
         }
         (self.finish, self.stop_reason) = (Some(finish), stop_reason);
     }

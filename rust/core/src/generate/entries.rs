@@ -72,9 +72,9 @@ pub(super) struct Scored<'a> {
 }
 
 #[derive(Clone, Copy)]
-struct Candidate<'a> {
-    id: TokenId,
-    logprob: f64,
+pub(super) struct Candidate<'a> {
+    pub id: TokenId,
+    pub logprob: f64,
     spelled: Option<&'a [u8]>,
 }
 
@@ -83,13 +83,13 @@ impl<'a> Scored<'a> {
         self.scores.spelled.get(self.row?)?.as_deref()
     }
 
-    fn logprob(&self) -> f64 {
+    pub fn logprob(&self) -> f64 {
         self.row.map_or(f64::NAN, |row| finite(self.scores.values[row]))
     }
 
     /// The first k of the row, without padding and repeats.
     #[inline]
-    fn alternatives(&self) -> impl Iterator<Item = Candidate<'a>> + use<'a> {
+    pub fn alternatives(&self) -> impl Iterator<Item = Candidate<'a>> + use<'a> {
         let Scores { top_ids, top_values, top_spelled, width, .. } = *self.scores;
         let row = self.row.map_or(0..0, |row| row * width..(row + 1) * width);
         let (start, mut seen) = (row.start, [0u64; 16]);

@@ -1,7 +1,7 @@
 //! The SSE frames of one response.
 
 use super::choice::ChoiceState;
-use super::settings::{Settings, StopReason};
+use super::settings::{Finish, Settings, StopReason};
 use crate::aggregate::Fields;
 use crate::chunk::{Api, Channel, Delta};
 use crate::json::write::Json;
@@ -129,7 +129,14 @@ impl Framer {
             None => drop(out.raw(",\"logprobs\":null")),
         }
         if let Some(finish_reason) = delta.finish_reason.take() {
-            out.raw(",\"finish_reason\":").string(finish_reason);
+            out.raw(",\"finish_reason\":").string(&finish_reason);
+            const NATIVE: &str = "native_finish_reason";
+            let given =
+                choice.details.as_ref().is_some_and(|d| d.extra.contains(NATIVE.as_bytes()));
+            let native = choice.finish.as_ref().and_then(Finish::native);
+            if let Some(native) = native.filter(|&native| native != finish_reason && !given) {
+                out.key(NATIVE).string(native);
+            }
             match &choice.stop_reason {
                 Some(StopReason::Text(text)) => out.key("stop_reason").string(&**text),
                 Some(StopReason::Token(id)) => out.key("stop_reason").integer(*id),

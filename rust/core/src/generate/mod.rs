@@ -5,6 +5,7 @@ mod ending;
 mod engine_text;
 mod entries;
 mod frames;
+mod prompt_logprobs;
 mod sending;
 mod settings;
 mod updates;
@@ -105,6 +106,7 @@ impl Generator {
             include_stop: stop.include_string,
             stop_tokens: stop.tokens.into(),
             output,
+            native_finish_reasons: settings.native_finish_reasons,
             parsers: settings.parsers.filter(|_| settings.api == Api::Chat),
         };
         let choices = (0..n * settings.prompts.len()).map(|index| {
@@ -286,8 +288,7 @@ impl Generator {
             return mistake("echo needs text, or a generator with a prompt and a vocabulary");
         }
         if let Some(scores) = scores {
-            let lacks_first = scores.values.len() + 1 == prompt.len();
-            check_scores(scores, prompt.len() - usize::from(lacks_first))?;
+            check_prompt_scores(scores, prompt.len())?;
         }
         self.change(index, out, |choice, pipeline| {
             choice.echo(pipeline, &prompt, text, scores);
@@ -324,6 +325,11 @@ fn primed(pipeline: &Pipeline, prompt: &[TokenId]) -> Detokenizer {
     let after =
         |vocabulary| Detokenizer::after(vocabulary, prompt, !pipeline.output.keep_special_tokens);
     pipeline.vocabulary.as_deref().map(after).unwrap_or_default()
+}
+
+/// A prompt's first token has no logprob, so its row may be left out.
+fn check_prompt_scores(scores: &Scores<'_>, ids: usize) -> Result<(), Error> {
+    check_scores(scores, ids - usize::from(scores.values.len() + 1 == ids))
 }
 
 fn check_scores(scores: &Scores<'_>, ids: usize) -> Result<(), Error> {

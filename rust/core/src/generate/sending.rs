@@ -103,8 +103,7 @@ impl Generator {
         let prompt = (first && self.pipeline.output.token_ids)
             .then(|| &*self.book.prompts[index / self.book.n].ids);
         let prompt = prompt.filter(|ids| !ids.is_empty());
-        // vLLM's clients look for a chat prompt at the top, and for a completion's on its choice.
-        let on_top = self.pipeline.api == Api::Chat && self.book.prompts.len() == 1;
+        let on_top = self.has_prompt_on_top();
         self.framer.open(out);
         let choice = &mut self.choices[index];
         self.framer.write_choice(out, choice, with_role, prompt.filter(|_| !on_top));
@@ -122,6 +121,11 @@ impl Generator {
                 |choice: &ChoiceState| choice.details.as_ref().is_none_or(|d| d.extra.is_empty());
             self.sends_bare_text = self.choices.iter().all(no_extra);
         }
+    }
+
+    /// vLLM's clients look for a chat prompt at the top, and for a completion's on its choice.
+    pub(super) fn has_prompt_on_top(&self) -> bool {
+        self.pipeline.api == Api::Chat && self.book.prompts.len() == 1
     }
 
     /// The `openai` package's streaming helper needs choices to appear in the order of their indexes.
@@ -152,7 +156,10 @@ impl Generator {
 
     fn drop_prompt_if_unneeded(&mut self, prompt: usize) {
         let n = self.book.n;
-        if self.choices[prompt * n..][..n].iter().rev().all(|choice| choice.has_sent) {
+        // An engine may give the prompt's logprobs as late as its last step.
+        if self.pipeline.output.prompt_logprobs.is_none()
+            && self.choices[prompt * n..][..n].iter().rev().all(|choice| choice.has_sent)
+        {
             self.book.prompts[prompt].ids = Vec::new();
         }
     }

@@ -30,6 +30,8 @@ pub struct Settings {
     pub include_usage: bool,
     pub continuous_usage: bool,
     pub reasoning_key: &'static str,
+    /// Whether causes that OpenAI has no word for are sent as they are.
+    pub native_finish_reasons: bool,
     pub limits: Limits,
 }
 
@@ -53,6 +55,7 @@ impl Default for Settings {
             include_usage: false,
             continuous_usage: false,
             reasoning_key: "reasoning_content",
+            native_finish_reasons: false,
             limits: Limits::DEFAULT,
         }
     }
@@ -124,6 +127,11 @@ impl Finish {
 
     pub fn cause(&self) -> &'static str {
         if let Self::Cause(cause) = self { cause } else { "error" }
+    }
+
+    /// The cause, if the answer was cut short in a way that OpenAI has no word for.
+    pub(super) fn native(&self) -> Option<&'static str> {
+        Some(self.cause()).filter(|&cause| matches!(cause, "abort" | "cancelled" | "repetition"))
     }
 
     /// The value that OpenAI's schema has for this cause.

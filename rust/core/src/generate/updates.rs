@@ -31,12 +31,7 @@ impl Generator {
             if let Some(key) = reserved.find(|key| json::member(extra, key).is_some()) {
                 return mistake(format!("extra must not hold {key:?}, which the generator writes"));
             }
-            let fields = match index {
-                Some(index) => &mut self.choices[index].details().extra,
-                None => &mut self.framer.extra,
-            };
-            fields.merge_deeply(extra, |_| true);
-            self.sends_bare_text = false;
+            self.add_extra(index, extra);
         }
         let book = &mut self.book;
         match (index, given.prompt) {
@@ -48,6 +43,16 @@ impl Generator {
         book.overrides.completion = given.completion.or(book.overrides.completion);
         usage::merge_additions(&mut book.usage_additions, usage.unwrap_or_default());
         Ok(())
+    }
+
+    /// Merges a JSON object into the next chunk, or into its choice `index`.
+    pub(super) fn add_extra(&mut self, index: Option<usize>, extra: &[u8]) {
+        let fields = match index {
+            Some(index) => &mut self.choices[index].details().extra,
+            None => &mut self.framer.extra,
+        };
+        fields.merge_deeply(extra, |_| true);
+        self.sends_bare_text = false;
     }
 
     /// Like [`update`](Self::update), for an engine's own usage: it counts tokens past our stops.

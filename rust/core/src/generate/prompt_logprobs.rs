@@ -1,0 +1,77 @@
+//! vLLM's `prompt_logprobs`: for each token of the prompt, a map from ids to their logprobs.
+
+use super::entries::Scored;
+use super::{Generator, Scores, check_prompt_scores, mistake};
+use crate::Error;
+use crate::json::write::Json;
+use crate::vocabulary::{TokenId, Vocabulary};
+
+impl Generator {
+    /// Puts the logprobs of the prompt of choice `index` into the next chunk, if they are wanted.
+    /// `ranks` has a rank for each row of `scores`, where anything below 1 is unknown.
+    pub fn prompt_logprobs(
+        &mut self,
+        index: usize,
+        scores: &Scores<'_>,
+        ranks: Option<&[i64]>,
+    ) -> Result<(), Error> {
+        self.choice(index)?;
+        let Some(k) = self.pipeline.output.prompt_logprobs else { return Ok(()) };
+        let prompt = &self.book.prompts[index / self.book.n].ids;
+        if prompt.is_empty() {
+            return mistake("prompt_logprobs needs a generator with a prompt");
+        }
+        check_prompt_scores(scores, prompt.len())?;
+        if ranks.is_some_and(|ranks| ranks.len() != scores.values.len()) {
+            return mistake("ranks must have one value for each of logprobs");
+        }
+        let (vocabulary, mut field) = (self.pipeline.vocabulary.as_deref(), Vec::new());
+        field.raw("{\"prompt_logprobs\":[null");
+        let first_row = scores.values.len() + 1 - prompt.len();
+        for (row, &id) in (first_row..).zip(&prompt[1..]) {
+            let token = Scored { id, scores, row: Some(row), k, offset: 0 };
+            let rank = ranks.and_then(|ranks| usize::try_from(ranks[row]).ok());
+            write_position(field.comma(), vocabulary, &token, rank.filter(|&rank| rank > 0));
+        }
+        field.raw("]}");
+        self.add_extra((!self.has_prompt_on_top()).then_some(index), &field);
+        Ok(())
+    }
+}
+
+/// As with vLLM, the prompt's own token comes first, whether or not it is among the best.
+fn write_position(
+    out: &mut Vec<u8>,
+    vocabulary: Option<&Vocabulary>,
+    token: &Scored<'_>,
+    rank: Option<usize>,
+) {
+    let whole_row = Scored { k: usize::MAX, ..*token };
+    let place = || whole_row.alternatives().position(|other| other.id == token.id);
+    let rank = rank.or_else(|| Some(place()? + 1));
+    write_entry(out.raw("{"), vocabulary, token.id, token.logprob(), rank);
+    for (rank, other) in (1..).zip(token.alternatives()).filter(|(_, other)| other.id != token.id) {
+        write_entry(out, vocabulary, other.id, other.logprob, Some(rank));
+    }
+    out.raw("}");
+}
+
+fn write_entry(
+    out: &mut Vec<u8>,
+    vocabulary: Option<&Vocabulary>,
+    id: TokenId,
+    logprob: f64,
+    rank: Option<usize>,
+) {
+    out.comma().raw("\"").integer(id).raw("\":{\"logprob\":").float(logprob).raw(",\"rank\":");
+    match rank {
+        Some(rank) => out.integer(rank),
+        None => out.raw("null"),
+    };
+    out.raw(",\"decoded_token\":");
+    match vocabulary {
+        Some(vocabulary) => out.string(&*String::from_utf8_lossy(vocabulary.bytes(id))),
+        None => out.raw("null"),
+    };
+    out.raw("}");
+}
