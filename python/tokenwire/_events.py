@@ -3,7 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from tokenwire._stored import stored
 
+
+@stored
 @dataclass(slots=True)
 class SSEEvent:
     """One server-sent event. `id` and `retry` are the latest that the stream has set."""
@@ -15,12 +18,14 @@ class SSEEvent:
     comments: list[str] = field(default_factory=list)
 
 
+@stored
 @dataclass(slots=True)
 class FunctionDelta:
     name: str | None = None
     arguments: str = ""
 
 
+@stored
 @dataclass(slots=True)
 class ToolCallDelta:
     """A piece of a call. `index` counts the choice's calls from 0, whatever the server sent."""
@@ -31,6 +36,7 @@ class ToolCallDelta:
     function: FunctionDelta = field(default_factory=FunctionDelta)
 
 
+@stored
 @dataclass(slots=True)
 class ChoiceDelta:
     """What one chunk added to one choice; `None` where it added nothing."""
@@ -43,6 +49,7 @@ class ChoiceDelta:
     finish_reason: str | None = None
 
 
+@stored
 @dataclass(slots=True)
 class ChoiceStatus:
     """`finish_reason` is the true cause, such as `eos` or `cancelled`, or `None` while going."""
@@ -52,6 +59,7 @@ class ChoiceStatus:
     tokens: int = 0
 
 
+@stored
 @dataclass(slots=True)
 class TopLogprob:
     token: str
@@ -60,6 +68,7 @@ class TopLogprob:
     extra: dict[str, Any] = field(default_factory=dict)
 
 
+@stored
 @dataclass(slots=True)
 class TokenLogprob:
     token: str

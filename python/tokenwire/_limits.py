@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass, fields
 
+from tokenwire._stored import stored
+
 # JSON is read recursively, and stop strings are indexed by 32-bit integers.
 _CEILINGS = {"json_depth": 512, "stop_bytes": 1 << 30}
 
 
+@stored
 @dataclass(frozen=True, slots=True)
 class Limits:
     """Pass as `limits=` to anything that reads outside input. See docs/limits.md."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Literal
 
 from tokenwire._native import Logprobs, dumps
+from tokenwire._stored import stored
 
 
 class _Part:
@@ -50,6 +51,7 @@ class _Part:
         """Covers where the wire form differs from the attributes."""
 
 
+@stored
 @dataclass(slots=True)
 class PromptTokensDetails(_Part):
     cached_tokens: int | None = None
@@ -57,6 +59,7 @@ class PromptTokensDetails(_Part):
     extra: dict[str, Any] = field(default_factory=dict)
 
 
+@stored
 @dataclass(slots=True)
 class CompletionTokensDetails(_Part):
     reasoning_tokens: int | None = None
@@ -66,6 +69,7 @@ class CompletionTokensDetails(_Part):
     extra: dict[str, Any] = field(default_factory=dict)
 
 
+@stored
 @dataclass(slots=True)
 class CompletionUsage(_Part):
     """Token counts as the server sent them: never summed or filled in."""
@@ -80,6 +84,7 @@ class CompletionUsage(_Part):
     _required = ("prompt_tokens", "completion_tokens", "total_tokens")
 
 
+@stored
 @dataclass(slots=True)
 class FunctionCall(_Part):
     name: str = ""
@@ -87,6 +92,7 @@ class FunctionCall(_Part):
     extra: dict[str, Any] = field(default_factory=dict)
 
 
+@stored
 @dataclass(slots=True)
 class ToolCall(_Part):
     """For a call of type `custom`, `function` holds its name and input."""
@@ -104,6 +110,7 @@ class ToolCall(_Part):
             custom["input"] = custom.pop("arguments")
 
 
+@stored
 @dataclass(slots=True)
 class Audio(_Part):
     id: str | None = None
@@ -113,6 +120,7 @@ class Audio(_Part):
     extra: dict[str, Any] = field(default_factory=dict)
 
 
+@stored
 @dataclass(slots=True)
 class Message(_Part):
     """`reasoning_field` is the key that `reasoning_content` came under and is written under."""
@@ -140,6 +148,7 @@ class Message(_Part):
                 del wire["reasoning_content"]
 
 
+@stored
 @dataclass(slots=True)
 class ChatChoice(_Part):
     index: int = 0
@@ -154,6 +163,7 @@ class ChatChoice(_Part):
     _required = ("finish_reason", "logprobs")
 
 
+@stored
 @dataclass(slots=True)
 class CompletionChoice(_Part):
     index: int = 0
@@ -188,6 +198,7 @@ class _Response(_Part):
         return super()._convert(value, raw)
 
 
+@stored
 @dataclass(slots=True)
 class ChatCompletion(_Response):
     id: str = ""
@@ -202,6 +213,7 @@ class ChatCompletion(_Response):
     object = "chat.completion"
 
 
+@stored
 @dataclass(slots=True)
 class Completion(_Response):
     id: str = ""

@@ -1,9 +1,14 @@
 """Results, errors and vocabularies cross processes and releases.
 
 stored/results-1.pickle is `pickle.dumps(samples(), 5)` of format version 1. It is never rewritten:
-a new format gets a new file beside it.
+a new format gets a new file beside it. stored/protocol-1.pkl is a list with one of each protocol
+type, a `Request` and SGLang's two classes, pickled by the first release.
 """
 
+import copyreg
+import dataclasses
+import importlib
+import io
 import multiprocessing
 import pickle
 from pathlib import Path
@@ -77,6 +82,75 @@ def test_stored_pickles_open_whole(path):
     assert len(stored) >= 16
     for name, value in stored.items():
         assert comparable(value) == comparable(current[name]), name
+
+
+def test_the_first_releases_protocol_types_open_whole():
+    values = pickle.loads((Path(__file__).with_name("stored") / "protocol-1.pkl").read_bytes())
+    assert len(values) == 38
+    for value in filter(dataclasses.is_dataclass, values):
+        assert all(hasattr(value, field.name) for field in dataclasses.fields(value)), type(value)
+    [request] = [value for value in values if isinstance(value, tw.Request)]
+    assert request == tw.parse_request(request.body, api="completions")
+
+
+def public_dataclasses(*modules):
+    members = [
+        getattr(m, name) for m in map(importlib.import_module, modules) for name in m.__all__
+    ]
+    classes = {
+        each for each in members if isinstance(each, type) and dataclasses.is_dataclass(each)
+    }
+    return sorted(classes, key=lambda each: (each.__module__, each.__name__))
+
+
+PUBLIC = public_dataclasses("tokenwire", "tokenwire.protocol")
+
+
+def older_pickle(cls, values):
+    """What a release would have written whose `cls` had only these fields."""
+    state = list(values.values()) if cls.__dataclass_params__.frozen else (None, values)
+
+    class Pickler(pickle.Pickler):
+        def reducer_override(self, value):
+            return (copyreg.__newobj__, (cls,), state) if type(value) is cls else NotImplemented
+
+    Pickler(file := io.BytesIO()).dump(cls.__new__(cls))
+    return file.getvalue()
+
+
+def default_of(field):
+    return (
+        field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+    )
+
+
+@pytest.mark.parametrize("cls", PUBLIC, ids=lambda cls: cls.__name__)
+def test_fields_that_a_pickle_lacks_get_their_defaults(cls):
+    fields = dataclasses.fields(cls)
+    for count in range(len(fields) + 1):
+        kept, added = {field.name: field.name for field in fields[:count]}, fields[count:]
+        data = older_pickle(cls, kept)
+        if any(field.init and default_of(field) is dataclasses.MISSING for field in added):
+            with pytest.raises(TypeError, match=f"{cls.__name__} lacks"):
+                pickle.loads(data)
+            continue
+        first, second = pickle.loads(data), pickle.loads(data)
+        assert {name: getattr(first, name) for name in kept} == kept
+        for field in (field for field in added if field.init):
+            assert getattr(first, field.name) == default_of(field)
+            if field.default_factory is not dataclasses.MISSING:
+                assert getattr(first, field.name) is not getattr(second, field.name)
+
+
+class Noted(tw.StopConditions):
+    """A user's subclass, which has a `__dict__` beside the slots."""
+
+
+def test_a_subclass_keeps_its_own_attributes():
+    value = Noted(3)
+    value.note = "mine"
+    restored = pickle.loads(pickle.dumps(value))
+    assert (restored, restored.note) == (value, "mine")
 
 
 @pytest.mark.parametrize(

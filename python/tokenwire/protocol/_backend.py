@@ -5,11 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from tokenwire._stored import stored
 from tokenwire.protocol._codec import OMITTED, REQUIRED, U32, Wire
 from tokenwire.protocol._finish import FinishReason, Reason
 from tokenwire.protocol._logprobs import TopTokenLogprob
 
 
+@stored
 @dataclass(slots=True)
 class BackendOutput(Wire):
     """The new tokens of one choice, with one entry for each in `tokens` and the logprob lists."""
@@ -47,6 +49,7 @@ class BackendOutput(Wire):
         return cls(finish_reason=FinishReason.error(message))
 
 
+@stored
 @dataclass(slots=True)
 class LLMEngineOutput(BackendOutput):
     """A step before detokenization. An unset `output_type` means text."""

@@ -14,6 +14,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from tokenwire import _native
 from tokenwire._limits import Limits
+from tokenwire._stored import stored
 
 U8 = typing.Annotated[int, 1 << 8]
 U32 = typing.Annotated[int, 1 << 32]
@@ -78,6 +79,7 @@ class Wire:
         return cls(**values)
 
 
+@stored
 @dataclass(slots=True)
 class Tagged(Wire):
     """One of several variants: `{kind: value}`, or the bare kind for a variant without data."""

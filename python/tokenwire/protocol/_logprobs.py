@@ -5,9 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from tokenwire._stored import stored
 from tokenwire.protocol._codec import OMITTED, REQUIRED, U8, U32, Tagged, Wire
 
 
+@stored
 @dataclass(slots=True)
 class TopLogprob(Wire):
     token: str
@@ -15,6 +17,7 @@ class TopLogprob(Wire):
     bytes: list[U8] | None = None
 
 
+@stored
 @dataclass(slots=True)
 class ChatCompletionTokenLogprob(Wire):
     token: str
@@ -23,12 +26,14 @@ class ChatCompletionTokenLogprob(Wire):
     top_logprobs: list[TopLogprob] = field(default_factory=list, metadata=REQUIRED)
 
 
+@stored
 @dataclass(slots=True)
 class ChatCompletionLogprobs(Wire):
     content: list[ChatCompletionTokenLogprob] | None = field(default=None, metadata=OMITTED)
     refusal: list[ChatCompletionTokenLogprob] | None = field(default=None, metadata=OMITTED)
 
 
+@stored
 @dataclass(slots=True)
 class TopTokenLogprob(Wire):
     """An alternative in `BackendOutput.top_logprobs`. Without `token`, the vocabulary spells it."""
@@ -58,6 +63,7 @@ class LogProbs(Tagged):
     _variants: ClassVar[dict[str, Any]] = {"normalized": Logits, "raw": Logits}
 
 
+@stored
 @dataclass(slots=True)
 class SequencePositionData(Wire):
     """One sampled token, with the distribution it was drawn from."""

@@ -9,6 +9,7 @@ import typing
 from dataclasses import dataclass, field
 from typing import Generic, Self, TypeVar
 
+from tokenwire._stored import stored
 from tokenwire.protocol._codec import U32, U64, Wire
 
 T = TypeVar("T", bound=float)
@@ -37,6 +38,7 @@ class _Stored(Wire):
         return cls.from_dict(wire)
 
 
+@stored
 @dataclass(slots=True, order=True)
 class SystemTime(Wire):
     """A wall-clock time, not before 1970."""
@@ -55,6 +57,7 @@ class SystemTime(Wire):
         return self.secs_since_epoch * 10**9 + self.nanos_since_epoch
 
 
+@stored
 @dataclass(slots=True)
 class Stats(Wire):
     """An engine's state at one iteration. Memory is in bytes."""
@@ -78,6 +81,7 @@ class Stats(Wire):
     timestamp: str
 
 
+@stored
 @dataclass(slots=True)
 class Trace(Wire):
     """One request's timing. `initial_tokens` is the length of its prompt."""
@@ -92,12 +96,14 @@ class Trace(Wire):
     t2t_iteration_count: list[U64]
 
 
+@stored
 @dataclass(slots=True)
 class ScatterData(Wire, Generic[T]):
     x: list[T]
     y: list[T]
 
 
+@stored
 @dataclass(slots=True)
 class PerformanceModel(Wire):
     """Time to first token (t2ft) and between tokens (t2tl), as lines over the prompt's length."""
@@ -140,6 +146,7 @@ def _fit_line(points: ScatterData[float], name: str) -> tuple[float, float, floa
     return mean_y - slope * mean_x, slope, min(r * r, 1.0)
 
 
+@stored
 @dataclass(slots=True)
 class CalibrationResults(_Stored):
     """A sweep over prompt lengths: the fits, their points and the rates derived from them."""
@@ -153,6 +160,7 @@ class CalibrationResults(_Stored):
     t2tl_scatter_data: ScatterData[float]
 
 
+@stored
 @dataclass(slots=True)
 class LoadgenResults(_Stored):
     """A load run: the engine's state by iteration, and a trace for each request."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tokenwire._errors import InvalidRequestError
+from tokenwire._stored import stored
 from tokenwire.protocol._codec import OMITTED, U32, Wire
 
 TEMPERATURE_RANGE = (0.0, 2.0)
@@ -30,6 +31,7 @@ _RANGES: dict[str, tuple[float, float]] = {
 _ZERO_EXCLUDED = ("repetition_penalty", "top_p")
 
 
+@stored
 @dataclass(slots=True)
 class StopConditions(Wire):
     """When a choice ends. The text of a `stop_token_ids_visible` token stays in the output."""
@@ -56,6 +58,7 @@ class StopConditions(Wire):
             self.stop_token_ids_hidden = kept or None
 
 
+@stored
 @dataclass(slots=True)
 class SamplingOptions(Wire):
     """How an engine picks tokens. tokenwire checks and carries these; it does not sample."""
@@ -95,6 +98,7 @@ class SamplingOptions(Wire):
             raise InvalidRequestError(f"best_of must be at least n, which is {self.n}", "best_of")
 
 
+@stored
 @dataclass(slots=True)
 class OutputOptions(Wire):
     """What a response holds. `logprobs` is the number of alternatives for each token."""
@@ -108,6 +112,7 @@ class OutputOptions(Wire):
     no_stop_trim: bool | None = field(default=None, metadata=OMITTED)
 
 
+@stored
 @dataclass(slots=True)
 class ParsingOptions(Wire):
     """The parsers that split a model's text, by name, and the request's tool definitions."""

@@ -5,10 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
+from tokenwire._stored import stored
 from tokenwire.protocol._codec import OMITTED, REQUIRED, U32, Tagged, Wire
 from tokenwire.protocol._options import OutputOptions, SamplingOptions, StopConditions
 
 
+@stored
 @dataclass(slots=True)
 class CompletionContext(Wire):
     """A single turn, to be put through the model's template."""
@@ -28,12 +30,14 @@ class CompletionContext(Wire):
         return PromptType("completion", self)
 
 
+@stored
 @dataclass(slots=True)
 class ChatTurn(Wire):
     user: str
     assistant: str
 
 
+@stored
 @dataclass(slots=True)
 class ChatContext(CompletionContext):
     """A turn with the turns before it, oldest first."""
@@ -57,6 +61,7 @@ class PromptType(Tagged):
     }
 
 
+@stored
 @dataclass(slots=True)
 class CompletionRequest(Wire):
     """`mdc_sum` is the checksum of the model's deployment card; `annotations` are wanted names."""
@@ -69,6 +74,7 @@ class CompletionRequest(Wire):
     output_options: OutputOptions | None = field(default=None, metadata=OMITTED)
 
 
+@stored
 @dataclass(slots=True)
 class PreprocessedRequest(Wire):
     """A request after its template and tokenizer, as a Dynamo worker receives it."""

@@ -5,17 +5,20 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from tokenwire._stored import stored
 from tokenwire.protocol._codec import OMITTED, REQUIRED, U32, U64, Tagged, Wire
 from tokenwire.protocol._finish import Reason
 from tokenwire.protocol._logprobs import ChatCompletionLogprobs
 
 
+@stored
 @dataclass(slots=True)
 class Usage(Wire):
     input_tokens_count: U64
     output_tokens_count: U64
 
 
+@stored
 @dataclass(slots=True)
 class Delta(Wire):
     """What is new in one choice. The lists' lengths are not checked against each other."""
@@ -33,12 +36,14 @@ class Delta(Wire):
     stop_reason: str | int | None = field(default=None, metadata=OMITTED)
 
 
+@stored
 @dataclass(slots=True)
 class StreamingCompletionResponse(Wire):
     delta: Delta
     logprobs: ChatCompletionLogprobs | None = field(default=None, metadata=OMITTED)
 
 
+@stored
 @dataclass(slots=True)
 class Prologue(Wire):
     """The prompt as the engine prepared it, sent before the first step."""
@@ -47,6 +52,7 @@ class Prologue(Wire):
     input_token_ids: list[U32] | None = None
 
 
+@stored
 @dataclass(slots=True)
 class Epilogue(Wire):
     """Sent after the last step of a stream that did not fail."""
