@@ -294,11 +294,10 @@ def test_annotated_constructors():
 def test_annotated_errors(wire, message, kind):
     item = tw.Annotated.from_dict({"event": "error", **wire})
     assert item.is_err() and item.is_error() and item.is_event() and not item.is_ok()
-    for call in (item.ok, item.into_result):
+    for call in (item.ok, item.into_result, item.transfer(5).into_result):
         with pytest.raises(tw.UpstreamError) as caught:
             call()
         assert (caught.value.message, caught.value.type) == (message, kind)
-    assert item.transfer(5).into_result() == 5
     with pytest.raises(tw.UpstreamError):
         tw.aggregate(item.to_sse())
 

@@ -6,14 +6,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic, Self, TypeVar
 
-from tokenwire._errors import UpstreamError
+from tokenwire._errors import error_body
 from tokenwire._native import dumps, encode_sse
+from tokenwire._stored import stored
 from tokenwire.protocol._codec import OMITTED, Wire
+from tokenwire.protocol._error_classes import is_from_dynamo, upstream_error
 
 T = TypeVar("T")
 U = TypeVar("U")
 
 
+@stored
 @dataclass(slots=True)
 class Annotated(Wire, Generic[T]):
     """Data, a named annotation or an error. `error` is Dynamo's structured error object."""
@@ -50,19 +53,18 @@ class Annotated(Wire, Generic[T]):
         return self.event is not None
 
     def ok(self) -> Self:
-        """The item itself. An error item raises `UpstreamError`."""
-        if not self.is_error():
-            return self
-        error = self.error or {}
-        message = error.get("message") or ", ".join(self.comment or ()) or "unknown error"
-        kind = error.get("error_type")
-        if isinstance(kind, dict):
-            kind = ", ".join(f"{family}.{name}" for family, name in kind.items())
-        raise UpstreamError(message, kind, body=self.error)
+        """The item itself. An error item raises `UpstreamError`.
+
+        For one of Dynamo's errors, `code` is the HTTP status of its class and `message` is fit
+        for a client. The private diagnostic is only in `body`.
+        """
+        if self.is_error():
+            raise upstream_error(self.error, self.comment)
+        return self
 
     def into_result(self) -> T | None:
-        """The data if there is any, even on an error item; else as `ok`, giving `None`."""
-        return self.data if self.data is not None else self.ok().data
+        """The data, if any. An error item raises as in `ok`, even if it has data."""
+        return self.ok().data
 
     def transfer(self, data: U | None) -> Annotated[U]:
         """The same envelope around other data."""
@@ -76,7 +78,11 @@ class Annotated(Wire, Generic[T]):
             return Annotated.from_error(str(error))
 
     def to_sse(self) -> bytes:
-        """The item as one SSE event."""
+        """The item as one SSE event for a client, so without Dynamo's private diagnostic."""
+        if self.error and is_from_dynamo(self.error):
+            error = upstream_error(self.error, None)
+            body = error_body(error.message, error.type or "server_error", error.code)
+            return encode_sse(body, event=self.event, id=self.id)
         data = {"error": self.error} if self.error else self.data
         return encode_sse(
             None if data is None else dumps(data),
