@@ -150,6 +150,20 @@ def test_limits():
         completions(prompt=["a"] * 33, n=128)
 
 
+def test_a_server_may_allow_more_alternatives():
+    body = CHAT | {"logprobs": True, "top_logprobs": 50, "prompt_logprobs": 50}
+    assert tw.parse_request(body, max_logprobs=50).output_options() == tw.OutputOptions(50, 50)
+    for options in (
+        {"max_logprobs": 49},
+        {"max_logprobs": 50, "limits": tw.Limits(top_logprobs=49)},
+    ):
+        with pytest.raises(tw.InvalidRequestError, match="top_logprobs must be from 0 to 49"):
+            tw.parse_request(body, **options)
+    for bad, error in ((-1, ValueError), ("5", TypeError), (True, TypeError)):
+        with pytest.raises(error, match="max_logprobs"):
+            tw.parse_request(CHAT, max_logprobs=bad)
+
+
 def test_the_callers_own_mistakes_are_not_the_clients():
     with pytest.raises(TypeError, match="body must be"):
         tw.parse_request(None)

@@ -11,7 +11,6 @@ from tokenwire.protocol import OutputOptions, SamplingOptions, StopConditions
 from tokenwire.protocol._codec import U32
 
 _MAX_TOKENS = 2**32 - 1
-_MAX_TOP_LOGPROBS = 20
 
 _SAMPLING_FIELDS = {
     "n": int,
@@ -115,8 +114,8 @@ def _stops(stop: Any, limits: Limits) -> tuple[list[str], list[int]]:
     return stops, []
 
 
-def output_options(body: Body, api: str, echo: bool, limits: Limits) -> OutputOptions:
-    most = min(_MAX_TOP_LOGPROBS, limits.top_logprobs)
+def output_options(body: Body, api: str, echo: bool, most: int) -> OutputOptions:
+    """`most` is the largest number of alternatives that a token may be asked to have."""
     if api == "chat":
         top = bounded(body, "top_logprobs", 0, most)
         logprobs = (1 if top is None else top) if optional(body, "logprobs", bool) else None

@@ -20,12 +20,20 @@ def parse_request(
     *,
     api: Api = "chat",
     limits: Limits | None = None,
+    max_logprobs: int = 20,
 ) -> Request:
-    """Reads an OpenAI request. Whatever is wrong with it is an `InvalidRequestError`."""
+    """Reads an OpenAI request. Whatever is wrong with it is an `InvalidRequestError`.
+
+    `max_logprobs` is the most alternatives that it may ask for at each token.
+    """
     if api not in ("chat", "completions"):
         raise ValueError(f'api must be "chat" or "completions", not {api!r}')
     if not isinstance(limits := DEFAULT_LIMITS if limits is None else limits, Limits):
         raise TypeError(f"limits must be a Limits, not {type(limits).__name__}")
+    if not isinstance(max_logprobs, int) or isinstance(max_logprobs, bool):
+        raise TypeError(f"max_logprobs must be an int, not {type(max_logprobs).__name__}")
+    if max_logprobs < 0:
+        raise ValueError(f"max_logprobs must not be negative: {max_logprobs}")
     fields = dict(body) if isinstance(body, Mapping) else load_object(body, limits)
     request = Request(
         api=api,
@@ -35,6 +43,7 @@ def parse_request(
         stream=_stream(fields),
         body=fields,
         limits=limits,
+        max_logprobs=max_logprobs,
     )
     optional(fields, "echo", bool)
     request.sampling_options()

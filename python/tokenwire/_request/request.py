@@ -9,11 +9,13 @@ from tokenwire import _native
 from tokenwire._limits import Limits
 from tokenwire._request import options as extract
 from tokenwire._request.fields import nvext
+from tokenwire._stored import stored
 from tokenwire.protocol import OutputOptions, ParsingOptions, SamplingOptions, StopConditions
 
 Api = Literal["chat", "completions"]
 
 
+@stored
 @dataclass(slots=True)
 class Request:
     """What `parse_request` gives. `body` is the whole JSON object, unknown fields included."""
@@ -25,6 +27,7 @@ class Request:
     stream: bool
     body: dict[str, Any] = field(repr=False)
     limits: Limits = field(repr=False)
+    max_logprobs: int = field(default=20, repr=False)
 
     @property
     def prompts(self) -> list[str | list[int]]:
@@ -55,7 +58,8 @@ class Request:
         return extract.stop_conditions(self.body, self.echo, self.limits)
 
     def output_options(self) -> OutputOptions:
-        return extract.output_options(self.body, self.api, self.echo, self.limits)
+        most = min(self.max_logprobs, self.limits.top_logprobs)
+        return extract.output_options(self.body, self.api, self.echo, most)
 
     def response_generator(
         self, vocabulary: _native.Vocabulary | None = None, **options: Any
