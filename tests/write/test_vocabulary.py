@@ -1,7 +1,7 @@
 import json
 import pickle
 import random
-from types import SimpleNamespace
+from types import MappingProxyType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -191,9 +191,41 @@ def test_a_model_folder(tmp_path, encoding):
     ids=lambda value: value[:20],
 )
 def test_a_broken_file_names_itself_and_the_fault(tmp_path, text, fault):
-    (tmp_path / "broken.json").write_text(text)
+    (tmp_path / "broken.json").write_text(text, "utf-8")
     with pytest.raises(ValueError, match=f"broken.json: .*{fault}"):
         tw.Vocabulary.from_file(tmp_path / "broken.json")
+
+
+@pytest.mark.parametrize(
+    ("tokens", "by_id"),
+    [
+        ({b"b": 1, b"a": 0}, [b"a", b"b"]),
+        ({1: b"b", 0: b"a"}, [b"a", b"b"]),
+        (MappingProxyType({b"b": np.int64(1), b"a": 0}), [b"a", b"b"]),
+        ({b"c": 2, b"a": 0}, [b"a", b"", b"c"]),
+        ({b"a": 0, b"b": 1}.keys(), [b"a", b"b"]),
+        (iter([b"a", b"b"]), [b"a", b"b"]),
+    ],
+)
+def test_tokens_get_the_ids_that_they_were_given(tokens, by_id):
+    assert tw.Vocabulary.from_bytes(tokens) == tw.Vocabulary.from_bytes(by_id)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "error", "words"),
+    [
+        ({b"a", b"b"}, TypeError, "id order.*not set"),
+        (frozenset([b"a", b"b"]), TypeError, "id order.*not frozenset"),
+        ({"a": 0}, TypeError, "bytes.*not str"),
+        ({b"a": 0.5}, TypeError, "each id"),
+        ({b"a": -1}, ValueError, "negative"),
+        ({b"a": 0, b"b": 0}, ValueError, "id 0 twice"),
+        ({b"a": 1 << 40}, ValueError, "only 1 entries"),
+    ],
+)
+def test_tokens_without_clear_ids_are_refused(tokens, error, words):
+    with pytest.raises(error, match=words):
+        tw.Vocabulary.from_bytes(tokens)
 
 
 def test_wrong_arguments(tmp_path):

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyString};
+use pyo3::types::{PyBytes, PyMapping, PyString};
 use tokenwire_core::vocabulary as core;
 
 use crate::arguments::{self, Any};
@@ -16,6 +16,11 @@ use crate::imports::Import;
 static READ_FILE: Import = Import::new("tokenwire._tokenizer_files", "read_file");
 static READ_TOKENIZER: Import = Import::new("tokenwire._tokenizer_files", "read_tokenizer");
 static LOAD: Import = Import::new("tokenwire._native", "load_vocabulary");
+static SET: Import = Import::new("collections.abc", "Set");
+static KEYS_VIEW: Import = Import::new("collections.abc", "KeysView");
+
+/// Each unused id takes room in the table, so one wild id in a mapping must not size it.
+const MAX_UNUSED_IDS: usize = 1 << 20;
 
 /// A tokenizer flattened to a table from id to bytes. Immutable, so threads can share it.
 #[pyclass(frozen, module = "tokenwire")]
@@ -53,16 +58,17 @@ impl Vocabulary {
         Self::from_source(&READ_TOKENIZER.call(tokenizer.py(), (tokenizer,))?)
     }
 
-    /// Takes each id's bytes. `special` holds the ids that `skip_special_tokens` hides.
+    /// Takes each id's bytes in order, or a mapping between bytes and ids in either direction.
+    /// `special` holds the ids that `skip_special_tokens` hides.
     #[staticmethod]
     #[pyo3(signature = (tokens, *, special=None), text_signature = "(tokens, *, special=())")]
     fn from_bytes(tokens: &Any<'_>, special: Option<&Any<'_>>) -> PyResult<Self> {
-        let items =
-            tokens.try_iter().map_err(|_| wrong_type("tokens", "a list of bytes", tokens))?;
-        let each = items.map(|token| Ok(arguments::bytes("each of tokens", &token?)?.into_owned()));
+        let by_id = match tokens.cast::<PyMapping>() {
+            Ok(mapping) => mapped_tokens(mapping)?,
+            Err(_) => listed_tokens(tokens)?,
+        };
         let special = special.map(|ids| token_ids("special", ids)).transpose()?.unwrap_or_default();
-        let vocabulary =
-            core::Vocabulary::from_tokens(&each.collect::<PyResult<Vec<_>>>()?, &special);
+        let vocabulary = core::Vocabulary::from_tokens(&by_id, &special);
         Ok(Self(Arc::new(vocabulary.or_raise(tokens.py())?)))
     }
 
@@ -92,6 +98,37 @@ impl Vocabulary {
     fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Any<'py>, (Vec<u8>,))> {
         Ok((LOAD.get(py)?.clone(), (self.0.store(),)))
     }
+}
+
+fn listed_tokens(tokens: &Any<'_>) -> PyResult<Vec<Vec<u8>>> {
+    let refusal = || wrong_type("tokens", "a list of bytes in id order, or a mapping", tokens);
+    // A set's order is arbitrary. A mapping's keys count as a set, but they do have an order.
+    if SET.is_class_of(tokens)? && !KEYS_VIEW.is_class_of(tokens)? {
+        return Err(refusal());
+    }
+    let items = tokens.try_iter().map_err(|_| refusal())?;
+    items.map(|token| Ok(arguments::bytes("each of tokens", &token?)?.into_owned())).collect()
+}
+
+/// An id that the mapping leaves out gets no bytes.
+fn mapped_tokens(mapping: &Bound<'_, PyMapping>) -> PyResult<Vec<Vec<u8>>> {
+    let items = mapping.items()?;
+    let mut by_id = Vec::new();
+    for item in &items {
+        let (key, value): (Any<'_>, Any<'_>) = item.extract()?;
+        let (id, token) = if key.hasattr("__index__")? { (key, value) } else { (value, key) };
+        let token = arguments::bytes("each of tokens", &token)?.into_owned();
+        let id: usize = arguments::count("each id in tokens", &id)?;
+        if id >= items.len() + MAX_UNUSED_IDS {
+            let message = format!("tokens has the id {id}, but only {} entries", items.len());
+            return Err(PyValueError::new_err(message));
+        }
+        by_id.resize(by_id.len().max(id + 1), None);
+        if by_id[id].replace(token).is_some() {
+            return Err(PyValueError::new_err(format!("tokens has the id {id} twice")));
+        }
+    }
+    Ok(by_id.into_iter().map(Option::unwrap_or_default).collect())
 }
 
 /// Stored pickles name this function, so it stays.
