@@ -26,6 +26,7 @@ jobs:
         os: [ubuntu-latest, ubuntu-24.04-arm, macos-latest, windows-latest]
         python: ["3.11", "3.12", "3.13", "3.14", "3.14t", "3.15"]
     runs-on: ${{ matrix.os }}
+    timeout-minutes: 60
     defaults:
       run:
         shell: bash
@@ -36,6 +37,8 @@ jobs:
           python-version: ${{ matrix.python }}
       - uses: PyO3/maturin-action@v1
         with:
+          # --pgo needs 1.13 or later, which is more than pyproject.toml asks of a plain build.
+          maturin-version: v1.16.0
           manylinux: 2_28
           rustup-components: llvm-tools
           args: --release --pgo --out dist --interpreter ${{ runner.os == 'Linux' && format('python{0}', matrix.python) || 'python' }}
