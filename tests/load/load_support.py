@@ -43,7 +43,7 @@ def canned(*replies, models=None):
 
     A reply of `None` is silence until the client leaves.
     """
-    seen = SimpleNamespace(url=None, posts=[], gets=[], keys=set())
+    seen = SimpleNamespace(url=None, posts=[], gets=[], keys=set(), headers=[])
     waiting, lock = list(replies), threading.Lock()
 
     class Handler(BaseHTTPRequestHandler):
@@ -62,6 +62,7 @@ def canned(*replies, models=None):
 
         def send(self, data):
             seen.keys.add(self.headers["authorization"])
+            seen.headers.append(self.headers)
             with suppress(OSError):
                 self.rfile.read() if data is None else self.wfile.write(data)
 

@@ -4,7 +4,7 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from load_support import STORED, answer, canned, command, refusal
+from load_support import STORED, answer, canned, command, refusal, reply
 
 import tokenwire as tw
 from tokenwire import loadgen
@@ -42,6 +42,87 @@ def test_rates_follow_from_the_lines_and_the_size():
     results = _fit(traces, parameters=8e9, model_bytes=16e9)
     assert results.effective_flops == pytest.approx(2 * 8e9 / 50e-6)
     assert results.effective_memory_bandwidth == pytest.approx(16e9 / 8e-3)
+
+
+@pytest.mark.parametrize(
+    ("gaps", "doubt"),
+    [
+        ([8000, 8000, 8000, 8000, 8000, 8000], None),
+        ([8010, 7990, 8005, 8000, 8010, 7985], None),
+        ([8400, 7700, 8000, 7900, 8300, 7800], "longer prompts gave faster tokens"),
+        ([9000, 8000, 6000, 9000, 8000, 6000], "longer prompts gave faster tokens"),
+        ([4000, 12000, 6000, 11000, 5000, 12000], "varies too much"),
+        ([1000, 4000, 10000, 1000, 4000, 10000], "does not start above 0"),
+    ],
+    ids=["flat", "flat with noise", "falling with noise", "falling", "scattered", "below zero"],
+)
+def test_a_bandwidth_needs_an_intercept_that_can_be_trusted(gaps, doubt, caplog):
+    now, points = SystemTime(0, 0), zip([100, 200, 400] * 2, gaps, strict=True)
+    traces = [Trace(900, [gap], now, now, length, 2, 0, []) for length, gap in points]
+    bandwidth = _fit(traces, parameters=8e9, model_bytes=16e9).effective_memory_bandwidth
+    assert bandwidth == (0 if doubt else pytest.approx(16e9 / 8e-3, rel=0.01))
+    assert doubt in caplog.text if doubt else not caplog.text
+
+
+def sweep_within(max_model_len, count, **options):
+    """Calibrates a server that refuses what exceeds its context, and counts words by `count`."""
+
+    def respond():
+        body = server.posts[-1]
+        tokens = count(len(body["prompt"].split()))
+        return answer(tokens) if tokens + body["max_tokens"] <= max_model_len else refusal(400)
+
+    cards = [
+        {"id": "m", "max_model_len": max_model_len},
+        {"id": "adapter", "parent": "m", "max_model_len": None},
+    ]
+    with canned(respond, models=reply({"data": cards})) as server:
+        return loadgen.calibrate(server.url, api="completions", repeats=1, **options)
+
+
+@pytest.mark.parametrize(
+    ("max_model_len", "options", "lengths"),
+    [
+        (1024, {}, [128, 512, 625, 737, 849, 961]),
+        (1024, {"model": "adapter"}, [128, 512, 625, 737, 849, 961]),
+        (123, {"model": "m"}, [10, 20, 30, 40, 50, 60]),
+        (1024, {"prompt_tokens": [960, 963]}, [480, 960]),
+        (1024, {"prompt_tokens": [100, 962]}, None),
+        (4096, {}, None),
+    ],
+)
+def test_a_sweep_stays_within_max_model_len(max_model_len, options, lengths, caplog):
+    results = sweep_within(max_model_len, lambda words: words + 30, **options)
+    assert (f"max_model_len is {max_model_len}" in caplog.text) == bool(lengths)
+    lengths = lengths or options.get("prompt_tokens", [128, 512, 1024, 1536, 2048, 3072])
+    assert results.t2ft_scatter_data.x == [length + 30 for length in lengths]
+
+
+def test_a_sweep_allows_for_words_of_several_tokens():
+    counts = sweep_within(1024, lambda words: words * 3 // 2 + 30).t2ft_scatter_data.x
+    assert (len(counts), max(counts) > 850) == (6, True)
+
+
+def test_a_context_without_room_for_a_prompt_is_refused_by_name():
+    with pytest.raises(loadgen.EndpointError, match="max_model_len of 32 leaves no room"):
+        sweep_within(32, int)
+
+
+@pytest.mark.parametrize(
+    "listing",
+    [
+        refusal(401),
+        reply(b"<html>"),
+        *(reply({"data": [{"id": "m", "max_model_len": bad}]}) for bad in ("9", -1, True)),
+        reply({"data": [{"id": "another", "max_model_len": 9}]}),
+    ],
+)
+def test_a_named_model_needs_no_usable_listing(listing):
+    with canned(*map(answer, range(1, 4)), models=listing) as server:
+        loadgen.calibrate(
+            server.url, model="m", api="completions", prompt_tokens=[8, 99], repeats=1
+        )
+    assert [len(body["prompt"].split()) for body in server.posts] == [8, 8, 99]
 
 
 def test_the_warm_up_and_failed_requests_are_left_out(caplog):

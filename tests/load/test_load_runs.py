@@ -6,10 +6,11 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from load_support import PATIENCE, answer, canned, command, reply
+from load_support import PATIENCE, answer, canned, command, refusal, reply
 
 from support import chunk, stream
 from tokenwire import loadgen
+from tokenwire.loadgen import _headroom
 from tokenwire.loadgen._headroom import Headroom
 from tokenwire.protocol import LoadgenResults
 from tokenwire.testing import MockEngine, serve
@@ -103,6 +104,15 @@ def test_the_command_warns_when_the_client_was_the_limit(url, monkeypatch, capsy
     assert done.status == 0
     assert re.search(r"the client, not the server, was the limit.* chunks a second", done.err)
     assert loadgen.load(url, requests=2).client_limited
+
+
+@pytest.mark.parametrize(("response", "limited"), [(refusal(400), False), (answer(), True)])
+def test_a_busy_client_is_the_limit_only_of_successes(response, limited, monkeypatch, caplog):
+    monkeypatch.setattr(_headroom, "_FEWEST_SECONDS", 1e-9)
+    monkeypatch.setattr(_headroom, "_MOST_BUSY_SHARE", -1)
+    with canned(response) as server:
+        assert loadgen.load(server.url, requests=2).client_limited == limited
+    assert ("was the limit" in caplog.text) == limited
 
 
 def test_the_command_warns_of_what_it_had_to_guess(capsys):

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from tokenwire._cli.terminal import CommandError, complain, emit
-from tokenwire._cli.values import json_object, positive, within
+from tokenwire._cli.values import header, json_object, positive, within
 from tokenwire.loadgen import EndpointError
 from tokenwire.loadgen._checks import MOST_TOKENS
+from tokenwire.loadgen._headers import checked_headers
 from tokenwire.loadgen._plan import log, measured_before
 
 Result = TypeVar("Result")
@@ -25,6 +26,15 @@ def add_shared_options(parser: argparse.ArgumentParser, function: Callable[..., 
     option("--model", metavar="NAME", help="default: the first that the server lists")
     option("--api", choices=("chat", "completions"), help="default: %(default)s")
     option("--api-key", metavar="KEY", help="default: $OPENAI_API_KEY")
+    option(
+        "--header",
+        "-H",
+        dest="headers",
+        type=header,
+        action="append",
+        metavar="'NAME: VALUE'",
+        help="a header to add to each request; may be repeated",
+    )
     option("--max-tokens", type=token_count, metavar="N", help="an answer (default: %(default)s)")
     option("--extra-body", type=json_object, metavar="JSON", help="fields to add to each request")
     option("--timeout", type=positive, metavar="SECONDS", help="a request (default: %(default)g)")
@@ -40,6 +50,7 @@ def measure(
     warnings = _Warnings()
     log.addHandler(warnings)
     try:
+        options["headers"] = checked_headers(arguments.headers or ())
         result = function(arguments.url, **options | {"progress": sys.stderr.isatty()})
     except (EndpointError, KeyboardInterrupt, OSError, ValueError, TypeError, ImportError) as error:
         if (measured := measured_before(error)) is not None:

@@ -46,6 +46,14 @@ def json_object(text: str) -> dict[str, Any]:
     return value
 
 
+def header(text: str) -> tuple[str, str]:
+    name, colon, value = text.partition(":")
+    if not colon:
+        # The text is not repeated, since it may be a key.
+        raise argparse.ArgumentTypeError("must have the form 'Name: value'")
+    return name, value
+
+
 def _number(text: str) -> float:
     try:
         return float(text)

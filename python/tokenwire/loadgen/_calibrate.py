@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -17,6 +18,10 @@ from tokenwire.protocol import CalibrationResults, PerformanceModel, ScatterData
 _FLOPS_A_PARAMETER = 2
 # Below this R² the slope is mostly noise, and dividing by it gives any figure at all.
 _TRUSTED_R2 = 0.5
+# The line between tokens is often flat, so R² says nothing of its intercept. These judge it, as
+# shares of the intercept: its standard error, and how far the line falls over the sweep.
+_TRUSTED_ERROR = 0.05
+_TRUSTED_FALL = 0.01
 
 
 def calibrate(
@@ -30,6 +35,7 @@ def calibrate(
     parameters: float | None = None,
     bytes_per_parameter: float = 2.0,
     api_key: str | None = None,
+    headers: Mapping[str, str] | None = None,
     extra_body: Mapping[str, Any] | None = None,
     timeout: float = 600.0,
     output: FilePath | None = None,
@@ -53,14 +59,13 @@ def calibrate(
     parameters = 0.0 if parameters is None else positive("parameters", parameters)
     model_bytes = parameters * positive("bytes_per_parameter", bytes_per_parameter)
     plan = Plan(
-        endpoint=Endpoint(url, api, api_key),
+        endpoint=Endpoint(url, api, api_key, headers),
         bodies=Bodies(api, count("max_tokens", max_tokens, least=2, most=MOST_TOKENS), extra_body),
         model=model,
         timeout=positive("timeout", timeout),
         requests=len(lengths) * repeats,
-        # In rounds, so that a server's drift does not pass for a slope.
-        prompt_lengths=(length for _ in range(repeats) for length in lengths),
-        warm_up=min(lengths),
+        prompt_lengths=lengths,
+        is_sweep=True,
     )
     outputs = Outputs(output, plot)
     tally = run(plan, progress=progress)
@@ -104,15 +109,41 @@ def _fit(traces: list[Trace], parameters: float, model_bytes: float) -> Calibrat
     )
     fit = PerformanceModel.fit(first, between)
     prefill = fit.t2ft_slope if fit.t2ft_fit_r2 >= _TRUSTED_R2 else 0.0
+    doubt = _doubt_about_intercept(between, fit.t2tl_intercept, fit.t2tl_slope)
+    if doubt and model_bytes:
+        log.warning("the memory bandwidth is unknown: %s", doubt)
     return CalibrationResults(
         effective_flops=_per_second(_FLOPS_A_PARAMETER * parameters, prefill),
-        effective_memory_bandwidth=_per_second(model_bytes, fit.t2tl_intercept),
+        effective_memory_bandwidth=0.0 if doubt else _per_second(model_bytes, fit.t2tl_intercept),
         max_q=1,
         performance_model=fit,
         traces=traces,
         t2ft_scatter_data=first,
         t2tl_scatter_data=between,
     )
+
+
+def _doubt_about_intercept(
+    points: ScatterData[float], intercept: float, slope: float
+) -> str | None:
+    """Why the intercept is not the time that one pass over the weights takes, if it is not."""
+    if intercept <= 0:
+        return "the line of the time between tokens does not start above 0"
+    if -slope * max(points.x) > _TRUSTED_FALL * intercept:
+        return "longer prompts gave faster tokens, so something else set the pace"
+    if _intercept_error(points, intercept, slope) > _TRUSTED_ERROR * intercept:
+        return "the time between tokens varies too much; try more repeats on an idle server"
+    return None
+
+
+def _intercept_error(points: ScatterData[float], intercept: float, slope: float) -> float:
+    """The standard error of a least-squares intercept. Two points show no error."""
+    size = len(points.x)
+    residuals = (y - intercept - slope * x for x, y in zip(points.x, points.y, strict=True))
+    variance = sum(each**2 for each in residuals) / max(size - 2, 1)
+    mean = sum(points.x) / size
+    spread = sum((x - mean) ** 2 for x in points.x)
+    return math.sqrt(variance * (1 / size + (mean**2 / spread if spread else 0)))
 
 
 def _per_second(amount: float, microseconds: float) -> float:

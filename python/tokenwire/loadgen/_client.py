@@ -29,6 +29,7 @@ OUT_OF_FILES = "open files"
 
 _CONNECT_SECONDS = 10
 _MODELS_SECONDS = 30
+_CONTEXT_SECONDS = 5
 _STATS_SECONDS = 2
 _DRAIN_SECONDS = 0.1
 _BODY_BYTES = 1 << 24
@@ -37,7 +38,7 @@ _NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSErro
 
 
 class Client:
-    """Follows no redirect, so the key goes to one host only."""
+    """Follows no redirect, so the key and the headers go to one host only."""
 
     def __init__(self, endpoint: Endpoint, timeout: float) -> None:
         self._endpoint = endpoint
@@ -45,9 +46,8 @@ class Client:
         self._has_answered = False
         self._has_accepted = False
         # A compressor would hold tokens back.
-        headers = {"Accept-Encoding": "identity"}
-        if endpoint.authorization:
-            headers["Authorization"] = endpoint.authorization
+        headers = {"accept-encoding": "identity"} | endpoint.headers
+        self._post_headers = {"content-type": headers.get("content-type", "application/json")}
         self._session = aiohttp.ClientSession(
             # The default pool queues all but 100 requests, which would pass for server delay.
             connector=aiohttp.TCPConnector(limit=0),
@@ -60,21 +60,23 @@ class Client:
     async def aclose(self) -> None:
         await self._session.close()
 
-    async def models(self) -> list[str]:
+    async def models(self) -> dict[str, int | None]:
+        """Each listed model's `max_model_len`, if it has one. There is at least one model."""
         body = await self._get(self._endpoint.models_url, min(self._timeout, _MODELS_SECONDS))
         problem = "the answer names none"
         if isinstance(body, Failure):
             if body.kind == UNREACHABLE or body.status == 401:
                 raise self._fatal(body)
             problem = f"{body.kind}: {body.message}"
-        else:
-            with suppress(ValueError, LookupError, TypeError, LimitExceededError):
-                listing = _native.loads(body)
-                cards = listing if isinstance(listing, list) else listing["data"]
-                if names := [card["id"] for card in cards if isinstance(card["id"], str)]:
-                    return names
+        elif models := _listed_models(body):
+            return models
         place = f"{self._endpoint.name}/models"
         raise EndpointError(f"found no model at {place} ({problem}); check the URL or name a model")
+
+    async def max_model_len(self, model: str) -> int | None:
+        """A server need not list its models, so no failure here ends the run."""
+        body = await self._get(self._endpoint.models_url, min(self._timeout, _CONTEXT_SECONDS))
+        return None if isinstance(body, Failure) else _listed_models(body).get(model)
 
     async def stats(self) -> Stats | None:
         body = await self._get(self._endpoint.stats_url, _STATS_SECONDS)
@@ -93,7 +95,7 @@ class Client:
             async with self._session.post(
                 self._endpoint.generate_url,
                 data=body,
-                headers={"Content-Type": "application/json"},
+                headers=self._post_headers,
                 allow_redirects=False,
             ) as response:
                 self._has_answered = True
@@ -128,7 +130,7 @@ class Client:
         if failure.status is None:
             return EndpointError(f"cannot reach {name}: {failure.message}")
         message = f"{name} answered {failure.kind}: {failure.message}"
-        if failure.status == 401 and not self._endpoint.authorization:
+        if failure.status == 401 and not self._endpoint.headers:
             message += " (no key was sent; set OPENAI_API_KEY)"
         return EndpointError(message)
 
@@ -188,6 +190,22 @@ async def _read_at_most(content: aiohttp.StreamReader, limit: int) -> bytes:
         return end.partial
 
 
+def _listed_models(body: bytes) -> dict[str, int | None]:
+    try:
+        listing = _native.loads(body)
+        cards = listing if isinstance(listing, list) else listing["data"]
+        by_name = {card["id"]: card for card in cards if isinstance(card["id"], str)}
+    except (ValueError, LookupError, TypeError, LimitExceededError):
+        return {}
+    models = {}
+    for name, card in by_name.items():
+        # vLLM gives a LoRA adapter no length of its own, but names its base model.
+        parent = by_name.get(str(card.get("parent")), {})
+        length = card.get("max_model_len") or parent.get("max_model_len")
+        models[name] = length if type(length) is int and length > 0 else None
+    return models
+
+
 def _error_message(body: bytes) -> str:
     aggregator = _native.DeltaAggregator(errors="record")
     aggregator.feed(body)
@@ -201,6 +219,9 @@ def _error_message(body: bytes) -> str:
 def _reason(error: OSError) -> str:
     if isinstance(error, ssl.SSLError):
         return f"TLS failed: {getattr(error, 'verify_message', None) or error.reason or error}"
+    if isinstance(error, ConnectionRefusedError):
+        # Windows has its own number and words for this.
+        return "Connection refused"
     if error.errno and error.errno in errno.errorcode and not isinstance(error, socket.gaierror):
         return os.strerror(error.errno)
     return error.strerror or str(error) or type(error).__name__

@@ -5,10 +5,12 @@ from __future__ import annotations
 import base64
 import os
 import re
+from collections.abc import Mapping
 from typing import Literal
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from tokenwire._errors import TokenwireError
+from tokenwire.loadgen._headers import checked_headers, header_secrets
 
 Api = Literal["chat", "completions"]
 
@@ -26,7 +28,9 @@ class EndpointError(TokenwireError):
 class Endpoint:
     """The URLs hold no credentials but a query, and `name` holds none."""
 
-    def __init__(self, url: str, api: Api, api_key: str | None) -> None:
+    def __init__(
+        self, url: str, api: Api, api_key: str | None, headers: Mapping[str, str] | None = None
+    ) -> None:
         if api not in _ROUTES:
             raise ValueError(f"api must be 'chat' or 'completions', not {api!r}")
         parts = _split(url)
@@ -37,9 +41,19 @@ class Endpoint:
         self.generate_url = base + _ROUTES[api] + query
         self.models_url = f"{base}/models{query}"
         self.stats_url = f"{base.removesuffix('/v1')}/stats{query}"
-        self.authorization = _authorization(parts, api_key)
+        if not isinstance(headers, Mapping | None):
+            raise TypeError(f"headers must be a mapping, not {type(headers).__name__}")
+        self.headers = checked_headers((headers or {}).items())
+        if "authorization" in self.headers:
+            if api_key or parts.username or parts.password:
+                raise ValueError(
+                    "give an Authorization header, an API key or a user and password in the URL, "
+                    "but only one of them"
+                )
+        elif authorization := _authorization(parts, api_key):
+            self.headers["authorization"] = authorization
         userinfo = [parts.username or "", parts.password or ""]
-        secrets = [(self.authorization or "").partition(" ")[2], *userinfo, *map(unquote, userinfo)]
+        secrets = [*header_secrets(self.headers), *userinfo, *map(unquote, userinfo)]
         values = (value for _, value in parse_qsl(parts.query))
         secrets += [value for value in values if len(value) >= _TELLING_CHARACTERS]
         # Longest first, since one secret may hold another.

@@ -1,6 +1,8 @@
 """Telling when this client, not the server, sets the pace."""
 
 import time
+from collections.abc import Iterable
+from typing import NamedTuple
 
 TICK_SECONDS = 0.05
 
@@ -12,6 +14,12 @@ _MOST_BUSY_SHARE = 0.85
 _FEWEST_SECONDS = 0.25
 
 
+class _Interval(NamedTuple):
+    start: float
+    end: float
+    cpu_seconds: float
+
+
 class Headroom:
     """Watches its own thread: the CPU it takes, and how late a regular timer wakes it.
 
@@ -19,23 +27,35 @@ class Headroom:
     """
 
     def __init__(self) -> None:
-        self._start = self._last = time.perf_counter()
-        self._cpu_start = self._cpu_last = time.thread_time()
-        self._late_seconds = 0.0
+        self._last, self._cpu_last = time.perf_counter(), time.thread_time()
+        self._intervals: list[_Interval] = []
 
     def tick(self) -> None:
         """To be called `TICK_SECONDS` after the last call, or sooner."""
-        now = time.perf_counter()
-        if (late := now - self._last - TICK_SECONDS) > _LATE_SECONDS:
-            self._late_seconds += late
-        self._last, self._cpu_last = now, time.thread_time()
+        now, cpu = time.perf_counter(), time.thread_time()
+        self._intervals.append(_Interval(self._last, now, cpu - self._cpu_last))
+        self._last, self._cpu_last = now, cpu
+
+    def keep_only(self, spans: Iterable[tuple[float, float]]) -> None:
+        """Forgets the time outside these spans, each a start and an end by `perf_counter`."""
+        waiting, covered_until, kept = sorted(spans, reverse=True), float("-inf"), []
+        for interval in self._intervals:
+            while waiting and waiting[-1][0] < interval.end:
+                covered_until = max(covered_until, waiting.pop()[1])
+            if covered_until > interval.start:
+                kept.append(interval)
+        self._intervals = kept
 
     def shortage(self) -> str | None:
         """What held the client back, if anything did."""
-        if (seconds := self._last - self._start) < _FEWEST_SECONDS:
+        lengths = [each.end - each.start for each in self._intervals]
+        if (seconds := sum(lengths)) < _FEWEST_SECONDS:
             return None
-        if (busy := (self._cpu_last - self._cpu_start) / seconds) > _MOST_BUSY_SHARE:
+        busy = sum(each.cpu_seconds for each in self._intervals) / seconds
+        if busy > _MOST_BUSY_SHARE:
             return f"it used {min(busy, 1):.0%} of a core"
-        if (late := self._late_seconds / seconds) > _MOST_LATE_SHARE:
+        delays = (length - TICK_SECONDS for length in lengths)
+        late = sum(delay for delay in delays if delay > _LATE_SECONDS) / seconds
+        if late > _MOST_LATE_SHARE:
             return f"it ran late for {late:.0%} of the time"
         return None

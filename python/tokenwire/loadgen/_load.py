@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from itertools import repeat
 from typing import Any
 
 from tokenwire._extras import require_extra
@@ -30,6 +29,7 @@ def load(
     prompt_tokens: int = 128,
     max_tokens: int = 64,
     api_key: str | None = None,
+    headers: Mapping[str, str] | None = None,
     extra_body: Mapping[str, Any] | None = None,
     timeout: float = 600.0,
     output: FilePath | None = None,
@@ -51,12 +51,12 @@ def load(
         requests = max(DEFAULT_REQUESTS, concurrency)
     requests = count("requests", requests)
     plan = Plan(
-        endpoint=Endpoint(url, api, api_key),
+        endpoint=Endpoint(url, api, api_key, headers),
         bodies=Bodies(api, count("max_tokens", max_tokens, most=MOST_TOKENS), extra_body),
         model=model,
         timeout=positive("timeout", timeout),
         requests=requests,
-        prompt_lengths=repeat(count("prompt_tokens", prompt_tokens, most=MOST_TOKENS), requests),
+        prompt_lengths=[count("prompt_tokens", prompt_tokens, most=MOST_TOKENS)],
         concurrency=min(concurrency, requests),
         rate=None if rate is None else positive("rate", rate),
         poll_stats=True,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -24,12 +24,13 @@ class Plan:
     model: str | None
     timeout: float
     requests: int
-    prompt_lengths: Iterable[int]
+    # Requests take these in rounds, so that a server's drift does not pass for a slope.
+    prompt_lengths: Sequence[int]
     concurrency: int = 1
     # Requests a second, which replaces `concurrency`.
     rate: float | None = None
-    # The prompt length of a first request that is not recorded.
-    warm_up: int | None = None
+    # A sweep begins with a warm-up, and its lengths are fitted to the model's context.
+    is_sweep: bool = False
     poll_stats: bool = False
 
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import asyncio
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent import futures
 from contextlib import aclosing, nullcontext
+from itertools import cycle, islice
 
 from tqdm import tqdm
 
@@ -18,6 +19,7 @@ from tokenwire.loadgen._headroom import TICK_SECONDS, Headroom
 from tokenwire.loadgen._open_files import allow_open_files
 from tokenwire.loadgen._plan import Plan, Tally, log
 from tokenwire.loadgen._stopwatch import Failure, Stopwatch, Success
+from tokenwire.loadgen._sweep import prepare_sweep
 
 _STATS_SECONDS = 0.25
 _REDRAW_SECONDS = 0.1
@@ -92,11 +94,13 @@ def _new_loop() -> asyncio.AbstractEventLoop:
 async def _measure(plan: Plan, tally: Tally, stop: threading.Event) -> None:
     client = Client(plan.endpoint, plan.timeout)
     async with aclosing(client):
-        headroom = Headroom()
-        sending = asyncio.create_task(_Sender(plan, client, tally).send_all())
+        headroom, sender = Headroom(), _Sender(plan, client, tally)
+        sending = asyncio.create_task(sender.send_all())
         while not (sending.done() or stop.is_set()):
             await asyncio.wait([sending], timeout=TICK_SECONDS)
             headroom.tick()
+        # Only successes are timed, so a client that is busy with quick refusals spoils no figure.
+        headroom.keep_only(sender.success_spans())
         tally.client_shortage = headroom.shortage()
         if sending.cancel():
             await asyncio.wait([sending])
@@ -116,18 +120,14 @@ class _Sender:
 
     async def send_all(self) -> None:
         plan = self._plan
-        self._model = self._model or await self._find_model()
-        self._tally.model = plan.endpoint.quote(self._model)
-        if plan.warm_up:
-            await self._attempt(plan.warm_up, plan.bodies.make(self._model, plan.warm_up), None)
+        lengths = islice(cycle(await self._prepare()), plan.requests)
         polling = asyncio.create_task(self._poll_stats())
         self._start = time.perf_counter_ns()
         try:
             async with asyncio.TaskGroup() as group:
                 if plan.rate:
-                    await self._send_at_rate(group, plan.rate)
+                    await self._send_at_rate(group, lengths, plan.rate)
                 else:
-                    lengths = iter(plan.prompt_lengths)
                     for _ in range(plan.concurrency):
                         group.create_task(self._send_in_turn(lengths))
         finally:
@@ -136,21 +136,49 @@ class _Sender:
         if self._may_have_stats:
             await self._sample_stats()
 
-    async def _find_model(self) -> str:
-        first, *others = await self._client.models()
+    def success_spans(self) -> Iterator[tuple[float, float]]:
+        """When each successful request began and ended, by `perf_counter`."""
+        for success in self._tally.successes:
+            start, end = success.trace.start.to_ns(), success.trace.complete.to_ns()
+            yield (start - self._epoch) / 1e9, (end - self._epoch) / 1e9
+
+    async def _prepare(self) -> Sequence[int]:
+        """Settles the model, and returns one round of prompt lengths."""
+        plan, max_model_len = self._plan, None
+        if not self._model:
+            self._model, max_model_len = await self._find_model()
+        elif plan.is_sweep:
+            max_model_len = await self._client.max_model_len(self._model)
+        self._tally.model = plan.endpoint.quote(self._model)
+        if not plan.is_sweep:
+            return plan.prompt_lengths
+        max_tokens = plan.bodies.max_tokens
+        return await prepare_sweep(plan.prompt_lengths, max_tokens, max_model_len, self._probe)
+
+    async def _probe(self, length: int) -> int | None:
+        outcome = await self._attempt(length, self._plan.bodies.make(self._model, length), None)
+        if isinstance(outcome, Success) and outcome.has_usage:
+            return outcome.trace.initial_tokens
+        return None
+
+    async def _find_model(self) -> tuple[str, int | None]:
+        models = await self._client.models()
+        first, *others = models
         if others:
             name = self._plan.endpoint.quote(first)
             log.warning(
                 "the endpoint has %d models; measuring the first, %s", len(others) + 1, name
             )
-        return first
+        return first, models[first]
 
     async def _send_in_turn(self, lengths: Iterator[int]) -> None:
         for length in lengths:
             await self._record(length, self._plan.bodies.make(self._model, length), None)
 
-    async def _send_at_rate(self, group: asyncio.TaskGroup, rate: float) -> None:
-        for number, length in enumerate(self._plan.prompt_lengths):
+    async def _send_at_rate(
+        self, group: asyncio.TaskGroup, lengths: Iterator[int], rate: float
+    ) -> None:
+        for number, length in enumerate(lengths):
             body = self._plan.bodies.make(self._model, length)
             due = self._start + round(number / rate * 1e9)
             # Even when behind, let the open streams be read.
