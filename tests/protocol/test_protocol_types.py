@@ -325,7 +325,7 @@ def test_dynamo_recordings_load(path):
     assert request.body == recording["request"]
     for wire in recording["engine_outputs"]:
         if "_raise" not in wire:
-            assert without_nulls(p.BackendOutput.from_dict(wire).to_dict()) == wire
+            assert without_nulls(p.LLMEngineOutput.from_dict(wire).to_dict()) == wire
     if wire := recording["preprocessed_request"]:
         received = p.PreprocessedRequest.from_dict(wire | {"from_a_later_release": 1})
         assert without_nulls(received.to_dict()) == without_nulls(wire)

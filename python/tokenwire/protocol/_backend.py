@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 from tokenwire._stored import stored
-from tokenwire.protocol._codec import OMITTED, REQUIRED, U32, Wire
-from tokenwire.protocol._finish import FinishReason, Reason
+from tokenwire.protocol._codec import OMITTED, REQUIRED, U32
+from tokenwire.protocol._finish import FinishReason, Reason, Step, StopReason
 from tokenwire.protocol._logprobs import TopTokenLogprob
 
 
 @stored
 @dataclass(slots=True)
-class BackendOutput(Wire):
+class BackendOutput(Step):
     """The new tokens of one choice, with one entry for each in `tokens` and the logprob lists."""
 
-    # The native module builds these by position, so new fields go last.
+    # The native module builds these by position, so new fields go last. They are keyword-only,
+    # which keeps the positions of `LLMEngineOutput`'s own.
     token_ids: list[U32] = field(default_factory=list, metadata=REQUIRED)
     tokens: list[str | None] | None = None
     text: str | None = None
@@ -24,13 +25,35 @@ class BackendOutput(Wire):
     log_probs: list[float] | None = None
     top_logprobs: list[list[TopTokenLogprob]] | None = None
     finish_reason: Reason | None = None
-    stop_reason: str | int | None = field(default=None, metadata=OMITTED)
+    stop_reason: StopReason | None = field(default=None, metadata=OMITTED)
     index: U32 | None = None
     completion_usage: dict[str, Any] | None = field(default=None, metadata=OMITTED)
     engine_data: Any = field(default=None, metadata=OMITTED)
     disaggregated_params: Any = field(default=None, metadata=OMITTED)
     encoder_result: Any = field(default=None, metadata=OMITTED)
     worker_trace_link: Any = field(default=None, metadata=OMITTED)
+    routing_data: dict[str, Any] | None = field(default=None, metadata=OMITTED, kw_only=True)
+    jailed_text: str | None = field(default=None, metadata=OMITTED, kw_only=True)
+
+    def to_dict(self) -> Any:
+        wire = Step.to_dict(self)
+        if self.tokens is None:
+            wire["tokens"] = self._unspelled()
+        return wire
+
+    def _unspelled(self) -> list[None] | None:
+        """The JSON of unset `tokens`. Dynamo needs a list, and pairs it with the ids."""
+        return [None] * len(self.token_ids)
+
+    def __eq__(self, other: object) -> bool:
+        # Unset `tokens` equal their JSON form, so that a step equals itself when it is read back.
+        if not isinstance(other, BackendOutput) or type(other) is not type(self):
+            return NotImplemented
+        return self._compared() == other._compared()
+
+    def _compared(self) -> dict[str, Any]:
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        return values | {"tokens": self._unspelled()} if self.tokens is None else values
 
     @classmethod
     def stop(cls) -> Self:
@@ -57,3 +80,6 @@ class LLMEngineOutput(BackendOutput):
     extra_args: Any = field(default=None, metadata=OMITTED)
     content_parts: Any = field(default=None, metadata=OMITTED)
     output_type: str | None = field(default=None, metadata=OMITTED)
+
+    def _unspelled(self) -> None:
+        return None

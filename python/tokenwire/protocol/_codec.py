@@ -21,9 +21,10 @@ U32 = typing.Annotated[int, 1 << 32]
 U64 = typing.Annotated[int, 1 << 64]
 
 # Field metadata: leave the key out when the value is None.
-OMITTED = {"omitted": True}
+OMITTED: dict[str, object] = {"omitted": True}
 # Field metadata: the JSON must have the key, although the constructor has a default.
 REQUIRED = {"required": True}
+# A field's metadata may also have "key", its name in JSON where that differs.
 
 _Reader = Callable[[Any, str], Any]
 _Writer = Callable[[Any], Any]
@@ -31,6 +32,7 @@ _Writer = Callable[[Any], Any]
 
 class _Field(NamedTuple):
     name: str
+    key: str
     read: _Reader
     write: _Writer
     required: bool
@@ -47,9 +49,9 @@ class Wire:
         wire = {}
         for field in _plan(type(self)):  # type: ignore[arg-type]
             if (value := getattr(self, field.name)) is not None:
-                wire[field.name] = field.write(value)
+                wire[field.key] = field.write(value)
             elif not field.omitted:
-                wire[field.name] = None
+                wire[field.key] = None
         return wire
 
     def to_json(self) -> bytes:
@@ -71,11 +73,11 @@ class Wire:
         if not isinstance(data, Mapping):
             raise mismatch(path, "an object", data)
         values = {}
-        for name, read, _, required, _ in _plan(cls):  # type: ignore[arg-type]
-            if name in data and (required or data[name] is not None):
-                values[name] = read(data[name], f"{path}.{name}")
+        for name, key, read, _, required, _ in _plan(cls):  # type: ignore[arg-type]
+            if key in data and (required or data[key] is not None):
+                values[name] = read(data[key], f"{path}.{key}")
             elif required:
-                raise ValueError(f"{path}.{name} is missing")
+                raise ValueError(f"{path}.{key} is missing")
         return cls(**values)
 
 
@@ -141,6 +143,7 @@ def _plan(cls: Any) -> list[_Field]:
     return [
         _Field(
             field.name,
+            field.metadata.get("key", field.name),
             _reader(hints[field.name]),
             _writer(hints[field.name]),
             "required" in field.metadata or field.default is field.default_factory is MISSING,

@@ -81,3 +81,32 @@ for _name in _OPENAI:
 
 # The type of a field that takes a `FinishReason` or its text.
 Reason = typing.Annotated[str, FinishReason]
+
+# The stop string, token id or run of token ids that ended a choice.
+StopReason = str | int | list[int]
+
+_UNKNOWN_TO_DYNAMO = ("tool_calls", "function_call", "repetition")
+
+
+class Step(Wire):
+    """A type with a `finish_reason`.
+
+    Dynamo refuses a whole step for a reason that it lacks. Such a reason is written as `stop`,
+    with the true one in `native_finish_reason`, a key that Dynamo skips.
+    """
+
+    __slots__ = ()
+
+    def to_dict(self) -> Any:
+        wire = super().to_dict()
+        if (reason := wire["finish_reason"]) in _UNKNOWN_TO_DYNAMO:
+            wire.update(finish_reason="stop", native_finish_reason=reason)
+        return wire
+
+    @classmethod
+    def _read(cls, data: Any, path: str) -> Self:
+        if isinstance(data, Mapping) and data.get("finish_reason") == "stop":
+            native = data.get("native_finish_reason")
+            if native in _UNKNOWN_TO_DYNAMO:
+                data = {**data, "finish_reason": native}
+        return super()._read(data, path)

@@ -2,16 +2,32 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from tokenwire._stored import stored
 from tokenwire.protocol._codec import OMITTED, REQUIRED, U8, U32, Tagged, Wire
 
+# What OpenAI and vLLM send for a token that cannot occur.
+_IMPOSSIBLE = -9999.0
+
+
+class _Alternative(Wire):
+    """A token that was ruled out has a logprob of -inf. As null, Dynamo could not read it."""
+
+    __slots__ = ()
+
+    def to_dict(self) -> Any:
+        wire = super().to_dict()
+        if wire["logprob"] == -math.inf:
+            wire["logprob"] = _IMPOSSIBLE
+        return wire
+
 
 @stored
 @dataclass(slots=True)
-class TopLogprob(Wire):
+class TopLogprob(_Alternative):
     token: str
     logprob: float
     bytes: list[U8] | None = None
@@ -35,7 +51,7 @@ class ChatCompletionLogprobs(Wire):
 
 @stored
 @dataclass(slots=True)
-class TopTokenLogprob(Wire):
+class TopTokenLogprob(_Alternative):
     """An alternative in `BackendOutput.top_logprobs`. Without `token`, the vocabulary spells it."""
 
     rank: U32

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from tokenwire._stored import stored
 from tokenwire.protocol._codec import OMITTED, REQUIRED, U32, U64, Tagged, Wire
-from tokenwire.protocol._finish import Reason
+from tokenwire.protocol._finish import Reason, Step, StopReason
 from tokenwire.protocol._logprobs import ChatCompletionLogprobs
 
 
@@ -20,7 +20,7 @@ class Usage(Wire):
 
 @stored
 @dataclass(slots=True)
-class Delta(Wire):
+class Delta(Step):
     """What is new in one choice. The lists' lengths are not checked against each other."""
 
     is_complete: bool = field(default=False, metadata=REQUIRED)
@@ -33,7 +33,7 @@ class Delta(Wire):
     cum_log_probs: float | None = None
     err_msg: str | None = None
     usage: Usage | None = None
-    stop_reason: str | int | None = field(default=None, metadata=OMITTED)
+    stop_reason: StopReason | None = field(default=None, metadata=OMITTED)
 
 
 @stored

@@ -9,11 +9,18 @@ use pyo3::types::PyType;
 
 use crate::arguments::Any;
 
-/// A dataclass with `N` fields.
+/// A dataclass whose first `N` fields are given. Any others get their defaults.
 pub struct Record<const N: usize> {
     module: &'static str,
     name: &'static str,
-    layout: PyOnceLock<(Py<PyType>, [isize; N])>,
+    layout: PyOnceLock<Layout<N>>,
+}
+
+struct Layout<const N: usize> {
+    class: Py<PyType>,
+    offsets: [isize; N],
+    /// The offset and default of each field after the first `N`.
+    defaults: Vec<(isize, Py<PyAny>)>,
 }
 
 /// Calls [`Record::make`] with values that convert to Python.
@@ -31,18 +38,18 @@ impl<const N: usize> Record<N> {
 
     #[inline]
     pub fn make<'py>(&self, py: Python<'py>, fields: [Any<'py>; N]) -> PyResult<Any<'py>> {
-        let (class, offsets) = self.layout.get_or_try_init(py, || self.find_layout(py))?;
+        let layout = self.layout.get_or_try_init(py, || self.find_layout(py))?;
         // SAFETY: each offset is that of an object slot of `class` itself. The new instance's
         // slots are null and no one else has it yet; each slot takes over one reference.
         unsafe {
-            let instance = ffi::PyType_GenericAlloc(class.as_ptr().cast(), 0);
+            let instance = ffi::PyType_GenericAlloc(layout.class.as_ptr().cast(), 0);
             let instance = Bound::from_owned_ptr_or_err(py, instance)?;
-            for (&offset, field) in offsets.iter().zip(fields) {
-                instance
-                    .as_ptr()
-                    .byte_offset(offset)
-                    .cast::<*mut ffi::PyObject>()
-                    .write(field.into_ptr());
+            let slot = |offset| instance.as_ptr().byte_offset(offset).cast::<*mut ffi::PyObject>();
+            for (&offset, field) in layout.offsets.iter().zip(fields) {
+                slot(offset).write(field.into_ptr());
+            }
+            for (offset, default) in &layout.defaults {
+                slot(*offset).write(default.clone_ref(py).into_ptr());
             }
             Ok(instance)
         }
@@ -51,26 +58,44 @@ impl<const N: usize> Record<N> {
     #[inline]
     pub fn is_class_of(&self, object: &Any<'_>) -> PyResult<bool> {
         let py = object.py();
-        object.is_instance(self.layout.get_or_try_init(py, || self.find_layout(py))?.0.bind(py))
+        object.is_instance(self.layout.get_or_try_init(py, || self.find_layout(py))?.class.bind(py))
     }
 
     #[cold]
-    fn find_layout(&self, py: Python<'_>) -> PyResult<(Py<PyType>, [isize; N])> {
+    fn find_layout(&self, py: Python<'_>) -> PyResult<Layout<N>> {
         let class = py.import(self.module)?.getattr(self.name)?.cast_into::<PyType>()?;
-        let names: [String; N] = class.getattr("__match_args__")?.extract()?;
-        let slot_type = py.import("types")?.getattr("MemberDescriptorType")?;
+        let dataclasses = py.import("dataclasses")?;
+        let fields: Vec<Any<'_>> = dataclasses.call_method1("fields", (&class,))?.extract()?;
+        let Some((given, others)) = fields.split_first_chunk::<N>() else {
+            return Err(PyTypeError::new_err(format!("{} has fewer than {N} fields", self.name)));
+        };
         let mut offsets = [0; N];
-        for (offset, name) in offsets.iter_mut().zip(names) {
-            let slot = class.getattr(&name)?;
-            if !slot.is_exact_instance(&slot_type)
-                || !class.is_subclass(&slot.getattr("__objclass__")?)?
-            {
-                return Err(PyTypeError::new_err(format!("{}.{name} is not a slot", self.name)));
-            }
-            // SAFETY: `slot` has just been checked to be a member descriptor.
-            *offset =
-                unsafe { (*(*slot.as_ptr().cast::<ffi::PyMemberDescrObject>()).d_member).offset };
+        for (offset, field) in offsets.iter_mut().zip(given) {
+            *offset = self.slot_offset(&class, field)?;
         }
-        Ok((class.unbind(), offsets))
+        let mut defaults = Vec::new();
+        for field in others {
+            let default = field.getattr("default")?;
+            if default.is(dataclasses.getattr("MISSING")?) {
+                let name = field.getattr("name")?;
+                let message = format!("{}.{name} has no constant default", self.name);
+                return Err(PyTypeError::new_err(message));
+            }
+            defaults.push((self.slot_offset(&class, field)?, default.unbind()));
+        }
+        Ok(Layout { class: class.unbind(), offsets, defaults })
+    }
+
+    fn slot_offset(&self, class: &Bound<'_, PyType>, field: &Any<'_>) -> PyResult<isize> {
+        let name: String = field.getattr("name")?.extract()?;
+        let slot = class.getattr(&name)?;
+        let slot_type = class.py().import("types")?.getattr("MemberDescriptorType")?;
+        if !slot.is_exact_instance(&slot_type)
+            || !class.is_subclass(&slot.getattr("__objclass__")?)?
+        {
+            return Err(PyTypeError::new_err(format!("{}.{name} is not a slot", self.name)));
+        }
+        // SAFETY: `slot` has just been checked to be a member descriptor.
+        Ok(unsafe { (*(*slot.as_ptr().cast::<ffi::PyMemberDescrObject>()).d_member).offset })
     }
 }
