@@ -43,17 +43,17 @@ OUT_OF_RANGE = {
     "messages": [[], "Hi", None],
     "stream": ["true", 1],
     "temperature": [-0.1, 2.1, math.nan, math.inf, "1", True, 10**400],
-    "top_p": [0, 1.1],
+    "top_p": [-0.1, 1.1],
     "frequency_penalty": [-2.1, 2.1],
     "presence_penalty": [-2.1, 2.1],
-    "repetition_penalty": [0, 2.1],
+    "repetition_penalty": [0, -1, math.inf, math.nan],
     "min_p": [-0.1, 1.1],
     "top_k": [-2, 1.5],
     "n": [0, 129, True],
     "best_of": [0, 21],
     "seed": [2**63, "1"],
     "length_penalty": [math.nan],
-    "max_tokens": [0, -1, 2**32, "5"],
+    "max_tokens": [0, -1, 2**32, "5", 1.5, math.inf, 1e300],
     "max_completion_tokens": [0],
     "min_tokens": [-1],
     "logprobs": [1],
@@ -76,6 +76,11 @@ OUT_OF_RANGE = {
     "tools": [{}, [1]],
     "tool_choice": ["always", "required", [], 1],
     "guided_regex": [1],
+    "ebnf": [1],
+    "structured_outputs": [[], {"schema": {}}],
+    "allowed_token_ids": [[-1], [1.5]],
+    "bad_words": ["a"],
+    "thinking_token_budget": [-2],
 }
 
 
@@ -104,6 +109,14 @@ OUT_OF_RANGE = {
             "tool_choice",
         ),
         ({"guided_regex": "a", "guided_choice": ["a"]}, "guided_choice"),
+        ({"regex": "a", "response_format": {"type": "json_object"}}, "response_format"),
+        ({"guided_regex": "a", "structured_outputs": {"regex": "b"}}, "structured_outputs.regex"),
+        ({"structured_outputs": {"regex": "a", "choice": ["a"]}}, "structured_outputs.choice"),
+        ({"structured_outputs": {"choice": "a"}}, "structured_outputs.choice"),
+        ({"structured_outputs": {"structural_tag": "{"}}, "structured_outputs.structural_tag"),
+        ({"tools": TOOLS, "tool_choice": {"type": "tool", "name": "f"}}, "tool_choice.type"),
+        ({"tools": TOOLS, "tool_choice": {"function": {"name": "g"}}}, "tool_choice"),
+        ({"messages": [{"role": "user", "content": [1]}]}, "messages[0].content[0]"),
         ({"response_format": {"type": "json_schema"}}, "response_format.json_schema"),
     ],
     ids=lambda value: str(value)[:40],
@@ -126,6 +139,12 @@ def test_a_bad_field_is_named(fields, param):
         {"temperature": 0, "top_p": 1, "min_p": 0, "frequency_penalty": -2, "top_k": -1, "n": 1},
         {"temperature": 2, "min_p": 1, "presence_penalty": 2, "repetition_penalty": 2, "n": 128},
         {"max_tokens": 1, "min_tokens": 1, "logit_bias": {"5": -100}, "top_logprobs": 20},
+        {"top_p": 0},
+        {"max_tokens": 100.0},
+        {"repetition_penalty": 2.5},
+        {"messages": [{"role": "user", "content": ["Hi"]}]},
+        {"tools": TOOLS, "tool_choice": "any"},
+        {"tools": TOOLS, "tool_choice": {"function": {"name": "f"}}},
         {"stop": [], "tools": [], "stream_options": None, "tool_choice": "auto"},
         {"messages": [{"role": "assistant", "content": None, "tool_calls": []}]},
         {"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}]},
@@ -201,6 +220,100 @@ def test_sampling_options():
     assert chat(response_format=tag).sampling_options().guided_decoding == {"structural_tag": tag}
     schema = chat(response_format={"type": "json_schema", "json_schema": {"schema": {"a": 1}}})
     assert schema.sampling_options().guided_decoding == {"json": {"a": 1}}
+
+
+SCHEMA = {"type": "array"}
+
+
+@pytest.mark.parametrize(
+    ("fields", "guide"),
+    [
+        ({"structured_outputs": {"choice": ["yes", "no"]}}, {"choice": ["yes", "no"]}),
+        (
+            {"structured_outputs": {"grammar": "g", "json": None, "_backend": None}},
+            {"grammar": "g"},
+        ),
+        ({"structured_outputs": {"json_object": True}}, {"json": {"type": "object"}}),
+        ({"structured_outputs": {"structural_tag": '{"a":1}'}}, {"structural_tag": {"a": 1}}),
+        (
+            {"structured_outputs": {"json": SCHEMA, "disable_any_whitespace": True}},
+            {"json": SCHEMA, "disable_any_whitespace": True},
+        ),
+        (
+            {"structured_outputs": {"whitespace_pattern": ""}, "guided_json": SCHEMA},
+            {"json": SCHEMA, "whitespace_pattern": ""},
+        ),
+        ({"structured_outputs": {}}, None),
+        ({"structured_outputs": {"regex": "a"}, "guided_regex": "a"}, {"regex": "a"}),
+        ({"regex": "a"}, {"regex": "a"}),
+        ({"ebnf": "g"}, {"grammar": "g"}),
+        ({"json_schema": "{}"}, {"json": "{}"}),
+        ({"response_format": {"type": "json_schema", "schema": SCHEMA}}, {"json": SCHEMA}),
+        ({"response_format": {"type": "json_object"}, "guided_json": SCHEMA}, {"json": SCHEMA}),
+    ],
+)
+def test_every_form_of_constraint_reaches_guided_decoding(fields, guide):
+    for request in (chat(**fields), completions(**fields)):
+        assert request.sampling_options().guided_decoding == guide
+
+
+def test_token_biases_and_budgets_reach_the_options():
+    request = chat(logit_bias={"5": -1}, allowed_token_ids=[5], bad_words=["a"])
+    options = tw.SamplingOptions(logit_bias={5: -1.0}, allowed_token_ids=[5], bad_words=["a"])
+    assert request.sampling_options() == options == tw.SamplingOptions.from_json(options.to_json())
+    for budget, most in ((0, 0), (7, 7), (-1, None)):
+        assert chat(thinking_token_budget=budget).stop_conditions().max_thinking_tokens == most
+
+
+def test_whole_floats_become_integers():
+    def read(one):
+        names = ("n", "seed", "top_k", "max_tokens", "min_tokens", "logprobs", "prompt_logprobs")
+        request = completions(
+            prompt=[[one]],
+            stop_token_ids=[one],
+            nvext={"max_thinking_tokens": one},
+            **dict.fromkeys(names, one),
+        )
+        request.response_generator()
+        options = request.sampling_options(), request.stop_conditions(), request.output_options()
+        return repr((request.n, request.prompts, options))
+
+    assert read(1.0) == read(1)
+
+
+def test_parts_without_a_type_get_one():
+    image = {"image_url": {"url": "data:,"}}
+    sent = [{"role": "user", "content": ["Hi", image]}]
+    request = tw.parse_request(CHAT | {"messages": sent})
+    typed = [{"type": "text", "text": "Hi"}, {"type": "image_url", **image}]
+    assert request.messages == [{"role": "user", "content": typed}]
+    assert sent == request.body["messages"] == [{"role": "user", "content": ["Hi", image]}]
+
+
+@pytest.mark.parametrize(
+    ("ask", "name", "value"),
+    [(chat, "echo", True), (completions, "top_logprobs", 2), (completions, "tools", TOOLS)],
+)
+def test_a_generator_refuses_what_it_would_not_write(ask, name, value):
+    request = ask(**{name: value})
+    with pytest.raises(tw.InvalidRequestError) as caught:
+        request.response_generator()
+    assert caught.value.param == name
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"stop_token_ids": ["bad"] * 1025},
+        {"stop": [None] * 1025, "prompt": [None]},
+        {"prompt": ["a", None] * 2049},
+        {"prompt": [["bad"]] * 4097},
+        {"prompt": [["bad"]] * 33, "n": 128, "logit_bias": {"bad": 1}},
+    ],
+)
+def test_a_limit_is_checked_before_the_items(fields):
+    with pytest.raises(tw.InvalidRequestError, match="at most"):
+        completions(**fields)
 
 
 def test_stop_conditions():

@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from tokenwire._errors import InvalidRequestError
-from tokenwire.protocol._codec import mismatch, read_as
+from tokenwire.protocol._codec import U32, mismatch, read_as
 
 Body = Mapping[str, Any]
 
 OBJECT = dict[str, Any]
+TOKEN_IDS = list[U32]
 
 
 def optional(body: Body, name: str, hint: Any, within: str = "") -> Any:
@@ -34,10 +35,21 @@ def named(body: Body, name: str, within: str = "") -> str:
 
 
 def checked(value: Any, hint: Any, param: str) -> Any:
+    if hint is int or hint is U32 or hint is TOKEN_IDS:
+        value = whole_numbers(value, depth=1)
     try:
         return read_as(hint, value, param)
     except ValueError as error:
         raise InvalidRequestError(str(error), param) from None
+
+
+def whole_numbers(value: Any, depth: int) -> Any:
+    """Turns 100.0 into 100, also in lists down to `depth`. Some clients have only floats."""
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if depth and isinstance(value, list):
+        return [whole_numbers(item, depth - 1) for item in value]
+    return value
 
 
 def bounded(body: Body, name: str, low: int, high: int) -> int | None:

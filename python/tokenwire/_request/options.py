@@ -6,7 +6,8 @@ from typing import Any
 
 from tokenwire._errors import InvalidRequestError
 from tokenwire._limits import Limits
-from tokenwire._request.fields import OBJECT, Body, bounded, invalid, nvext, optional, required
+from tokenwire._request.fields import TOKEN_IDS, Body, bounded, invalid, nvext, optional
+from tokenwire._request.guides import guided_decoding
 from tokenwire.protocol import OutputOptions, SamplingOptions, StopConditions
 from tokenwire.protocol._codec import U32
 
@@ -26,18 +27,16 @@ _SAMPLING_FIELDS = {
     "length_penalty": float,
     "seed": int,
     "include_stop_str_in_output": bool,
-}
-_GUIDES = {"json": OBJECT | str, "regex": str, "choice": list[str], "grammar": str}
-_FORMATS = ("text", "json_object", "json_schema", "structural_tag")
-_GUIDE_MODIFIERS = {
-    "backend": "guided_decoding_backend",
-    "whitespace_pattern": "guided_whitespace_pattern",
+    "allowed_token_ids": TOKEN_IDS,
+    "bad_words": list[str],
 }
 
 
 def sampling_options(body: Body) -> SamplingOptions:
     values = {name: optional(body, name, hint) for name, hint in _SAMPLING_FIELDS.items()}
-    options = SamplingOptions(**values, guided_decoding=_guided_decoding(body))
+    options = SamplingOptions(
+        **values, guided_decoding=guided_decoding(body), logit_bias=_logit_bias(body)
+    )
     options.validate()
     if options.top_k == 0:
         options.top_k = -1
@@ -47,34 +46,12 @@ def sampling_options(body: Body) -> SamplingOptions:
     return options
 
 
-def _guided_decoding(body: Body) -> dict[str, Any] | None:
-    guides = {
-        kind: guide
-        for kind, hint in _GUIDES.items()
-        if (guide := optional(body, f"guided_{kind}", hint)) is not None
-    }
-    if len(guides) > 1:
-        names = [f"guided_{kind}" for kind in guides]
-        raise InvalidRequestError(f"give only one of {' and '.join(names)}", names[1])
-    formatted = _response_format(body)
-    guides = guides or formatted
-    for key, name in _GUIDE_MODIFIERS.items():
-        if (modifier := optional(body, name, str)) is not None and guides:
-            guides[key] = modifier
-    return guides or None
-
-
-def _response_format(body: Body) -> dict[str, Any]:
-    wanted = optional(body, "response_format", OBJECT)
-    kind = "text" if wanted is None else required(wanted, "type", str, "response_format.")
-    if kind not in _FORMATS:
-        raise invalid("response_format.type", f"one of {', '.join(_FORMATS)}", kind)
-    if kind == "structural_tag":
-        return {kind: wanted}
-    if kind == "json_schema":
-        named = required(wanted, "json_schema", OBJECT, "response_format.")
-        return {"json": optional(named, "schema", OBJECT, "response_format.json_schema.") or {}}
-    return {"json": {"type": "object"}} if kind == "json_object" else {}
+def _logit_bias(body: Body) -> dict[int, float] | None:
+    biases: dict[int, float] = optional(body, "logit_bias", dict[U32, float]) or {}
+    for bias in biases.values():
+        if not -100 <= bias <= 100:
+            raise invalid("logit_bias", "made of values from -100 to 100", bias)
+    return biases or None
 
 
 def stop_conditions(body: Body, echo: bool, limits: Limits) -> StopConditions:
@@ -83,9 +60,10 @@ def stop_conditions(body: Body, echo: bool, limits: Limits) -> StopConditions:
     if (newer := bounded(body, "max_completion_tokens", fewest, _MAX_TOKENS)) is not None:
         max_tokens = newer
     strings, ids = _stops(body.get("stop"), limits)
-    ids += optional(body, "stop_token_ids", list[U32]) or []
-    if len(ids) > limits.stops:
+    more = body.get("stop_token_ids")
+    if isinstance(more, list | tuple) and len(ids) + len(more) > limits.stops:
         raise InvalidRequestError(f"at most {limits.stops} stop ids are allowed", "stop_token_ids")
+    ids += optional(body, "stop_token_ids", TOKEN_IDS) or []
     return StopConditions(
         max_tokens=max_tokens,
         min_tokens=bounded(
@@ -95,8 +73,17 @@ def stop_conditions(body: Body, echo: bool, limits: Limits) -> StopConditions:
         ignore_eos=optional(body, "ignore_eos", bool),
         include_stop_str_in_output=optional(body, "include_stop_str_in_output", bool),
         stop_token_ids=ids or None,
-        max_thinking_tokens=nvext(body, "max_thinking_tokens", U32),
+        max_thinking_tokens=_max_thinking_tokens(body),
     )
+
+
+def _max_thinking_tokens(body: Body) -> int | None:
+    """The lower of Dynamo's budget and vLLM's, for which -1 means no limit."""
+    budgets = (
+        nvext(body, "max_thinking_tokens", U32),
+        bounded(body, "thinking_token_budget", -1, _MAX_TOKENS),
+    )
+    return min((budget for budget in budgets if budget not in (None, -1)), default=None)
 
 
 def _stops(stop: Any, limits: Limits) -> tuple[list[str], list[int]]:

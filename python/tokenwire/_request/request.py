@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from tokenwire import _native
+from tokenwire._errors import InvalidRequestError
 from tokenwire._limits import Limits
 from tokenwire._request import options as extract
 from tokenwire._request.fields import nvext
@@ -13,6 +14,9 @@ from tokenwire._stored import stored
 from tokenwire.protocol import OutputOptions, ParsingOptions, SamplingOptions, StopConditions
 
 Api = Literal["chat", "completions"]
+
+# Fields that ask for something in the answer that a generator of that API does not write.
+_UNWRITABLE = {"chat": ("echo",), "completions": ("top_logprobs", "tools")}
 
 
 @stored
@@ -40,7 +44,7 @@ class Request:
     @property
     def n(self) -> int:
         """The number of choices for each prompt."""
-        return self.body.get("n") or 1
+        return int(self.body.get("n") or 1)
 
     @property
     def echo(self) -> bool:
@@ -65,6 +69,7 @@ class Request:
         self, vocabulary: _native.Vocabulary | None = None, **options: Any
     ) -> _native.DeltaGenerator:
         """A generator for this request's answer. `options` add to or replace its arguments."""
+        self._refuse_unwritable()
         usage = self.body.get("stream_options") or {}
         output = self.output_options()
         if self.api == "chat" and output.logprobs and self.body.get("top_logprobs") is None:
@@ -88,6 +93,12 @@ class Request:
         if parsing := options.get("parsing"):
             arguments["parsing"] = self._parsing(parsing)
         return _native.DeltaGenerator(arguments.pop("model", self.model), **arguments)
+
+    def _refuse_unwritable(self) -> None:
+        """Not part of parsing, because an engine that relays another server may honour these."""
+        for name in _UNWRITABLE[self.api]:
+            if self.body.get(name):
+                raise InvalidRequestError(f"{name} is not supported in a {self.api} request", name)
 
     def _parsing(self, parsing: ParsingOptions) -> ParsingOptions | None:
         if self.api != "chat":

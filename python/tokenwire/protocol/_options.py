@@ -12,7 +12,7 @@ from tokenwire._stored import stored
 from tokenwire.protocol._codec import OMITTED, U32, Wire
 
 TEMPERATURE_RANGE = (0.0, 2.0)
-TOP_P_RANGE = (0.0, 1.0)  # 0 itself is excluded
+TOP_P_RANGE = (0.0, 1.0)
 FREQUENCY_PENALTY_RANGE = (-2.0, 2.0)
 PRESENCE_PENALTY_RANGE = (-2.0, 2.0)
 
@@ -21,14 +21,12 @@ _RANGES: dict[str, tuple[float, float]] = {
     "best_of": (1, 20),
     "presence_penalty": PRESENCE_PENALTY_RANGE,
     "frequency_penalty": FREQUENCY_PENALTY_RANGE,
-    "repetition_penalty": (0, 2),
     "temperature": TEMPERATURE_RANGE,
     "top_p": TOP_P_RANGE,
     "top_k": (-1, 2**31 - 1),
     "min_p": (0, 1),
     "seed": (-(2**63), 2**63 - 1),
 }
-_ZERO_EXCLUDED = ("repetition_penalty", "top_p")
 
 
 @stored
@@ -77,6 +75,9 @@ class SamplingOptions(Wire):
     seed: int | None = None
     include_stop_str_in_output: bool | None = field(default=None, metadata=OMITTED)
     guided_decoding: dict[str, Any] | None = field(default=None, metadata=OMITTED)
+    logit_bias: dict[U32, float] | None = field(default=None, metadata=OMITTED)
+    allowed_token_ids: list[U32] | None = field(default=None, metadata=OMITTED)
+    bad_words: list[str] | None = field(default=None, metadata=OMITTED)
 
     def force_greedy(self) -> None:
         """Clears the penalties and filters, and sets the temperature to 0."""
@@ -88,10 +89,11 @@ class SamplingOptions(Wire):
     def validate(self) -> None:
         """Raises `InvalidRequestError` for the first value that is out of range or NaN."""
         for name, (low, high) in _RANGES.items():
-            value, open_below = getattr(self, name), name in _ZERO_EXCLUDED
-            if value is not None and (not low <= value <= high or (open_below and value == 0)):
-                bounds = f"above 0 and at most {high}" if open_below else f"from {low} to {high}"
-                raise InvalidRequestError(f"{name} must be {bounds}, not {value}", name)
+            if (value := getattr(self, name)) is not None and not low <= value <= high:
+                raise InvalidRequestError(f"{name} must be from {low} to {high}, not {value}", name)
+        if (penalty := self.repetition_penalty) is not None and not 0 < penalty < math.inf:
+            message = f"repetition_penalty must be finite and above 0, not {penalty}"
+            raise InvalidRequestError(message, "repetition_penalty")
         if self.length_penalty is not None and not math.isfinite(self.length_penalty):
             raise InvalidRequestError("length_penalty must be finite", "length_penalty")
         if self.best_of is not None and self.best_of < (self.n or 1):
