@@ -338,3 +338,25 @@ def test_100_000_references_in_a_schema():
     gen = tw.DeltaGenerator("m", parsing=parsing, stream=False)
     gen.text(xml(p50007=1, p8=2), finish_reason="stop")
     assert summary(gen.response())[2] == [("f", '{"p50007": 1, "p8": "2"}')]
+
+
+@pytest.mark.parametrize(
+    ("schema", "value"),
+    [
+        ({"anyOf": [True, {"oneOf": [{"allOf": [{"type": ["integer"]}]}]}]}, "1"),
+        ({"anyOf": [{"anyOf": [{"$ref": "#/$defs/type/properties/enum"}]}]}, "1"),
+        ({"enum": ["a", 1]}, "1"),
+        ({"const": 1}, "1"),
+        ({"$ref": "#/$defs/absent"}, '"1"'),
+        ({"default": {"type": "integer"}}, '"1"'),
+        ({"anyOf": [{"items": {"type": "integer"}}]}, '"1"'),
+    ],
+)
+def test_a_type_is_found_wherever_the_schema_keeps_it(schema, value):
+    definitions = {"type": {"properties": {"enum": {"type": "integer"}}}}
+    tools = [{"name": "f", "parameters": {"properties": {"a": schema}, "$defs": definitions}}]
+    gen = tw.DeltaGenerator("m", parsing=tw.ParsingOptions(None, "qwen3_xml", tools), stream=False)
+    text = "<tool_call><function=f><parameter=a>1</parameter></function></tool_call>"
+    gen.text(text, finish_reason="stop")
+    [(_, arguments)] = summary(gen.response())[2]
+    assert arguments.replace(" ", "") == f'{{"a":{value}}}'

@@ -1,9 +1,9 @@
 //! The types that a request's tools give their parameters, for formats that write values as text.
 
 use std::borrow::Cow;
-use std::collections::btree_map::{BTreeMap, Entry};
+use std::collections::BTreeMap;
 
-use crate::json::{self, Kind, Reader};
+use crate::json::{self, Kind, Reader, Str};
 use crate::{Limits, json::write::compact_text};
 
 /// References are followed recursively.
@@ -23,17 +23,7 @@ impl Schemas {
         json::items(tools, |tool| {
             let function = json::member(tool, "function").unwrap_or(tool);
             let parameters = json::member(function, "parameters").unwrap_or_default();
-            let mut resolver = Resolver { root: parameters, ..Resolver::default() };
-            let mut types = BTreeMap::new();
-            json::members(
-                json::member(parameters, "properties").unwrap_or_default(),
-                |key, schema| {
-                    let found = resolver.types(schema, MAX_CHAINED_REFERENCES);
-                    if !found.is_text() {
-                        types.insert(key.decode().into_owned(), found);
-                    }
-                },
-            );
+            let types = Outline::of(parameters).property_types();
             if let Some(name) = json::member(function, "name").and_then(json::as_text) {
                 functions.insert(name.into_owned(), types);
             }
@@ -46,56 +36,107 @@ impl Schemas {
     }
 }
 
-/// Follows the references of one function's schema, reading each target once.
-#[derive(Default)]
-struct Resolver<'a> {
-    root: &'a [u8],
-    /// These are keyed by the address of a value's text.
-    members: BTreeMap<usize, BTreeMap<Cow<'a, [u8]>, &'a [u8]>>,
-    resolved: BTreeMap<usize, Types>,
+/// What one function's schema says about types. It is read in one pass, however deep it is.
+struct Outline<'a> {
+    /// The objects that a reference can name. The first is the root.
+    objects: Vec<Object<'a>>,
+    /// From an object and a key to the object under that key.
+    members: BTreeMap<(usize, Cow<'a, [u8]>), usize>,
 }
 
-impl<'a> Resolver<'a> {
-    fn types(&mut self, schema: &'a [u8], references_left: u32) -> Types {
-        let mut types = Types::default();
-        json::members(schema, |key, value| match &*key.bytes() {
-            b"type" if value[0] == b'"' => types.add_named(value),
-            b"type" => json::items(value, |name| types.add_named(name)),
-            b"enum" => json::items(value, |item| types.add(Reader::trusted(item).kind().ok())),
-            b"const" => types.add(Reader::trusted(value).kind().ok()),
-            b"properties" => types.add(Some(Kind::Object)),
-            b"items" => types.add(Some(Kind::Array)),
-            b"anyOf" | b"oneOf" | b"allOf" => {
-                json::items(value, |one| types.0 |= self.types(one, references_left).0)
-            }
-            b"$ref" if references_left > 0 => {
-                types.0 |= self.follow(value, references_left - 1).unwrap_or_default().0;
-            }
-            _ => {}
-        });
-        types
+/// An object read as a schema, with all its `anyOf`, `oneOf` and `allOf` folded in.
+#[derive(Default)]
+struct Object<'a> {
+    types: Types,
+    /// Those that have not been followed yet.
+    references: Vec<Str<'a>>,
+}
+
+impl<'a> Outline<'a> {
+    const ROOT: usize = 0;
+
+    fn of(parameters: &'a [u8]) -> Self {
+        let mut outline = Self { objects: vec![Object::default()], members: BTreeMap::new() };
+        // The text is checked JSON, so only an absent schema fails, and that has no types.
+        let _ = outline.read(&mut Reader::trusted(parameters), Self::ROOT, true);
+        outline
     }
 
-    fn follow(&mut self, reference: &[u8], references_left: u32) -> Option<Types> {
-        let path = json::as_text(reference)?;
-        let target = path.split('/').skip(1).try_fold(self.root, |at, key| self.member(at, key))?;
-        let address = target.as_ptr().addr();
-        if let Entry::Vacant(entry) = self.resolved.entry(address) {
-            // A cycle finds this and ends.
-            entry.insert(Types::default());
-            let types = self.types(target, references_left);
-            self.resolved.insert(address, types);
+    /// Adds a schema to `object`. With `keeps_members`, the objects within it are kept too.
+    fn read(
+        &mut self,
+        reader: &mut Reader<'a>,
+        object: usize,
+        keeps_members: bool,
+    ) -> json::Result<()> {
+        if reader.kind()? != Kind::Object {
+            return reader.skip().map(drop);
         }
-        self.resolved.get(&address).copied()
+        reader.object(|reader, key| {
+            let (key, kind) = (key.bytes(), reader.kind()?);
+            let Object { types, references } = &mut self.objects[object];
+            match (&*key, kind) {
+                (b"anyOf" | b"oneOf" | b"allOf", Kind::Array) => {
+                    return reader.array(|reader| self.read(reader, object, false));
+                }
+                (b"type", Kind::String) => return reader.skip().map(|name| types.add_named(name)),
+                (b"type", Kind::Array) => {
+                    return reader.array(|reader| reader.skip().map(|name| types.add_named(name)));
+                }
+                (b"enum", Kind::Array) => {
+                    return reader.array(|reader| {
+                        types.add(reader.kind().ok());
+                        reader.skip().map(drop)
+                    });
+                }
+                (b"$ref", Kind::String) => return reader.string().map(|to| references.push(to)),
+                (b"const", _) => types.add(Some(kind)),
+                (b"properties", _) => types.add(Some(Kind::Object)),
+                (b"items", _) => types.add(Some(Kind::Array)),
+                _ => {}
+            }
+            if kind != Kind::Object || !keeps_members {
+                return reader.skip().map(drop);
+            }
+            let member = self.objects.len();
+            self.objects.push(Object::default());
+            self.members.insert((object, key), member);
+            self.read(reader, member, true)
+        })
     }
 
-    fn member(&mut self, object: &'a [u8], key: &str) -> Option<&'a [u8]> {
-        let members = self.members.entry(object.as_ptr().addr()).or_insert_with(|| {
-            let mut members = BTreeMap::new();
-            json::members(object, |key, value| _ = members.insert(key.bytes(), value));
-            members
-        });
-        members.get(key.as_bytes()).copied()
+    /// The parameters that may be something other than a string.
+    fn property_types(mut self) -> BTreeMap<String, Types> {
+        let Some(parent) = self.member(Self::ROOT, "properties") else { return BTreeMap::new() };
+        let properties = self.members.range((parent, Cow::default())..(parent + 1, Cow::default()));
+        let properties: Vec<_> = properties
+            .map(|((_, key), &object)| (String::from_utf8_lossy(key).into_owned(), object))
+            .collect();
+        properties
+            .into_iter()
+            .map(|(name, object)| (name, self.resolve(object, MAX_CHAINED_REFERENCES)))
+            .filter(|(_, types)| !types.is_text())
+            .collect()
+    }
+
+    /// Each reference is followed once, which also ends a cycle.
+    fn resolve(&mut self, object: usize, references_left: u32) -> Types {
+        if references_left > 0 {
+            for reference in std::mem::take(&mut self.objects[object].references) {
+                let path = reference.decode();
+                let target =
+                    path.split('/').skip(1).try_fold(Self::ROOT, |at, key| self.member(at, key));
+                if let Some(target) = target {
+                    let found = self.resolve(target, references_left - 1);
+                    self.objects[object].types.0 |= found.0;
+                }
+            }
+        }
+        self.objects[object].types
+    }
+
+    fn member(&self, object: usize, key: &str) -> Option<usize> {
+        self.members.get(&(object, Cow::Borrowed(key.as_bytes()))).copied()
     }
 }
 
