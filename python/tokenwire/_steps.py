@@ -110,19 +110,34 @@ def _score(token: int, logprobs: LogProbs, k: int) -> tuple[float, Any, Any]:
 
 
 def _push_prologue(generator: DeltaGenerator, prologue: Prologue) -> bytes:
+    frames = b""
+    if prologue.formatted_prompt is not None and generator._formatted_prompt:
+        frames = generator.push(
+            Annotated.from_annotation("formatted_prompt", prologue.formatted_prompt)
+        )
     if prologue.input_token_ids is not None:
         generator._set_prompt(prologue.input_token_ids)
-    if prologue.formatted_prompt is None or not generator._formatted_prompt:
-        return b""
-    return generator.push(Annotated.from_annotation("formatted_prompt", prologue.formatted_prompt))
+    return frames
 
 
 def _push_annotated(generator: DeltaGenerator, item: Annotated[Any]) -> bytes:
-    frames = b"" if item.data is None else generator.push(item.data)
+    # The envelope is read before the data is taken, so that a refused item changes nothing.
     try:
         item.ok()
     except UpstreamError as error:
-        return frames + generator.error(error.message)
-    if item.is_event() and generator._stream:
-        return item.transfer(None).to_sse() + frames
-    return frames
+        message, kind, code = str(error.message), _error_type(error), error.code
+        code = code if isinstance(code, int | str) else None
+        return _push_data(generator, item) + generator.error(message, type=kind, code=code)
+    event = item.transfer(None).to_sse() if item.is_event() and generator._stream else b""
+    return event + _push_data(generator, item)
+
+
+def _push_data(generator: DeltaGenerator, item: Annotated[Any]) -> bytes:
+    return b"" if item.data is None else generator.push(item.data)
+
+
+def _error_type(error: UpstreamError) -> str:
+    if isinstance(error.type, str) and error.type:
+        return error.type
+    blames_client = isinstance(error.code, int) and 400 <= error.code < 500
+    return "invalid_request_error" if blames_client else "server_error"

@@ -134,3 +134,23 @@ def test_an_engines_text_stops_where_its_ids_would(stop, text):
 def test_text_that_its_tokens_do_not_spell_is_kept_whole():
     steps = [p.BackendOutput([0], text=""), p.BackendOutput([1, 5], text="one two")]
     assert pushed(generator(WORDS, eos=5), *steps).choices[0].message.content == "one two"
+
+
+@pytest.mark.parametrize("envelope", [{"id": 7}, {"id": "a\nb"}, {"comment": [1]}])
+def test_a_refused_annotated_changes_nothing(envelope):
+    gen = generator("a")
+    with pytest.raises((TypeError, ValueError)):
+        gen.push(tw.Annotated(p.BackendOutput([0]), event="note", **envelope))
+    assert gen.step(0) == generator("a").step(0)
+
+
+@pytest.mark.parametrize("stream", [True, False])
+def test_an_annotated_error_keeps_its_status_but_not_its_diagnostic(stream):
+    error = {"error_type": "Unavailable", "class": "Unavailable", "reason": "backend.unavailable"}
+    item = tw.Annotated(p.BackendOutput([0]), event="error", error=error | {"message": "secret"})
+    gen = generator("a", stream=stream)
+    frames = gen.push(item)
+    with pytest.raises(tw.UpstreamError) as caught:
+        tw.aggregate(frames) if stream else gen.response()
+    assert (caught.value.code, caught.value.partial.choices[0].message.content) == (503, "a")
+    assert "secret" not in f"{frames} {caught.value.message} {caught.value.body}"
