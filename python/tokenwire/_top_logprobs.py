@@ -35,9 +35,23 @@ def top_logprobs(
     dtype = np.float32 if array.dtype.kind == "f" and array.itemsize <= 4 else np.float64
     if array.dtype != dtype or not (array.flags.c_contiguous and array.flags.aligned):
         array = np.array(array, dtype, order="C")
+    if array is not logits and _has_mask(logits, array.ndim):
+        array = np.where(np.ma.getmaskarray(np.ma.asarray(logits)), dtype(-np.inf), array)
+        array = np.ascontiguousarray(array)
+    if array.dtype.byteorder != "=":
+        # An array from ctypes spells out the native byte order, which PyO3 does not accept.
+        array = array.view(dtype)
     columns = top_k(array, k, normalized)
     ids = np.frombuffer(columns[0], np.int64)
     values, log_norms = np.frombuffer(columns[1], dtype), np.frombuffer(columns[2], dtype)
     if rows:
         return ids.reshape(*rows, k), values.reshape(*rows, k), log_norms
     return ids, values, log_norms[0]
+
+
+def _has_mask(logits: object, dimensions: int) -> bool:
+    """Whether this is a masked array or a list of such rows, whose masks `asarray` drops."""
+    import numpy as np
+
+    rows = logits if dimensions == 2 and isinstance(logits, list | tuple) else [logits]
+    return any(isinstance(row, np.ma.MaskedArray) for row in rows)

@@ -1,6 +1,7 @@
 import itertools
 import math
 import os
+import re
 
 import numpy as np
 import pytest
@@ -37,7 +38,8 @@ def outcome(response):
 def test_the_frames_of_a_plain_stream():
     gen = generator(["Hi", "!"], prompt=[1], include_usage=True)
     head = b'data: {"id":"x","object":"chat.completion.chunk","created":1,"model":"m","choices":['
-    choice = head + b'{"index":0,"delta":{%s},"logprobs":null,"finish_reason":%s}]}\n\n'
+    choice = head + b'{"index":0,"delta":{%s},"logprobs":null,"finish_reason":%s}]'
+    choice += b',"usage":null}\n\n'
     assert gen.step(0) == choice % (b'"role":"assistant","content":"Hi"', b"null")
     assert gen.step(1) == choice % (b'"content":"!"', b"null")
     assert not gen.finished
@@ -272,6 +274,43 @@ def test_a_response_that_is_not_whole_raises_with_what_came():
     with pytest.raises(tw.UpstreamError) as caught:
         gen.response()
     assert (caught.value.message, caught.value.type, caught.value.code) == ("boom", "t", 503)
+
+
+@pytest.mark.parametrize("api", ["chat", "completions"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "one EN水 two",
+        '<think>a</think><tool_call>{"name": "f", "arguments": {"a": 1}}</tool_call> <tool',
+    ],
+)
+def test_a_partial_response_has_the_held_text_and_the_engine_may_go_on(api, text):
+    def fed(ids):
+        gen = generator(
+            [bytes([byte]) for byte in range(256)],
+            api=api,
+            n=2,
+            stream=False,
+            prompt=[65],
+            stop=tw.StopConditions(stop=["END"]),
+            output=tw.OutputOptions(0, return_token_ids=True),
+            parsing=tw.ParsingOptions("think", "hermes"),
+        )
+        gen.step(ids, logprobs=[-1] * len(ids), index=1)
+        return gen
+
+    def partial(gen):
+        with pytest.raises(tw.StreamError) as caught:
+            gen.response()
+        return re.sub(r"call_\w+", "", repr(caught.value.partial.to_dict()))
+
+    ids = list(text.encode())
+    for cut in range(len(ids) + 1):
+        going, closed, whole = fed(ids[:cut]), fed(ids[:cut]), fed(ids)
+        closed.close()
+        assert partial(going) == partial(closed)
+        going.step(ids[cut:], logprobs=[-1] * len(ids[cut:]), index=1)
+        assert partial(going) == partial(whole)
 
 
 def test_no_text_breaks_out_of_its_string_or_frame():

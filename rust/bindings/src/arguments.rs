@@ -2,9 +2,10 @@
 
 use std::borrow::Cow;
 
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyException, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyByteArray, PyBytes, PyMemoryView, PyString};
+use pyo3::types::{PyBool, PyByteArray, PyBytes, PyIterator, PyMemoryView, PyString};
+use tokenwire_core::generate::Halves;
 use tokenwire_core::{Limit, Limits};
 
 use crate::errors::wrong_type;
@@ -14,13 +15,32 @@ pub type Any<'py> = Bound<'py, PyAny>;
 
 static LIMITS: Import = Import::new("tokenwire._limits", "Limits");
 
+/// The outcome of trying whether an object can do something. Only an `Exception` means that it
+/// cannot: a `KeyboardInterrupt` and its like go on.
+#[inline]
+pub fn attempt<T>(py: Python<'_>, outcome: PyResult<T>) -> PyResult<Option<T>> {
+    match outcome {
+        Err(error) if !error.is_instance_of::<PyException>(py) => Err(error),
+        outcome => Ok(outcome.ok()),
+    }
+}
+
+pub fn iterate<'py>(
+    name: &str,
+    wanted: &str,
+    given: &Any<'py>,
+) -> PyResult<Bound<'py, PyIterator>> {
+    attempt(given.py(), given.try_iter())?.ok_or_else(|| wrong_type(name, wanted, given))
+}
+
 pub fn limits(limits: Option<&Any<'_>>) -> PyResult<Limits> {
     let Some(given) = limits else { return Ok(Limits::DEFAULT) };
     if !LIMITS.is_class_of(given)? {
         return Err(wrong_type("limits", "a tokenwire.Limits", given));
     }
     Limit::ALL.into_iter().try_fold(Limits::DEFAULT, |limits, limit| {
-        Ok(limits.with(limit, given.getattr(limit.name())?.extract().unwrap_or(usize::MAX)))
+        let value = attempt(given.py(), given.getattr(limit.name())?.extract())?;
+        Ok(limits.with(limit, value.unwrap_or(usize::MAX)))
     })
 }
 
@@ -53,6 +73,17 @@ pub fn text<'a>(name: &str, text: &'a Any<'_>) -> PyResult<Cow<'a, str>> {
     }
 }
 
+/// A piece of a longer text, whose edges may be halves of surrogate pairs.
+#[inline]
+pub fn piece<'a>(name: &str, text: &'a Any<'_>) -> PyResult<(Cow<'a, str>, Halves)> {
+    let text = text.cast::<PyString>().map_err(|_| wrong_type(name, "a str", text))?;
+    if let Ok(valid) = text.to_str() {
+        return Ok((Cow::Borrowed(valid), Halves::default()));
+    }
+    let (inner, halves) = Halves::split(&code_units(text)?);
+    Ok((Cow::Owned(inner), halves))
+}
+
 pub fn optional_text<'a>(name: &str, given: Option<&'a Any<'_>>) -> PyResult<Option<Cow<'a, str>>> {
     given.map(|given| text(name, given)).transpose()
 }
@@ -69,7 +100,7 @@ pub fn texts(name: &str, given: &Any<'_>) -> PyResult<Vec<String>> {
     if given.is_instance_of::<PyString>() {
         return Ok(vec![text(name, given)?.into_owned()]);
     }
-    let items = given.try_iter().map_err(|_| wrong_type(name, "a str or a list of str", given))?;
+    let items = iterate(name, "a str or a list of str", given)?;
     let each = format!("each of {name}");
     items.map(|item| Ok(text(&each, &item?)?.into_owned())).collect()
 }
@@ -77,8 +108,8 @@ pub fn texts(name: &str, given: &Any<'_>) -> PyResult<Vec<String>> {
 /// A non-negative integer of any integer type but `bool`.
 #[inline]
 pub fn count<T: TryFrom<i64>>(name: &str, given: &Any<'_>) -> PyResult<T> {
-    let value =
-        given.extract::<i64>().ok().filter(|&v| v >= 0 && !given.is_instance_of::<PyBool>());
+    let value = attempt(given.py(), given.extract::<i64>())?
+        .filter(|&v| v >= 0 && !given.is_instance_of::<PyBool>());
     value.and_then(|value| T::try_from(value).ok()).ok_or_else(|| bad_count(name, given))
 }
 
@@ -88,8 +119,9 @@ pub fn optional_count<T: TryFrom<i64>>(name: &str, given: Option<&Any<'_>>) -> P
 
 #[cold]
 fn bad_count(name: &str, given: &Any<'_>) -> PyErr {
-    match given.call_method0("__index__") {
-        Ok(value) if !given.is_instance_of::<PyBool>() => {
+    match attempt(given.py(), given.call_method0("__index__")) {
+        Err(interruption) => interruption,
+        Ok(Some(value)) if !given.is_instance_of::<PyBool>() => {
             let fault =
                 if value.lt(0).unwrap_or(false) { "must not be negative" } else { "is too large" };
             PyValueError::new_err(format!("{name} {fault}: {value}"))

@@ -1,5 +1,7 @@
 //! Numbers from Python: scalars, nested sequences, and buffers of any stride and byte order.
 
+use std::ops::Range;
+
 use pyo3::buffer::PyUntypedBuffer;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
@@ -7,15 +9,19 @@ use pyo3::types::{
     PyBool, PyByteArray, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple,
 };
 
-use crate::arguments::Any;
+use crate::arguments::{Any, attempt, iterate};
 use crate::errors::wrong_type;
+use crate::imports::Import;
+
+static NDARRAY: Import = Import::new("numpy", "ndarray");
+static MASKED_ARRAY: Import = Import::new("numpy.ma", "MaskedArray");
 
 /// More numbers than any step has. A broadcast array can claim a size that no memory holds.
 const MAX_ITEMS: usize = 1 << 28;
 
 pub trait Number: Copy + Default {
     const WANTED: &'static str;
-    /// Fills the short rows of a ragged list.
+    /// What `None` or a masked item stands for.
     const PADDING: Self;
     const TAKES_FLOATS: bool;
 
@@ -56,13 +62,29 @@ impl Number for f64 {
 pub struct Array<T> {
     pub items: Vec<T>,
     pub dimensions: usize,
-    /// The length of the last dimension.
+    /// The length of the last dimension, unless there are `bounds`.
     pub width: usize,
-    /// Each row's own length, if the rows were ragged and have been padded.
-    pub lengths: Vec<usize>,
+    /// For rows that differ in length or are all empty: where each starts, and where the last ends.
+    pub bounds: Vec<usize>,
 }
 
 impl<T: Number> Array<T> {
+    /// Where a row is in `items`.
+    #[inline]
+    pub fn row(&self, row: usize) -> Range<usize> {
+        match &*self.bounds {
+            [] => row * self.width..(row + 1) * self.width,
+            bounds => bounds[row]..bounds[row + 1],
+        }
+    }
+
+    pub fn has_height(&self, rows: usize) -> bool {
+        match self.bounds.len() {
+            0 => self.items.len() == rows * self.width,
+            bounds => bounds == rows + 1,
+        }
+    }
+
     pub fn read(name: &str, given: &Any<'_>) -> PyResult<Self> {
         Self::read_within(name, given, 2)
     }
@@ -87,7 +109,7 @@ impl<T: Number> Array<T> {
     }
 
     fn scalar(number: T) -> Self {
-        Self { items: vec![number], dimensions: 0, width: 1, lengths: Vec::new() }
+        Self { items: vec![number], dimensions: 0, width: 1, bounds: Vec::new() }
     }
 
     fn from_other(name: &str, given: &Any<'_>, dimensions: usize) -> PyResult<Self> {
@@ -104,16 +126,16 @@ impl<T: Number> Array<T> {
                 given.extract().map_err(|_| PyValueError::new_err(format!("{name} is too large")));
             return Ok(Self::scalar(T::from_integer(integer?)));
         }
-        if let Some(array) =
-            PyUntypedBuffer::get(given).ok().map(|buffer| Self::from_buffer(name, &buffer))
+        if let Some(buffer) = attempt(given.py(), PyUntypedBuffer::get(given))?
+            && !is_masked_array(given)?
         {
-            return array;
+            return Self::from_buffer(name, &buffer);
         }
-        // Tensors and numpy's scalars.
-        match given.call_method0("tolist") {
-            Ok(plain) if !plain.hasattr("tolist")? => Self::read_within(name, &plain, dimensions),
+        // Tensors and numpy's scalars. A masked array lists its masked items as `None`.
+        match attempt(given.py(), given.call_method0("tolist"))? {
+            Some(plain) if !plain.hasattr("tolist")? => Self::read_within(name, &plain, dimensions),
             _ => {
-                let items = given.try_iter().map_err(|_| wrong_type(name, T::WANTED, given))?;
+                let items = iterate(name, T::WANTED, given)?;
                 Self::from_items(name, items.collect::<PyResult<Vec<_>>>()?.into_iter(), dimensions)
             }
         }
@@ -125,7 +147,9 @@ impl<T: Number> Array<T> {
         dimensions: usize,
     ) -> PyResult<Self> {
         let inner = dimensions.checked_sub(1).ok_or_else(|| too_deep(name))?;
-        let (mut numbers, mut rows, mut nones) = (Vec::with_capacity(items.len()), Vec::new(), 0);
+        let (height, mut nones) = (items.len(), 0);
+        let (mut numbers, mut cells, mut bounds) =
+            (Vec::with_capacity(height), Vec::new(), Vec::new());
         for (position, item) in items.enumerate() {
             if let Some(number) = plain_number(&item) {
                 numbers.push(number);
@@ -135,32 +159,27 @@ impl<T: Number> Array<T> {
             } else {
                 match Self::read_within(name, &item, inner)? {
                     scalar if scalar.dimensions == 0 => numbers.extend(scalar.items),
-                    row => rows.push((position, row.items)),
+                    row => {
+                        bounded(name, 1, cells.len() + row.items.len())?;
+                        // Among rows, `None` is an empty one.
+                        bounds.resize(position + 1, cells.len());
+                        cells.extend(row.items);
+                    }
                 }
             }
         }
-        if rows.is_empty() {
-            return Ok(Self {
-                width: numbers.len(),
-                items: numbers,
-                dimensions: 1,
-                lengths: Vec::new(),
-            });
+        if bounds.is_empty() {
+            return Ok(Self { width: numbers.len(), items: numbers, dimensions: 1, bounds });
         }
         if numbers.len() > nones {
             return Err(PyValueError::new_err(format!("{name} mixes numbers and rows")));
         }
-        let width = rows.iter().map(|(_, row)| row.len()).max().unwrap_or(0);
-        let mut lengths = vec![0; rows.len() + nones];
-        let mut items = vec![T::PADDING; bounded(name, lengths.len(), width)?];
-        for (position, row) in rows {
-            items[position * width..][..row.len()].copy_from_slice(&row);
-            lengths[position] = row.len();
+        bounds.resize(height + 1, cells.len());
+        let width = bounds[1];
+        if width > 0 && bounds.windows(2).all(|row| row[1] - row[0] == width) {
+            bounds.clear();
         }
-        if lengths.iter().all(|&length| length == width) && width > 0 {
-            lengths.clear();
-        }
-        Ok(Self { items, dimensions: 2, width, lengths })
+        Ok(Self { items: cells, dimensions: 2, width, bounds })
     }
 
     fn from_buffer(name: &str, buffer: &PyUntypedBuffer) -> PyResult<Self> {
@@ -209,8 +228,13 @@ impl<T: Number> Array<T> {
                 )));
             }
         }
-        Ok(Self { items, dimensions: buffer.dimensions(), width, lengths: Vec::new() })
+        Ok(Self { items, dimensions: buffer.dimensions(), width, bounds: Vec::new() })
     }
+}
+
+/// Such an array's buffer has its items without their mask.
+fn is_masked_array(given: &Any<'_>) -> PyResult<bool> {
+    Ok(!given.is_exact_instance(NDARRAY.get(given.py())?) && MASKED_ARRAY.is_class_of(given)?)
 }
 
 struct Grid<'a> {
@@ -284,7 +308,7 @@ pub fn token_ids(name: &str, given: &Any<'_>) -> PyResult<Vec<i64>> {
 pub fn check_ids(name: &str, ids: &[i64]) -> PyResult<()> {
     match ids.iter().find(|&&id| id < 0) {
         Some(id) => {
-            Err(PyValueError::new_err(format!("{name} must not be negative or None: {id}")))
+            Err(PyValueError::new_err(format!("{name} must not be negative, None or masked: {id}")))
         }
         None => Ok(()),
     }

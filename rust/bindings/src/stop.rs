@@ -1,7 +1,10 @@
 //! `StopMatcher`.
 
+use std::borrow::Cow;
+
 use pyo3::prelude::*;
 use pyo3::types::PyString;
+use tokenwire_core::generate::PairJoiner;
 use tokenwire_core::stop::{Cursor, StopSet};
 
 use crate::arguments::{self, Any};
@@ -13,6 +16,7 @@ use crate::shortcut::{Original, Shortcut};
 pub struct StopMatcher {
     stops: StopSet,
     cursor: Cursor,
+    pair: PairJoiner,
     include_stop: bool,
     /// The stop string that ended the text, or `None`.
     #[pyo3(get)]
@@ -28,6 +32,7 @@ impl StopMatcher {
         Ok(Self {
             stops: set.or_raise(stops.py())?,
             cursor: Cursor::default(),
+            pair: PairJoiner::default(),
             include_stop,
             matched: None,
         })
@@ -35,26 +40,36 @@ impl StopMatcher {
 
     /// Takes more text and returns what is now safe to send; nothing after a match.
     fn push<'py>(&mut self, text: &Any<'py>) -> PyResult<Any<'py>> {
-        let (py, piece) = (text.py(), arguments::text("text", text)?);
-        if self.matched.is_some() {
-            return Ok(PyString::new(py, "").into_any());
-        }
-        let scan = match self.include_stop {
-            true => self.stops.scan_including(&mut self.cursor, &piece, true),
-            false => self.stops.scan(&mut self.cursor, &piece, true),
-        };
-        self.matched = scan.matched.map(str::to_owned);
-        Ok(match scan.released {
-            "" => PyString::new(py, scan.passed),
-            released => PyString::new(py, &[released, scan.passed].concat()),
-        }
-        .into_any())
+        let (piece, halves) = arguments::piece("text", text)?;
+        let piece = self.pair.join(&piece, halves);
+        let safe = self.scan(&piece);
+        Ok(PyString::new(text.py(), &safe).into_any())
     }
 
     /// At the end of the text: what was being held.
-    fn flush(&mut self) -> &str {
+    fn flush(&mut self) -> String {
+        let replacement = self.pair.flush();
+        let safe = self.scan(replacement).into_owned();
         let held = self.stops.held(std::mem::take(&mut self.cursor));
-        if self.include_stop { "" } else { held }
+        if self.include_stop { safe } else { safe + held }
+    }
+}
+
+impl StopMatcher {
+    #[inline]
+    fn scan<'a>(&mut self, piece: &'a str) -> Cow<'a, str> {
+        if self.matched.is_some() {
+            return Cow::Borrowed("");
+        }
+        let scan = match self.include_stop {
+            true => self.stops.scan_including(&mut self.cursor, piece, true),
+            false => self.stops.scan(&mut self.cursor, piece, true),
+        };
+        self.matched = scan.matched.map(str::to_owned);
+        match scan.released {
+            "" => Cow::Borrowed(scan.passed),
+            released => Cow::Owned([released, scan.passed].concat()),
+        }
     }
 }
 
@@ -69,6 +84,7 @@ impl Shortcut for StopMatcher {
     #[inline(always)]
     fn attempt<'py>(&mut self, text: &Any<'py>) -> Option<Any<'py>> {
         let piece = text.cast_exact::<PyString>().ok()?.to_str().ok()?;
-        (self.matched.is_none() && self.stops.passes(self.cursor, piece)).then(|| text.clone())
+        (self.matched.is_none() && self.pair.is_empty() && self.stops.passes(self.cursor, piece))
+            .then(|| text.clone())
     }
 }

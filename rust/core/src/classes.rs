@@ -1,18 +1,21 @@
 //! A one-byte summary of a text, which settles most questions about a token without reading it.
 
+use crate::json::write::find_unicode_line_break;
+
 /// The kinds of byte that a text holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ByteClasses(u8);
 
 impl ByteClasses {
-    /// What JSON escapes.
+    /// What a frame escapes.
     pub const ESCAPED: Self = Self(1);
     /// The text is not whole UTF-8.
     pub const BROKEN: Self = Self(2);
 
     pub fn of_text(text: &[u8]) -> Self {
         let broken = if std::str::from_utf8(text).is_err() { Self::BROKEN } else { Self(0) };
-        text.iter().fold(broken, |classes, &byte| classes.with(byte))
+        let line_break = find_unicode_line_break(text).map_or(0, |_| Self::ESCAPED.0);
+        text.iter().fold(Self(broken.0 | line_break), |classes, &byte| classes.with(byte))
     }
 
     #[must_use]

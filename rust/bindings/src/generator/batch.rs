@@ -10,7 +10,7 @@ use tokenwire_core::generate::{Finish, Step, StopReason};
 use super::DeltaGenerator;
 use super::output::{text_frame, with_buffer};
 use super::steps::{self, OwnedScores, ScoreArguments};
-use crate::arguments::Any;
+use crate::arguments::{Any, attempt, iterate};
 use crate::arrays::{Array, plain_number, token_ids};
 use crate::errors::wrong_type;
 
@@ -138,7 +138,7 @@ fn listed<'py, T>(
     read: impl Fn(Any<'py>) -> PyResult<T>,
 ) -> PyResult<Vec<T>> {
     let Ok(list) = given.cast::<PyList>() else {
-        let items = given.try_iter().map_err(|_| wrong_type(name, "a list", given))?;
+        let items = iterate(name, "a list", given)?;
         return items.map(|item| read(item?)).collect();
     };
     let mut items = Vec::with_capacity(list.len());
@@ -170,18 +170,15 @@ fn split_ids(
     counts: Option<&Any<'_>>,
     rows: usize,
 ) -> PyResult<(Vec<i64>, Vec<Range<usize>>)> {
-    let Array { mut items, dimensions, width, lengths } = Array::read("ids", ids)?;
+    let array = Array::read("ids", ids)?;
     let given = one_a_row("counts", counts, rows, |given| token_ids("counts", given))?;
-    let available =
-        |row: usize| lengths.get(row).copied().unwrap_or(if dimensions == 2 { width } else { 1 });
+    let has_rows = array.dimensions == 2;
+    let available = |row: usize| if has_rows { array.row(row).len() } else { 1 };
     let count = |row: usize| given.get(row).map_or_else(|| available(row), |&count| count as usize);
-    if dimensions == 2 {
-        if items.len() != rows * width || (0..rows).any(|row| count(row) > available(row)) {
-            return Err(PyValueError::new_err(format!(
-                "ids must have {rows} rows, each as long as its count"
-            )));
-        }
-        items = (0..rows).flat_map(|row| &items[row * width..][..count(row)]).copied().collect();
+    if has_rows && (!array.has_height(rows) || (0..rows).any(|row| count(row) > available(row))) {
+        return Err(PyValueError::new_err(format!(
+            "ids must have {rows} rows, each as long as its count"
+        )));
     }
     let mut end = 0usize;
     let spans: Vec<_> = (0..rows)
@@ -191,6 +188,12 @@ fn split_ids(
             start..end
         })
         .collect();
+    let items = match has_rows {
+        true => {
+            (0..rows).flat_map(|row| &array.items[array.row(row)][..count(row)]).copied().collect()
+        }
+        false => array.items,
+    };
     if end == items.len() { Ok((items, spans)) } else { Err(wrong_length("ids", end, items.len())) }
 }
 
@@ -201,12 +204,15 @@ fn is_per_row(given: &Any<'_>, dimensions: usize, spans: &[Range<usize>]) -> PyR
     if !is_list || given.len()? != spans.len() {
         return Ok(false);
     }
-    let is_sized = |item: &Any<'_>| plain_number::<f64>(item).is_none() && item.len().is_ok();
+    let is_sized = |item: &Any<'_>| {
+        Ok(plain_number::<f64>(item).is_none() && attempt(item.py(), item.len())?.is_some())
+    };
     let is_deeper = |item: &Any<'_>| match dimensions {
         0 => is_sized(item),
-        _ => item.get_item(0).map_or(true, |first| is_sized(&first)),
+        _ => attempt(item.py(), item.get_item(0))?.map_or(Ok(true), |first| is_sized(&first)),
     };
-    Ok(listed("", given, |item| Ok(item.is_none() || is_deeper(&item)))?.contains(&true))
+    Ok(listed("", given, |item| if item.is_none() { Ok(true) } else { is_deeper(&item) })?
+        .contains(&true))
 }
 
 fn read_scores(
@@ -229,7 +235,8 @@ fn read_scores(
     }
     let mut columns = Vec::new();
     for ((name, given), per_row) in NAMES.into_iter().zip(arguments).zip(per_row) {
-        let whole = !per_row && given.is_some_and(|given| given.len().is_ok_and(|n| n == total));
+        let length = given.map(|given| attempt(given.py(), given.len())).transpose()?.flatten();
+        let whole = !per_row && length == Some(total);
         columns.push(one_a_row(name, given, spans.len(), |given| match whole {
             true => spans.iter().map(|span| slice(given, span)).collect(),
             false => listed(name, given, Ok),

@@ -11,6 +11,7 @@ pub use steps::stop_reason_object;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
+use tokenwire_core::aggregate::{Aggregator, OnError};
 use tokenwire_core::chunk::Api;
 use tokenwire_core::generate::{CallPiece, Failure, Finish, Generator, Settings, Step};
 
@@ -182,10 +183,11 @@ impl DeltaGenerator {
         tokens: Option<&Any<'py>>,
         finish_reason: Option<&Any<'py>>,
     ) -> Frames<'py> {
-        let text = arguments::text("piece", piece)?;
+        let (text, halves) = arguments::piece("piece", piece)?;
         let step = Step {
             index: count_or("index", index, 0)?,
             text: Some(&text),
+            halves,
             tokens: count_or("tokens", tokens, 1)?,
             finish: steps::finish(finish_reason)?,
             ..Step::default()
@@ -202,8 +204,8 @@ impl DeltaGenerator {
         tokens: Option<&Any<'py>>,
     ) -> Frames<'py> {
         let (index, tokens) = (count_or("index", index, 0)?, count_or("tokens", tokens, 1)?);
-        let text = arguments::text("piece", piece)?;
-        frames(piece.py(), |out| self.core.reasoning(index, &text, tokens, out))
+        let (text, halves) = arguments::piece("piece", piece)?;
+        frames(piece.py(), |out| self.core.reasoning(index, &text, halves, tokens, out))
     }
 
     /// Takes a piece of a tool call from an engine that parses its own output.
@@ -223,7 +225,8 @@ impl DeltaGenerator {
         tokens: Option<&Any<'py>>,
     ) -> Frames<'py> {
         let (id, name) = (optional_text("id", id)?, optional_text("name", name)?);
-        let arguments = optional_text("arguments", arguments)?.unwrap_or_default();
+        let arguments = arguments.map(|given| arguments::piece("arguments", given)).transpose()?;
+        let (arguments, halves) = arguments.unwrap_or_default();
         let (index, call, tokens) = (
             count_or("index", index, 0)?,
             count_or("call", call, 0)?,
@@ -234,6 +237,7 @@ impl DeltaGenerator {
             id: id.as_deref(),
             name: name.as_deref(),
             arguments: &arguments,
+            halves,
             tokens,
         };
         frames(py, |out| self.core.tool_call(index, &piece, out))
@@ -344,8 +348,18 @@ impl DeltaGenerator {
     fn response<'py>(&mut self, py: Python<'py>) -> PyResult<Any<'py>> {
         let limits = *self.core.limits();
         let (response, failure) = self.core.response().or_raise(py)?;
-        let response = response::response(py, response, &limits)?;
+        let mut response = response::response(py, response, &limits)?;
         let Some(failure) = failure else { return Ok(response) };
+        let held = self.core.held_frames();
+        if !held.is_empty() {
+            // Held text joins a copy, because the engine may yet go on and change what it means.
+            let mut copy = Aggregator::new(limits, OnError::Record);
+            copy.push(&encode(&response, Dialect::Lossless)?);
+            copy.feed(&held);
+            if copy.error().is_none() {
+                response = response::response(py, copy.response(), &limits)?;
+            }
+        }
         let raised = exception(py, &failure)?;
         raised.setattr("partial", response)?;
         Err(PyErr::from_value(raised))
@@ -400,7 +414,9 @@ impl DeltaGenerator {
 impl DeltaGenerator {
     fn push_backend_output<'py>(&mut self, output: &Any<'py>) -> Frames<'py> {
         let (py, text) = (output.py(), field!(output, "text"));
-        let text = optional_text("text", text.as_ref())?;
+        let (text, halves) =
+            text.as_ref().map(|text| arguments::piece("text", text)).transpose()?.unzip();
+        let halves = halves.unwrap_or_default();
         let given = field!(output, "token_ids");
         let ids = match (given.as_ref().and_then(lone_id), given) {
             (None, Some(given)) => &Array::read_flat("token_ids", &given)?,
@@ -411,12 +427,13 @@ impl DeltaGenerator {
         let scores =
             if self.core.alternatives().is_some() { OwnedScores::of_output(output)? } else { None };
         // Text without ids is a token from a text-only engine, but held text from any other.
-        let text_only =
-            !self.core.has_ids(index) && text.as_ref().is_some_and(|text| !text.is_empty());
+        let text_only = !self.core.has_ids(index)
+            && text.as_ref().is_some_and(|text| !text.is_empty() || !halves.is_empty());
         let step = Step {
             index,
             ids,
             text: text.as_deref(),
+            halves,
             tokens: text_only.into(),
             scores: scores.as_ref().map(OwnedScores::all),
             finish: steps::finish(field!(output, "finish_reason").as_ref())?,
@@ -425,10 +442,7 @@ impl DeltaGenerator {
         if let Some(usage) =
             json_object("completion_usage", field!(output, "completion_usage").as_ref())?
         {
-            self.core
-                .check(&step)
-                .and_then(|()| self.core.update_from_engine(index, &usage))
-                .or_raise(py)?;
+            return frames(py, |out| self.core.step_with_usage(&step, &usage, out));
         }
         match step {
             Step { ids: &[id], text: None, scores: None, finish: None, .. } => {

@@ -3,7 +3,7 @@
 use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyList, PyString};
+use pyo3::types::PyString;
 use tokenwire_core::generate::{Output, StopToken, Stopping};
 use tokenwire_core::parse::Parsers;
 use tokenwire_core::vocabulary::TokenId;
@@ -134,21 +134,12 @@ pub fn parsers(given: Option<&Any<'_>>, limits: &Limits) -> PyResult<Option<Pars
 
 /// One list of ids, or several.
 pub fn prompts(given: Option<&Any<'_>>) -> PyResult<Vec<Vec<TokenId>>> {
-    // As one array, ragged prompts would each be padded to the longest.
-    if let Some(list) = given.and_then(|given| given.cast::<PyList>().ok())
-        && !list.is_empty()
-        && list.iter().all(|item| item.is_instance_of::<PyList>())
-    {
-        return list.iter().map(|ids| token_ids("prompt", &ids)).collect();
-    }
     let array = given.map(|given| Array::read("prompt", given)).transpose()?.unwrap_or_default();
     let prompts = match &array {
         Array { dimensions: ..2, .. } => vec![array.items],
-        Array { items, width, lengths, .. } if !lengths.is_empty() => lengths
-            .iter()
-            .enumerate()
-            .map(|(row, &length)| items[row * width..][..length].to_vec())
-            .collect(),
+        Array { items, bounds, .. } if !bounds.is_empty() => {
+            bounds.windows(2).map(|row| items[row[0]..row[1]].to_vec()).collect()
+        }
         Array { items, .. } if items.is_empty() => vec![Vec::new()],
         Array { items, width, .. } => items.chunks(*width).map(<[_]>::to_vec).collect(),
     };

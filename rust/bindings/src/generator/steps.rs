@@ -18,6 +18,7 @@ pub struct OwnedScores {
     top_ids: Vec<TokenId>,
     top_values: Vec<f64>,
     width: usize,
+    bounds: Vec<usize>,
     spelled: Vec<Option<Vec<u8>>>,
     top_spelled: Vec<Option<Vec<u8>>>,
 }
@@ -41,11 +42,13 @@ impl OwnedScores {
         };
         let (ids, top) =
             (Array::read("top_ids", top_ids)?, Array::read("top_logprobs", top_values)?);
-        if (ids.items.len(), ids.width, &ids.lengths) != (top.items.len(), top.width, &top.lengths)
-        {
+        if (ids.items.len(), ids.width, &ids.bounds) != (top.items.len(), top.width, &top.bounds) {
             return mistake("top_ids and top_logprobs must have the same shape");
         }
-        if ids.items.len() != values.len() * ids.width {
+        if ids.items.is_empty() {
+            return Ok(Some(Self { values, ..Self::default() }));
+        }
+        if !ids.has_height(values.len()) {
             return mistake("top_ids and top_logprobs must have one row for each of logprobs");
         }
         Ok(Some(Self {
@@ -53,6 +56,7 @@ impl OwnedScores {
             top_ids: ids.items,
             top_values: top.items,
             width: ids.width,
+            bounds: ids.bounds,
             ..Self::default()
         }))
     }
@@ -65,12 +69,9 @@ impl OwnedScores {
         for token in items(field!(output, "tokens"))? {
             scores.spelled.push(spelling(Some(token))?);
         }
-        let rows = items(field!(output, "top_logprobs"))?.into_iter().map(|row| items(Some(row)));
-        let rows = rows.collect::<PyResult<Vec<_>>>()?;
-        scores.width = rows.iter().map(Vec::len).max().unwrap_or(0);
-        for row in rows {
-            let end = scores.top_ids.len() + scores.width;
-            for entry in &row {
+        scores.bounds.push(0);
+        for row in items(field!(output, "top_logprobs"))? {
+            for entry in &items(Some(row))? {
                 let bytes = field!(entry, "bytes").map(|bytes| bytes.extract()).transpose()?;
                 scores.top_spelled.push(if bytes.is_some() {
                     bytes
@@ -85,9 +86,10 @@ impl OwnedScores {
                     .top_values
                     .push(field!(entry, "logprob").map_or(Ok(f64::NAN), |value| value.extract())?);
             }
-            scores.top_ids.resize(end, -1);
-            scores.top_values.resize(end, f64::NAN);
-            scores.top_spelled.resize(end, None);
+            scores.bounds.push(scores.top_ids.len());
+        }
+        if scores.top_ids.is_empty() {
+            scores.bounds.clear();
         }
         Ok(Some(scores))
     }
@@ -97,13 +99,17 @@ impl OwnedScores {
     }
 
     pub fn all(&self) -> Scores<'_> {
-        let Self { values, top_ids, top_values, width, spelled, top_spelled } = self;
-        Scores { values, top_ids, top_values, width: *width, spelled, top_spelled }
+        let Self { values, top_ids, top_values, width, bounds, spelled, top_spelled } = self;
+        Scores { values, top_ids, top_values, width: *width, bounds, spelled, top_spelled }
     }
 
     /// Some rows of scores that came through [`read`](Self::read).
     #[inline]
     pub fn rows(&self, rows: std::ops::Range<usize>) -> Scores<'_> {
+        if !self.bounds.is_empty() {
+            let bounds = &self.bounds[rows.start..=rows.end];
+            return Scores { values: &self.values[rows], bounds, ..self.all() };
+        }
         let cells = rows.start * self.width..rows.end * self.width;
         Scores {
             values: &self.values[rows],

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use super::engine_text;
 use super::entries::{PendingEntries, Scored, Speller};
 use super::settings::{Finish, Output, PLACEHOLDER_IDS, Scores, Step, StopReason, StopToken};
+use super::surrogates::PairJoiner;
+use super::usage::Reported;
 use crate::aggregate::Fields;
 use crate::chunk::{Api, Delta};
 use crate::parse::{Parser, Parsers};
@@ -47,25 +49,38 @@ impl Pipeline {
 }
 
 /// State that plain text streams never need, kept out of line so that theirs stays small.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Details {
     pub entries: PendingEntries,
     pub token_ids: Vec<TokenId>,
     pub extra: Fields,
-    /// The calls that the engine has opened, and whether each has its name.
-    pub calls: BTreeMap<usize, bool>,
+    /// The calls that the engine has opened, by its own numbers.
+    pub calls: BTreeMap<usize, EngineCall>,
     pub reasoning_tokens: u64,
+    pub reasoning_pair: PairJoiner,
+    pub reported: Reported,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct EngineCall {
+    /// The index that the client sees.
+    pub index: usize,
+    pub is_named: bool,
+    pub pair: PairJoiner,
+}
+
+#[derive(Clone, Debug, Default)]
 pub(super) struct ChoiceState {
     pub tokens: u64,
     pub detokenizer: Detokenizer,
+    pub text_pair: PairJoiner,
     pub cursor: Cursor,
     pub has_sent: bool,
     /// Whether anything has been taken, after which it is too late to echo.
     pub has_begun: bool,
     pub has_ids: bool,
+    /// Whether the engine has gone on past the end, so that its counts are too high.
+    pub is_overrun: bool,
     pub finish: Option<Finish>,
     pub stop_reason: Option<StopReason>,
     pub parser: Option<Box<Parser>>,
@@ -95,6 +110,14 @@ impl ChoiceState {
         parsed + self.details.as_ref().map_or(0, |details| details.reasoning_tokens)
     }
 
+    /// The index that the engine's call number `call` has, or would get, beside parsed calls.
+    pub fn call_index(&self, call: usize) -> usize {
+        match self.details.as_ref().and_then(|details| details.calls.get(&call)) {
+            Some(open) => open.index,
+            None => self.parser.as_ref().map_or(call, |parser| parser.free_index(call)),
+        }
+    }
+
     #[inline]
     pub fn count(&mut self, tokens: u64) {
         self.tokens = self.tokens.saturating_add(tokens);
@@ -105,12 +128,23 @@ impl ChoiceState {
     pub fn take_step(&mut self, pipeline: &Pipeline, step: &Step<'_>) {
         self.has_ids |= !step.ids.is_empty();
         let all_taken = match step.text {
-            None => self.take_ids(pipeline, step, None),
-            Some(text) => match engine_text::by_token(text, step, pipeline.speller()) {
-                Some(pieces) => self.take_ids(pipeline, step, Some(&pieces)),
-                None => self.take_engine_text(pipeline, step, text),
-            },
+            None => {
+                if !self.text_pair.is_empty() && !step.ids.is_empty() {
+                    self.give_up_text_pair(pipeline);
+                }
+                self.take_ids(pipeline, step, None)
+            }
+            Some(text) => {
+                let text = &*self.text_pair.join(text, step.halves);
+                match engine_text::by_token(text, step, pipeline.speller()) {
+                    Some(pieces) => self.take_ids(pipeline, step, Some(&pieces)),
+                    None => self.take_engine_text(pipeline, step, text),
+                }
+            }
         };
+        // Unless the engine stops here too, it has not seen the stop string and has gone past it.
+        self.is_overrun = !all_taken
+            || (step.finish.is_none() && matches!(self.stop_reason, Some(StopReason::Text(_))));
         if self.finish.is_none() {
             // The engine's word on the step's last token beats the token limit.
             match step.finish.as_ref().filter(|_| all_taken) {
@@ -119,6 +153,19 @@ impl ChoiceState {
                 None => self.end_if_full(pipeline),
             }
         }
+    }
+
+    #[inline]
+    pub fn note_late_output(&mut self, step: &Step<'_>) {
+        if self.finish.is_some() {
+            self.is_overrun |= !step.ids.is_empty() || step.tokens > 0;
+        }
+    }
+
+    #[cold]
+    fn give_up_text_pair(&mut self, pipeline: &Pipeline) {
+        let replacement = self.text_pair.flush();
+        self.take_text(pipeline, replacement);
     }
 
     pub fn end_if_full(&mut self, pipeline: &Pipeline) {
@@ -157,10 +204,11 @@ impl ChoiceState {
         if self.tokens >= pipeline.max_tokens {
             return false;
         }
-        let (mut offset, mut stopped) = (self.offset, None);
+        let (mut offset, mut stopped, mut all_taken) = (self.offset, None, true);
         for (row, &id) in step.ids.iter().enumerate() {
             stopped = self.take_id(pipeline, step, row, offset).map(|stop| (id, stop));
             if stopped.is_some() {
+                all_taken = row + 1 == step.ids.len();
                 break;
             }
             if let (Some(scores), Api::Completions) = (&step.scores, pipeline.api) {
@@ -176,7 +224,7 @@ impl ChoiceState {
         if let Some((id, stop)) = stopped {
             self.end_at_token(pipeline, id, Some(stop));
         }
-        true
+        all_taken
     }
 
     /// Counts and records one id, and says whether it stops the choice.
@@ -225,6 +273,7 @@ impl ChoiceState {
         self.release(pipeline, scan.passed);
         if let Some(stop) = scan.matched {
             self.detokenizer.flush();
+            self.text_pair.flush();
             self.end(pipeline, Finish::STOP, Some(StopReason::Text(stop.into())));
         }
     }
@@ -244,8 +293,15 @@ impl ChoiceState {
     pub fn end(&mut self, pipeline: &Pipeline, finish: Finish, stop_reason: Option<StopReason>) {
         let unfinished_character = self.detokenizer.flush();
         self.take_text(pipeline, unfinished_character);
+        self.give_up_text_pair(pipeline);
         if self.finish.is_some() {
             return;
+        }
+        if let Some(details) = &mut self.details {
+            self.pending.reasoning.push_str(details.reasoning_pair.flush());
+            for call in details.calls.values_mut().filter(|call| !call.pair.is_empty()) {
+                self.pending.call(call.index).arguments.push_str(call.pair.flush());
+            }
         }
         let held = pipeline.stops.held(std::mem::take(&mut self.cursor));
         self.release(pipeline, if pipeline.include_stop { "" } else { held });

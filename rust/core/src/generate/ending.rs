@@ -87,6 +87,21 @@ impl Generator {
         ))
     }
 
+    /// The frames of the text that unfinished choices hold. The choices stay as they are, since
+    /// the engine may yet go on.
+    pub fn held_frames(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        for mut choice in self.choices.iter().filter(|choice| choice.finish.is_none()).cloned() {
+            choice.end(&self.pipeline, Finish::Error(Box::default()), None);
+            if !choice.pending.is_empty() {
+                self.framer.open(&mut out);
+                self.framer.write_choice(&mut out, &mut choice, true, None);
+                out.raw("]}\n\n");
+            }
+        }
+        out
+    }
+
     fn truncation(&mut self, out: &mut Vec<u8>) -> Option<Error> {
         if self.pipeline.max_tokens == 0 {
             for index in 0..self.choices.len() {
@@ -105,6 +120,8 @@ impl Generator {
             out.raw("]");
             if with_usage {
                 self.write_usage(out.key("usage"));
+            } else {
+                self.framer.write_null_usage(out);
             }
             self.framer.close(out);
             self.collect(out, start);

@@ -90,8 +90,8 @@ impl<'a> Scored<'a> {
     /// The first k of the row, without padding and repeats.
     #[inline]
     pub fn alternatives(&self) -> impl Iterator<Item = Candidate<'a>> + use<'a> {
-        let Scores { top_ids, top_values, top_spelled, width, .. } = *self.scores;
-        let row = self.row.map_or(0..0, |row| row * width..(row + 1) * width);
+        let Scores { top_ids, top_values, top_spelled, .. } = *self.scores;
+        let row = self.row.map_or(0..0, |row| self.scores.cells(row..row + 1));
         let (start, mut seen) = (row.start, [0u64; 16]);
         let fresh = move |&at: &usize| {
             let id = top_ids[at];
@@ -108,7 +108,7 @@ impl<'a> Scored<'a> {
 }
 
 /// The items of chat's one list, or of the four legacy lists.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct PendingEntries([Vec<u8>; 4]);
 
 impl PendingEntries {
@@ -118,8 +118,8 @@ impl PendingEntries {
 
     pub fn push(&mut self, api: Api, speller: Speller<'_>, token: &Scored<'_>) {
         if let (Some(fragments), Some(row)) = (speller.fragments, token.row) {
-            let Scores { top_ids, width, .. } = *token.scores;
-            fragments.warm(&top_ids[row * width..][..width.min(token.k)]);
+            let ids = &token.scores.top_ids[token.scores.cells(row..row + 1)];
+            fragments.warm(&ids[..ids.len().min(token.k)]);
         }
         match api {
             Api::Chat => self.push_chat(speller, token),
@@ -129,7 +129,8 @@ impl PendingEntries {
 
     fn push_chat(&mut self, speller: Speller<'_>, token: &Scored<'_>) {
         let (out, scratch) = (&mut self.0[0], &mut Vec::new());
-        out.reserve(96 * (token.k.min(token.scores.width) + 1));
+        let width = token.row.map_or(0, |row| token.scores.cells(row..row + 1).len());
+        out.reserve(96 * (token.k.min(width) + 1));
         speller
             .fragment(token.id, token.spelled(), scratch)
             .open_entry(out.comma(), token.logprob());

@@ -37,6 +37,10 @@ pub(super) struct Framer {
     lead: Vec<u8>,
     /// The choice and the text that `lead` leads to.
     target: (usize, Channel),
+    /// What follows that text.
+    tail: &'static str,
+    /// As with OpenAI, chunks before the one with usage then have `"usage":null`.
+    announces_usage: bool,
     /// Where in `lead` the list of choices starts.
     choices_start: usize,
     reasoning_key: &'static str,
@@ -60,6 +64,8 @@ impl Framer {
             api: settings.api,
             choices_start: lead.key("choices").raw("[").len(),
             lead,
+            tail: "",
+            announces_usage: settings.include_usage,
             target: (0, Channel::Content),
             reasoning_key: settings.reasoning_key,
             extra: Fields::default(),
@@ -78,17 +84,26 @@ impl Framer {
         if target != self.target {
             self.aim(target);
         }
-        let tail = match (self.api, target.1) {
-            (Api::Completions, _) => "\",\"logprobs\":null,\"finish_reason\":null}]}\n\n",
-            (_, Channel::Arguments { .. }) => {
-                "\"}}]},\"logprobs\":null,\"finish_reason\":null}]}\n\n"
-            }
-            _ => "\"},\"logprobs\":null,\"finish_reason\":null}]}\n\n",
-        };
-        TextFrame { lead: &self.lead, text, tail, may_need_escapes }
+        TextFrame { lead: &self.lead, text, tail: self.tail, may_need_escapes }
     }
 
     fn aim(&mut self, target: (usize, Channel)) {
+        macro_rules! tail {
+            ($closers:literal) => {
+                match self.announces_usage {
+                    true => concat!(
+                        $closers,
+                        ",\"logprobs\":null,\"finish_reason\":null}],\"usage\":null}\n\n"
+                    ),
+                    false => concat!($closers, ",\"logprobs\":null,\"finish_reason\":null}]}\n\n"),
+                }
+            };
+        }
+        self.tail = match (self.api, target.1) {
+            (Api::Completions, _) => tail!("\""),
+            (_, Channel::Arguments { .. }) => tail!("\"}}]}"),
+            _ => tail!("\"}"),
+        };
         self.target = target;
         self.lead.truncate(self.choices_start);
         let lead = self.lead.raw("{\"index\":").integer(target.0);
@@ -165,6 +180,13 @@ impl Framer {
         out.raw("{\"index\":").integer(index).raw(",\"delta\":");
         Delta::default().write(out, true, self.reasoning_key);
         out.raw(",\"logprobs\":null,\"finish_reason\":null}");
+    }
+
+    /// For a chunk without usage, whose list of choices is closed.
+    pub fn write_null_usage(&self, out: &mut Vec<u8>) {
+        if self.announces_usage {
+            out.raw(",\"usage\":null");
+        }
     }
 
     /// Ends a chunk whose list of choices is closed.

@@ -8,6 +8,7 @@ mod frames;
 mod prompt_logprobs;
 mod sending;
 mod settings;
+mod surrogates;
 mod updates;
 mod usage;
 
@@ -16,6 +17,7 @@ pub use frames::TextFrame;
 pub use settings::{
     Finish, Output, PLACEHOLDER_IDS, Scores, Settings, Step, StopReason, StopToken, Stopping,
 };
+pub use surrogates::{Halves, PairJoiner};
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -24,9 +26,9 @@ use crate::chunk::Api;
 use crate::stop::StopSet;
 use crate::vocabulary::{Detokenizer, TokenId};
 use crate::{Error, Limit, Limits};
-use choice::{ChoiceState, Pipeline};
+use choice::{ChoiceState, EngineCall, Pipeline};
 use frames::Framer;
-use usage::Overrides;
+use usage::Given;
 
 #[derive(Debug)]
 struct Prompt {
@@ -43,7 +45,10 @@ struct Bookkeeping {
     n: usize,
     /// The chat choices below this, and no others, have sent their roles.
     announced: usize,
-    overrides: Overrides,
+    /// The counts that the caller gave in place of ours.
+    overrides: Given,
+    /// Our own count of reasoning tokens when the caller gave one.
+    reasoning_at_override: u64,
     usage_additions: Fields,
     include_usage: bool,
     continuous_usage: bool,
@@ -122,7 +127,8 @@ impl Generator {
             prompts: prompts.collect(),
             n,
             announced: 0,
-            overrides: Overrides { prompt: settings.prompt_tokens, completion: None },
+            overrides: Given { prompt: settings.prompt_tokens, ..Given::default() },
+            reasoning_at_override: 0,
             usage_additions: Fields::default(),
             include_usage: settings.include_usage,
             continuous_usage: settings.continuous_usage && settings.stream,
@@ -206,8 +212,19 @@ impl Generator {
     /// Takes one step, and says whether it ended its choice.
     pub fn step(&mut self, step: &Step<'_>, out: &mut Vec<u8>) -> Result<bool, Error> {
         self.check(step)?;
-        let ended =
-            self.change(step.index, out, |choice, pipeline| choice.take_step(pipeline, step))?;
+        self.apply(step, out, |choice, pipeline| choice.take_step(pipeline, step))
+    }
+
+    /// Changes the choice of a checked step, and then fails if the engine has.
+    #[inline]
+    fn apply(
+        &mut self,
+        step: &Step<'_>,
+        out: &mut Vec<u8>,
+        change: impl FnOnce(&mut ChoiceState, &Pipeline),
+    ) -> Result<bool, Error> {
+        self.choices[step.index].note_late_output(step);
+        let ended = self.change(step.index, out, change)?;
         if let (Some(Finish::Error(message)), None) =
             (&step.finish, &self.choices[step.index].finish)
         {
@@ -221,12 +238,14 @@ impl Generator {
         &mut self,
         index: usize,
         piece: &str,
+        halves: Halves,
         tokens: u64,
         out: &mut Vec<u8>,
     ) -> Result<bool, Error> {
         self.require_chat("reasoning")?;
         self.change(index, out, |choice, pipeline| {
-            choice.pending.reasoning.push_str(piece);
+            let piece = choice.details().reasoning_pair.join(piece, halves);
+            choice.pending.reasoning.push_str(&piece);
             let counted = &mut choice.details().reasoning_tokens;
             *counted = counted.saturating_add(tokens);
             choice.count(tokens);
@@ -241,21 +260,26 @@ impl Generator {
         out: &mut Vec<u8>,
     ) -> Result<bool, Error> {
         self.require_chat("tool_call")?;
-        if piece.call >= self.book.max_calls {
+        let call = self.choice(index)?.call_index(piece.call);
+        if call.max(piece.call) >= self.book.max_calls {
             return Err(Error::Limit(Limit::ToolCalls, self.book.max_calls));
         }
         self.change(index, out, |choice, pipeline| {
             let calls = &mut choice.details.get_or_insert_default().calls;
-            let named = calls.entry(piece.call).or_insert_with(|| {
-                choice.pending.open_call(piece.call, piece.id.filter(|id| !id.is_empty()));
-                false
+            let state = calls.entry(piece.call).or_insert_with(|| {
+                if let (Some(parser), Some(parsers)) = (&mut choice.parser, &pipeline.parsers) {
+                    parser.reserve_index(parsers, call);
+                }
+                choice.pending.open_call(call, piece.id.filter(|id| !id.is_empty()));
+                EngineCall { index: call, ..EngineCall::default() }
             });
-            if let (Some(name), false) = (piece.name.filter(|name| !name.is_empty()), *named) {
-                choice.pending.call(piece.call).name = Some(name.to_owned());
-                *named = true;
+            if let Some(name) = piece.name.filter(|name| !name.is_empty() && !state.is_named) {
+                choice.pending.call(call).name = Some(name.to_owned());
+                state.is_named = true;
             }
-            if !piece.arguments.is_empty() {
-                choice.pending.call(piece.call).arguments.push_str(piece.arguments);
+            let arguments = state.pair.join(piece.arguments, piece.halves);
+            if !arguments.is_empty() {
+                choice.pending.call(call).arguments.push_str(&arguments);
             }
             choice.count(piece.tokens);
             choice.end_if_full(pipeline);
@@ -318,6 +342,7 @@ pub struct CallPiece<'a> {
     pub id: Option<&'a str>,
     pub name: Option<&'a str>,
     pub arguments: &'a str,
+    pub halves: Halves,
     pub tokens: u64,
 }
 
@@ -333,15 +358,19 @@ fn check_prompt_scores(scores: &Scores<'_>, ids: usize) -> Result<(), Error> {
 }
 
 fn check_scores(scores: &Scores<'_>, ids: usize) -> Result<(), Error> {
-    let cells = ids * scores.width;
+    let has_rows = match scores.bounds {
+        [] => scores.top_ids.len() == ids * scores.width,
+        bounds => bounds.len() == ids + 1,
+    };
     if scores.values.len() != ids {
         mistake(format!(
             "logprobs must have one value for each of {ids} ids, not {}",
             scores.values.len()
         ))
-    } else if scores.top_ids.len() != cells || scores.top_values.len() != cells {
+    } else if !has_rows || scores.top_values.len() != scores.top_ids.len() {
         mistake(format!("top_ids and top_logprobs must have one row for each of {ids} ids"))
-    } else if let Some(negative) = scores.top_ids.iter().find(|&&id| id < -1) {
+    } else if let Some(negative) = scores.top_ids[scores.cells(0..ids)].iter().find(|&&id| id < -1)
+    {
         mistake(format!("top_ids must not be below -1: {negative}"))
     } else {
         Ok(())

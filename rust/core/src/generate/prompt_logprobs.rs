@@ -46,8 +46,9 @@ fn write_position(
     token: &Scored<'_>,
     rank: Option<usize>,
 ) {
-    let whole_row = Scored { k: usize::MAX, ..*token };
-    let place = || whole_row.alternatives().position(|other| other.id == token.id);
+    let row = token.row.map_or(0..0, |row| token.scores.cells(row..row + 1));
+    let place =
+        || token.scores.top_ids[row].iter().filter(|&&id| id >= 0).position(|&id| id == token.id);
     let rank = rank.or_else(|| Some(place()? + 1));
     write_entry(out.raw("{"), vocabulary, token.id, token.logprob(), rank);
     for (rank, other) in (1..).zip(token.alternatives()).filter(|(_, other)| other.id != token.id) {

@@ -20,6 +20,7 @@ impl Generator {
         let going = self.sends_bare_text
             && choice.has_sent
             && choice.finish.is_none()
+            && choice.text_pair.is_empty()
             && choice.tokens < pipeline.max_tokens.saturating_sub(1);
         let vocabulary = pipeline.vocabulary.as_ref().filter(|_| going)?;
         let (text, classes) = choice.detokenizer.peek(vocabulary, id)?;
@@ -61,7 +62,10 @@ impl Generator {
         let choice = &mut self.choices[index];
         change(choice, &self.pipeline);
         let ended = choice.finish.is_some();
-        choice.has_begun |= ended || choice.tokens > 0 || !choice.pending.is_empty();
+        choice.has_begun |= ended
+            || choice.tokens > 0
+            || !choice.pending.is_empty()
+            || !choice.text_pair.is_empty();
         self.unfinished = self.unfinished.saturating_sub(ended.into());
         let has_extra = !self.framer.extra.is_empty()
             || choice.details.as_ref().is_some_and(|d| !d.extra.is_empty());
@@ -141,6 +145,8 @@ impl Generator {
     fn close_chunk(&mut self, out: &mut Vec<u8>) {
         if self.book.continuous_usage {
             self.write_usage(out.key("usage"));
+        } else {
+            self.framer.write_null_usage(out);
         }
         self.framer.close(out);
     }

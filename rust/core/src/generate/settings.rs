@@ -1,7 +1,9 @@
 //! What a generator is told when it is made, and at each step.
 
+use std::ops::Range;
 use std::sync::Arc;
 
+use super::Halves;
 use crate::chunk::Api;
 use crate::parse::Parsers;
 use crate::vocabulary::{TokenId, Vocabulary};
@@ -152,16 +154,29 @@ pub enum StopReason {
     Token(TokenId),
 }
 
-/// The logprobs of a step: one value and one row of `width` alternatives for each id.
+/// The logprobs of a step: one value and one row of alternatives for each id.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Scores<'a> {
     pub values: &'a [f64],
     pub top_ids: &'a [TokenId],
     pub top_values: &'a [f64],
     pub width: usize,
+    /// For rows that are not all `width` long: where each starts, and where the last ends.
+    pub bounds: &'a [usize],
     /// The engine's own bytes for the ids and `top_ids`, where the vocabulary has none.
     pub spelled: &'a [Option<Vec<u8>>],
     pub top_spelled: &'a [Option<Vec<u8>>],
+}
+
+impl Scores<'_> {
+    /// Where the alternatives of some rows are.
+    #[inline]
+    pub fn cells(&self, rows: Range<usize>) -> Range<usize> {
+        match self.bounds {
+            [] => rows.start * self.width..rows.end * self.width,
+            bounds => bounds[rows.start]..bounds[rows.end],
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -170,6 +185,7 @@ pub struct Step<'a> {
     pub ids: &'a [TokenId],
     /// The engine's own text for `ids`, which are then not decoded.
     pub text: Option<&'a str>,
+    pub halves: Halves,
     /// How many tokens `text` stands for when there are no ids.
     pub tokens: u64,
     pub scores: Option<Scores<'a>>,

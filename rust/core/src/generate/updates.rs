@@ -1,8 +1,8 @@
 //! What an engine adds to a response besides tokens, and the usage that comes of both.
 
 use super::choice::ChoiceState;
-use super::usage::{self, Counts, Overrides};
-use super::{Generator, mistake};
+use super::usage::{self, Counts, Given, Reported};
+use super::{Generator, Step, mistake};
 use crate::{Error, json};
 
 const RESPONSE_KEYS: [&str; 7] = ["id", "object", "created", "model", "choices", "usage", "error"];
@@ -18,7 +18,7 @@ impl Generator {
         extra: Option<&[u8]>,
     ) -> Result<(), Error> {
         index.map(|index| self.choice(index)).transpose()?;
-        let given = usage.map(Overrides::read).transpose()?.unwrap_or_default();
+        let given = usage.map(Given::read).transpose()?.unwrap_or_default();
         if let Some(extra) = extra {
             let ids: &[&str] = if self.pipeline.output.token_ids {
                 &["token_ids", "prompt_token_ids"]
@@ -33,6 +33,22 @@ impl Generator {
             }
             self.add_extra(index, extra);
         }
+        let reasoning = given.reasoning.map_or(0, |_| self.sum(ChoiceState::reasoning_tokens));
+        let is_whole = index.is_none() || self.book.prompts.len() == 1;
+        self.take_usage(index, given, usage.unwrap_or_default());
+        let (overrides, seen) = (&mut self.book.overrides, &mut self.book.reasoning_at_override);
+        if given.prompt.or(given.completion).or(given.total).is_some() {
+            overrides.total = given.total.filter(|_| is_whole);
+        }
+        overrides.completion = given.completion.or(overrides.completion);
+        if given.reasoning.is_some() {
+            (overrides.reasoning, *seen) = (given.reasoning, reasoning);
+        }
+        Ok(())
+    }
+
+    /// Takes the prompt's count, and the members that are not counts.
+    fn take_usage(&mut self, index: Option<usize>, given: Given, usage: &[u8]) {
         let book = &mut self.book;
         match (index, given.prompt) {
             (Some(index), Some(tokens)) if book.prompts.len() > 1 => {
@@ -40,9 +56,7 @@ impl Generator {
             }
             _ => book.overrides.prompt = given.prompt.or(book.overrides.prompt),
         }
-        book.overrides.completion = given.completion.or(book.overrides.completion);
-        usage::merge_additions(&mut book.usage_additions, usage.unwrap_or_default());
-        Ok(())
+        usage::merge_additions(&mut book.usage_additions, usage);
     }
 
     /// Merges a JSON object into the next chunk, or into its choice `index`.
@@ -55,31 +69,85 @@ impl Generator {
         self.sends_bare_text = false;
     }
 
-    /// Like [`update`](Self::update), for an engine's own usage: it counts tokens past our stops.
-    pub fn update_from_engine(&mut self, index: usize, usage: &[u8]) -> Result<(), Error> {
-        let completion = self.book.overrides.completion;
-        self.update(Some(index), Some(usage), None)?;
-        self.book.overrides.completion = completion;
-        Ok(())
+    /// Like [`step`](Self::step), with the engine's usage for that choice so far.
+    pub fn step_with_usage(
+        &mut self,
+        step: &Step<'_>,
+        usage: &[u8],
+        out: &mut Vec<u8>,
+    ) -> Result<bool, Error> {
+        self.check(step)?;
+        let given = Given::read(usage)?;
+        self.take_usage(Some(step.index), given, usage);
+        let book = &self.book;
+        let prompt = book.overrides.prompt.filter(|_| book.prompts.len() == 1);
+        let prompt = prompt.unwrap_or(book.prompts[step.index / book.n].tokens);
+        let elsewhere = self.sum(|choice| choice.tokens) - self.choices[step.index].tokens;
+        let report = |choice: &mut ChoiceState| {
+            // Some engines give the sum over all choices, which then agrees with our own count.
+            let is_sum = choice.has_ids
+                && elsewhere > 0
+                && given.completion == Some(elsewhere.saturating_add(choice.tokens));
+            if !choice.is_overrun && !is_sum {
+                choice.details().reported = Reported {
+                    at: choice.tokens,
+                    completion: given.completion,
+                    beyond_prompt: given.total.and_then(|total| total.checked_sub(prompt)),
+                    reasoning: given.reasoning.or(choice.details().reported.reasoning),
+                };
+            }
+        };
+        let choice = &mut self.choices[step.index];
+        if choice.finish.is_some() {
+            choice.note_late_output(step);
+            report(choice);
+        }
+        self.apply(step, out, |choice, pipeline| {
+            choice.take_step(pipeline, step);
+            report(choice);
+        })
+    }
+
+    fn sum(&self, count: impl Fn(&ChoiceState) -> u64) -> u64 {
+        self.choices.iter().map(count).fold(0, u64::saturating_add)
     }
 
     pub fn write_usage(&self, out: &mut Vec<u8>) {
-        let total = |counts: &mut dyn Iterator<Item = u64>| counts.fold(0, u64::saturating_add);
-        let (book, choices) = (&self.book, || self.choices.iter());
-        let reasoning = total(&mut choices().map(ChoiceState::reasoning_tokens));
-        let parses_reasoning =
-            self.pipeline.parsers.as_ref().is_some_and(|parsers| parsers.has_reasoning());
-        let counts = Counts {
-            prompt: book
-                .overrides
-                .prompt
-                .unwrap_or_else(|| total(&mut book.prompts.iter().map(|p| p.tokens))),
-            completion: book
-                .overrides
-                .completion
-                .unwrap_or_else(|| total(&mut choices().map(|c| c.tokens))),
-            reasoning: (reasoning > 0 || parses_reasoning).then_some(reasoning),
+        let (book, given) = (&self.book, self.book.overrides);
+        let prompt = given.prompt.unwrap_or_else(|| {
+            book.prompts.iter().map(|prompt| prompt.tokens).fold(0, u64::saturating_add)
+        });
+        let completion = given.completion.unwrap_or_else(|| self.sum(completion_tokens));
+        let beyond_prompt = given.completion.unwrap_or_else(|| {
+            self.sum(|choice| current(choice).beyond_prompt.unwrap_or(completion_tokens(choice)))
+        });
+        let total = given.total.unwrap_or(prompt.saturating_add(beyond_prompt));
+        // A count of reasoning that came alone is out of date once we have seen more.
+        let stands = |_: &u64| {
+            given.completion.is_some()
+                || self.sum(ChoiceState::reasoning_tokens) == book.reasoning_at_override
         };
-        counts.write(out, &book.usage_additions);
+        let reasoning = given.reasoning.filter(stands).or_else(|| {
+            let parses = self.pipeline.parsers.as_ref().is_some_and(|p| p.has_reasoning());
+            Some(self.sum(reasoning_tokens)).filter(|&count| count > 0 || parses)
+        });
+        Counts { prompt, completion, total, reasoning }.write(out, &book.usage_additions);
     }
+}
+
+/// The engine's counts for a choice, unless tokens have come since.
+fn current(choice: &ChoiceState) -> Reported {
+    let reported = choice.details.as_ref().map(|details| details.reported);
+    reported.filter(|reported| reported.at == choice.tokens).unwrap_or_default()
+}
+
+fn completion_tokens(choice: &ChoiceState) -> u64 {
+    current(choice).completion.unwrap_or(choice.tokens)
+}
+
+/// An engine that leaves the parsing to us may say 0 without having looked.
+fn reasoning_tokens(choice: &ChoiceState) -> u64 {
+    let earlier = choice.details.as_ref().and_then(|details| details.reported.reasoning);
+    let counts = [current(choice).reasoning, Some(choice.reasoning_tokens()), earlier];
+    counts.into_iter().flatten().find(|&count| count > 0).unwrap_or(0)
 }

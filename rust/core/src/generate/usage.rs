@@ -9,28 +9,45 @@ use crate::json::{self, Reader};
 pub(super) struct Counts {
     pub prompt: u64,
     pub completion: u64,
+    pub total: u64,
     pub reasoning: Option<u64>,
 }
 
-/// Counts that the caller gave in place of ours.
+/// The counts in a usage object from the caller or the engine.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Overrides {
+pub(super) struct Given {
     pub prompt: Option<u64>,
     pub completion: Option<u64>,
+    pub total: Option<u64>,
+    pub reasoning: Option<u64>,
+}
+
+/// What the engine has said of one choice.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Reported {
+    /// Our count at that time. The engine's counts are out of date once it has moved.
+    pub at: u64,
+    pub completion: Option<u64>,
+    /// The choice's part of the total. Some providers count reasoning only there.
+    pub beyond_prompt: Option<u64>,
+    pub reasoning: Option<u64>,
 }
 
 const COUNT_KEYS: [&str; 3] = ["prompt_tokens", "completion_tokens", "total_tokens"];
 
-impl Overrides {
+impl Given {
     pub fn read(usage: &[u8]) -> Result<Self, Error> {
-        let count = |key| match json::member(usage, key) {
+        let [prompt, completion, total] = COUNT_KEYS.map(|key| match json::member(usage, key) {
             None | Some(b"null") => Ok(None),
             Some(value) => Reader::trusted(value)
                 .integer()
                 .map(Some)
                 .map_err(|_| Error::Argument(format!("usage[{key:?}] must be a non-negative int"))),
-        };
-        Ok(Self { prompt: count(COUNT_KEYS[0])?, completion: count(COUNT_KEYS[1])? })
+        });
+        let reasoning = json::member(usage, "completion_tokens_details")
+            .and_then(|details| json::member(details, "reasoning_tokens"))
+            .and_then(|value| Reader::trusted(value).integer().ok());
+        Ok(Self { prompt: prompt?, completion: completion?, total: total?, reasoning })
     }
 }
 
@@ -41,9 +58,8 @@ pub(super) fn merge_additions(additions: &mut Fields, usage: &[u8]) {
 
 impl Counts {
     pub fn write(self, out: &mut Vec<u8>, additions: &Fields) {
-        let total = self.prompt.saturating_add(self.completion);
         out.raw("{");
-        for (key, count) in COUNT_KEYS.into_iter().zip([self.prompt, self.completion, total]) {
+        for (key, count) in COUNT_KEYS.into_iter().zip([self.prompt, self.completion, self.total]) {
             out.key(key).integer(count);
         }
         if let Some(reasoning) = self.reasoning {
@@ -54,8 +70,7 @@ impl Counts {
             let (mut theirs, mut merged) = (Vec::new(), Fields::default());
             additions.write_members(theirs.raw("{"));
             theirs.raw("}");
-            // The later wins: our count, unless we have seen no reasoning.
-            for object in if reasoning == 0 { [ours, theirs] } else { [theirs, ours] } {
+            for object in [theirs, ours] {
                 merged.merge_deeply(&object, |_| true);
             }
             merged.write_members(out);

@@ -12,7 +12,7 @@ pub(super) enum Progress {
 }
 
 /// A call being read. Until its name is sent it may still turn out to be plain text.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Call {
     pub index: usize,
     /// All its text so far, while it is not yet sent.

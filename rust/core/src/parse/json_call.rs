@@ -29,7 +29,7 @@ enum Place {
     AfterValue,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct JsonCall {
     place: Place,
     nesting: Nesting,

@@ -10,7 +10,7 @@ pub(super) enum Seen {
     Other,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Lookahead {
     text: String,
     /// The length of the white space that `text` starts with.

@@ -65,7 +65,7 @@ impl Parsers {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum Phase {
     /// Before it is known whether the answer starts with reasoning.
     Start(&'static ReasoningFormat),
@@ -80,7 +80,7 @@ enum Phase {
     Call(&'static ToolFormat, Box<(Call, Reading)>),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum Reading {
     Json(JsonCall),
     Tags(TagCall),
@@ -94,12 +94,14 @@ enum Thought {
 }
 
 /// One choice's parsing state.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Parser {
     phase: Phase,
     cursor: Cursor,
     lookahead: Lookahead,
-    calls: usize,
+    has_calls: bool,
+    /// Above the index of every call that is open, be it parsed here or by the engine.
+    next_call: usize,
     thought: Thought,
 }
 
@@ -110,13 +112,30 @@ impl Parser {
             phase: parsers.reasoning.map_or_else(|| answer(parsers), Phase::Start),
             cursor: Cursor::default(),
             lookahead: Lookahead::default(),
-            calls: 0,
+            has_calls: false,
+            next_call: 0,
             thought: if starts_open { Thought::Going } else { Thought::None },
         }
     }
 
     pub fn has_calls(&self) -> bool {
-        self.calls > 0
+        self.has_calls
+    }
+
+    /// An index that no parsed call has, for the engine's own call number `call`.
+    pub fn free_index(&self, call: usize) -> usize {
+        if self.has_calls { self.next_call } else { call }
+    }
+
+    /// Keeps the calls that are parsed from now on off `index`.
+    pub fn reserve_index(&mut self, parsers: &Parsers, index: usize) {
+        self.next_call = self.next_call.max(index + 1);
+        if let Phase::Call(_, state) = &mut self.phase
+            && !state.0.is_sent()
+        {
+            (state.0.index, state.0.may_open) =
+                (self.next_call, self.next_call < parsers.max_calls);
+        }
     }
 
     /// The tokens up to the end of the reasoning, markers included, of `tokens` so far.
@@ -245,9 +264,9 @@ impl Parser {
         unmarked: bool,
     ) {
         let call = Call {
-            index: self.calls,
+            index: self.next_call,
             unsent_text: Some(text),
-            may_open: self.calls < parsers.max_calls,
+            may_open: self.next_call < parsers.max_calls,
         };
         let reading = match format.body {
             Body::Json => Reading::Json(JsonCall::new(unmarked, format.close)),
@@ -277,7 +296,9 @@ impl Parser {
             (Reading::Json(reading), _) => (reading.advance(input, call, out), reading.held()),
             (Reading::Tags(_), Body::Json) => (Progress::Over(String::new()), 0),
         };
-        self.calls = call.index + usize::from(call.is_sent());
+        if call.is_sent() {
+            (self.has_calls, self.next_call) = (true, self.next_call.max(call.index + 1));
+        }
         match progress {
             Progress::Over(unread) => {
                 self.end_call(out);
@@ -318,7 +339,7 @@ impl Parser {
                 let cut_markup =
                     partial.is_empty() || (*expects_close && format.close.starts_with(partial));
                 let text = self.lookahead.take();
-                out.content.push_str(if self.calls > 0 && cut_markup { "" } else { &text });
+                out.content.push_str(if self.has_calls && cut_markup { "" } else { &text });
             }
             Phase::Call(format, state) => {
                 match (&mut **state, &format.body) {

@@ -23,7 +23,7 @@ enum Place {
     Value,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct TagCall {
     place: Place,
     lookahead: Lookahead,
@@ -53,7 +53,7 @@ impl Context<'_> {
         if needs_no_escapes(text) {
             self.send(text);
         } else {
-            self.send(&String::from_utf8_lossy(Vec::new().escaped(text)));
+            self.send(&String::from_utf8_lossy(Vec::new().barely_escaped(text)));
         }
     }
 }
