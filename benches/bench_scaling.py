@@ -61,6 +61,45 @@ def unknown_keys():
     return scaling("100,000 distinct unknown keys", 100_000, "key", prepare, run)
 
 
+def repeated_arguments():
+    def prepare(count):
+        fragment = delta(b'"tool_calls":[{"function":{"arguments":"{\\"a\\":1}"}}]')
+        return count, fragment * count + DONE
+
+    def run(prepared):
+        count, body = prepared
+        [call] = tw.aggregate(body).choices[0].message.tool_calls
+        return count * (call.function.arguments == '{"a":1}')
+
+    return scaling("arguments sent 100,000 times", 100_000, "fragment", prepare, run)
+
+
+def polled_snapshots():
+    event = b'data: {"choices":[{"delta":{},"logprobs":{"content":[{"token":"a","logprob":-1}]}}]}'
+
+    def run(reads):
+        aggregator = tw.DeltaAggregator()
+        for read in reads:
+            aggregator.feed(read)
+            snapshot = aggregator.snapshot()
+        return len(snapshot.choices[0].logprobs.values)
+
+    title = "a snapshot after each of 50,000 logprobs"
+    return scaling(title, 50_000, "token", lambda count: [event + b"\n\n"] * count, run)
+
+
+def polled_events():
+    def run(reads):
+        aggregator = tw.DeltaAggregator()
+        for read in reads:
+            aggregator.feed(read)
+            events = aggregator.events
+        return len(events)
+
+    title = "`events` after each of 50,000 events"
+    return scaling(title, 50_000, "event", lambda count: [b"event: e\ndata: 1\n\n"] * count, run)
+
+
 def nearly_matching_stop():
     def run(pieces):
         matcher = tw.StopMatcher("a" * (len(pieces) // 2) + "b")
@@ -71,7 +110,16 @@ def nearly_matching_stop():
 
 
 RACES = {
-    race: [USUAL] for race in (dripped_event, call_fragments, unknown_keys, nearly_matching_stop)
+    race: [USUAL]
+    for race in (
+        dripped_event,
+        call_fragments,
+        unknown_keys,
+        repeated_arguments,
+        polled_snapshots,
+        polled_events,
+        nearly_matching_stop,
+    )
 }
 
 

@@ -111,6 +111,70 @@ def test_a_snapshot_is_immutable_and_outlives_the_aggregator():
         logprobs.values[0] = 0
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_snapshots_at_any_moments_equal_the_stream_so_far(seed):
+    rng = random.Random(seed)
+    aggregator, body, snapshots = tw.DeltaAggregator(), b"", []
+    for number in range(60):
+        lists = {
+            "tokens": ["ab"],
+            "token_logprobs": [-number],
+            "top_logprobs": [dict.fromkeys("xyz"[: rng.randint(0, 3)], -1)],
+            "text_offset": [0 if seed % 2 else 5 + number],
+        }
+        event = frame({"choices": [{"text": "ab", "logprobs": lists}]})
+        body += event
+        aggregator.feed(event)
+        if rng.random() < 0.7:
+            snapshots.append((aggregator.snapshot(), number + 1, body))
+    for snapshot, length, so_far in snapshots:
+        assert len(snapshot.choices[0].logprobs) == length
+        assert snapshot == tw.aggregate(so_far + DONE)
+
+
+def test_edits_at_any_depth_do_not_reach_the_logprobs():
+    row = entry("a", -1, [entry("b", -2)], rank=[1])
+    logprobs = read({"content": [row]})
+    logprobs.top_logprobs[0].pop("b")
+    logprobs.top_tokens[0].clear()
+    [first] = logprobs.content
+    first.token = first.top_logprobs[0].token = "edited"
+    first.bytes.clear()
+    first.extra["rank"].clear()
+    assert (logprobs.top_logprobs, logprobs.top_tokens) == ([{"b": -2}], [["b"]])
+    assert logprobs.content == read({"content": [row]}).content
+
+
+@pytest.mark.parametrize(
+    ("spelled", "expected"),
+    [("VGVh", b"Tea"), ("5g==", b"\xe6"), ("5rA", b"\xe6\xb0"), ("//8=", b"\xff\xff"), ("", b"")],
+)
+def test_bytes_may_be_base64(spelled, expected):
+    alternative = {"token": "t", "logprob": -0.5, "bytes": spelled}
+    logprobs = read(*[{"content": [{**alternative, "top_logprobs": [alternative]}]}] * 2)
+    assert logprobs.token_bytes == [expected] * 2
+    assert logprobs.content[1].top_logprobs[0].bytes == list(expected)
+
+
+def test_bytes_that_are_other_text_are_refused():
+    with pytest.raises(tw.MalformedStreamError, match="bytes as a list or as base64"):
+        read({"content": [{"token": "t", "bytes": "not base64!"}]})
+
+
+@pytest.mark.parametrize(
+    ("tokens", "top", "expected"),
+    [
+        ("a", [{"token": "a", "logprob": -0.5, "bytes": None}], [{"a": -0.5}]),
+        ("ab", [{"logprob": -1, "token": "a"}, entry("b", -2)], [{"a": -1}, {"b": -2}]),
+        ("a", [entry("a", -1), entry("b", -2)], [{"a": -1, "b": -2}]),
+        ("a", [{"token": -1, "logprob": -2}], [{"token": -1, "logprob": -2}]),
+    ],
+)
+def test_a_legacy_row_of_alternatives_may_be_one_entry(tokens, top, expected):
+    lists = {"tokens": list(tokens), "token_logprobs": [-1] * len(tokens), "top_logprobs": top}
+    assert read(lists, lists).top_logprobs == expected * 2
+
+
 def test_a_padded_matrix_answers_to_response_bytes():
     rows = [entry("a", -1, [entry("b", -1)] * 500)] + [entry("a", -1, [])] * 500
     logprobs = read({"content": rows}, limits=tw.Limits(response_bytes=100_000))

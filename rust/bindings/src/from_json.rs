@@ -84,19 +84,21 @@ impl<'py> Builder<'py> {
             Kind::Bool => PyBool::new(py, reader.skip()? == b"true").to_owned().into_any(),
             Kind::Number => match reader.integer::<i64>() {
                 Ok(integer) => PyInt::new(py, integer).into_any(),
-                Err(_) => other_number(py, reader.skip()?)?,
+                Err(_) => self.carry(other_number(py, reader.skip()?))?,
             },
         })
     }
 }
 
-fn other_number<'py>(py: Python<'py>, text: &[u8]) -> json::Result<Any<'py>> {
+fn other_number<'py>(py: Python<'py>, text: &[u8]) -> PyResult<Any<'py>> {
     // Python refuses integers of thousands of digits; those become floats.
     let whole = text.iter().all(|byte| matches!(byte, b'-' | b'0'..=b'9'));
-    if let Some(Ok(large)) = whole.then(|| py.get_type::<PyInt>().call1((text,))) {
-        return Ok(large);
+    match whole.then(|| py.get_type::<PyInt>().call1((text,))) {
+        Some(Err(refusal)) if refusal.is_instance_of::<PyValueError>(py) => {}
+        Some(large) => return large,
+        None => {}
     }
-    Ok(PyFloat::new(py, Reader::trusted(text).float()?).into_any())
+    Ok(PyFloat::new(py, Reader::trusted(text).float().unwrap_or(f64::NAN)).into_any())
 }
 
 /// Parses JSON with a bounded depth. A syntax error is a `ValueError`.

@@ -1,12 +1,12 @@
 //! `Logprobs`: Python views of the core's columns, each built when first asked for.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBytes, PyDict, PyList, PyString};
 use tokenwire_core::json::write::Json;
-use tokenwire_core::logprobs::{self as columns, Entry, Row, Section};
+use tokenwire_core::logprobs::{self as columns, Entry, Row, Section, Segments};
 use tokenwire_core::{Error, Limit};
 
 use crate::arguments::Any;
@@ -32,22 +32,26 @@ enum View {
     TokenLogprobs,
     TopLogprobs,
     TextOffset,
-    Content,
-    Refusal,
-    Reasoning,
 }
 
 /// A choice's logprobs, immutable and in columns: a row for each token.
 #[pyclass(frozen, module = "tokenwire")]
 pub struct Logprobs {
-    columns: Arc<columns::Logprobs>,
+    segments: Segments,
+    /// The segments in one piece. A snapshot that nobody reads never pays for joining them.
+    joined: OnceLock<Arc<columns::Logprobs>>,
     response_bytes: usize,
-    views: [PyOnceLock<Py<PyList>>; View::Reasoning as usize + 1],
+    views: [PyOnceLock<Py<PyList>>; View::TextOffset as usize + 1],
 }
 
 impl Logprobs {
-    pub fn new(columns: Arc<columns::Logprobs>, response_bytes: usize) -> Self {
-        Self { columns, response_bytes, views: std::array::from_fn(|_| PyOnceLock::new()) }
+    pub fn new(segments: Segments, response_bytes: usize) -> Self {
+        let views = std::array::from_fn(|_| PyOnceLock::new());
+        Self { segments, joined: OnceLock::new(), response_bytes, views }
+    }
+
+    fn columns(&self) -> &columns::Logprobs {
+        self.joined.get_or_init(|| self.segments.joined())
     }
 
     fn afford(&self, py: Python<'_>, items: usize, bytes_each: usize) -> PyResult<()> {
@@ -57,24 +61,25 @@ impl Logprobs {
         Ok(())
     }
 
-    /// A list built once. Callers get a copy, so that indexing in a loop stays cheap.
+    /// A list built once. Callers get a copy of it and of its rows, so their edits stay their own.
     fn view<'py, T: IntoPyObject<'py>>(
         &self,
         py: Python<'py>,
         view: View,
         items: impl Iterator<Item = PyResult<T>>,
     ) -> PyResult<Bound<'py, PyList>> {
+        let has_rows = matches!(view, View::TopTokens | View::TopLogprobs);
         let list = self.views[view as usize].get_or_try_init(py, || {
-            let (rows, entries) = (self.columns.len(), self.columns.entry_count());
-            let objects = match view {
-                View::Content | View::Refusal | View::Reasoning => 4 * entries,
-                View::TopTokens | View::TopLogprobs => entries,
-                _ => rows,
-            };
+            let objects =
+                if has_rows { self.columns().entry_count() } else { self.columns().len() };
             self.afford(py, objects, OBJECT_BYTES)?;
             PyList::new(py, items.collect::<PyResult<Vec<_>>>()?).map(Bound::unbind)
         })?;
-        Ok(list.bind(py).get_slice(0, usize::MAX))
+        if !has_rows {
+            return Ok(list.bind(py).get_slice(0, usize::MAX));
+        }
+        let copies = list.bind(py).iter().map(copy_row);
+        PyList::new(py, copies.collect::<PyResult<Vec<_>>>()?)
     }
 
     /// A read-only numpy array of eight-byte items.
@@ -98,19 +103,24 @@ impl Logprobs {
         padding: [u8; 8],
         item: impl Fn(Entry<'_>) -> [u8; 8] + Copy,
     ) -> PyResult<Any<'py>> {
-        let (height, width) = (self.columns.len(), self.columns.width());
+        let (height, width) = (self.columns().len(), self.columns().width());
         self.afford(py, height, width * 8)?;
         let padded = |row| Row::top(row).map(item).chain(std::iter::repeat(padding)).take(width);
-        let flat = Self::array(py, dtype, height * width, self.columns.rows().flat_map(padded))?;
+        let flat = Self::array(py, dtype, height * width, self.columns().rows().flat_map(padded))?;
         flat.call_method1("reshape", (height, width))
     }
 
+    /// Entries can be edited at every depth, so each caller gets new ones.
     fn section<'py>(
         &self,
         py: Python<'py>,
         section: Section,
-        view: View,
     ) -> PyResult<Option<Bound<'py, PyList>>> {
+        if !self.columns().has_section(section) {
+            return Ok(None);
+        }
+        self.afford(py, self.columns().entry_count(), 4 * OBJECT_BYTES)?;
+        self.afford(py, self.columns().extra_object_bytes(), 1)?;
         let top = |entry: Entry<'_>| {
             record!(
                 TOP_LOGPROB,
@@ -118,20 +128,20 @@ impl Logprobs {
                 [token(py, &entry)?, entry.logprob, byte_list(py, &entry)?, extra(py, &entry)?]
             )
         };
-        let entries = self.columns.rows().filter(|row| row.section() == section).map(|row| {
+        let entries = self.columns().rows().filter(|row| row.section() == section).map(|row| {
             let (entry, top) = (row.sampled(), row.top().map(top).collect::<PyResult<Vec<_>>>()?);
             let (token, bytes) = (token(py, &entry)?, byte_list(py, &entry)?);
             record!(TOKEN_LOGPROB, py, [token, entry.logprob, bytes, top, extra(py, &entry)?])
         });
-        self.columns.has_section(section).then(|| self.view(py, view, entries)).transpose()
+        PyList::new(py, entries.collect::<PyResult<Vec<_>>>()?).map(Some)
     }
 
     fn json(&self, legacy: bool) -> Vec<u8> {
         let mut out = Vec::new();
         if legacy {
-            self.columns.write_legacy(&mut out)
+            self.columns().write_legacy(&mut out)
         } else {
-            self.columns.write_chat(&mut out)
+            self.columns().write_chat(&mut out)
         }
         out
     }
@@ -140,25 +150,25 @@ impl Logprobs {
 #[pymethods]
 impl Logprobs {
     fn __len__(&self) -> usize {
-        self.columns.len()
+        self.segments.row_count()
     }
 
     fn __eq__(&self, other: &Self) -> bool {
-        self.columns == other.columns
+        self.columns() == other.columns()
     }
 
     fn __repr__(&self) -> String {
-        format!("Logprobs(tokens={}, top={})", self.columns.len(), self.columns.width())
+        format!("Logprobs(tokens={}, top={})", self.columns().len(), self.columns().width())
     }
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Any<'py>, (Vec<u8>, usize))> {
-        Ok((LOAD.get(py)?.clone(), (self.columns.store(), self.response_bytes)))
+        Ok((LOAD.get(py)?.clone(), (self.columns().store(), self.response_bytes)))
     }
 
     /// The logprobs of the sampled tokens: float64 `[n]`, NaN where the wire had null.
     #[getter]
     fn values<'py>(&self, py: Python<'py>) -> PyResult<Any<'py>> {
-        Self::array(py, "f8", self.columns.len(), self.columns.values().map(f64::to_ne_bytes))
+        Self::array(py, "f8", self.columns().len(), self.columns().values().map(f64::to_ne_bytes))
     }
 
     /// The logprobs of the alternatives: float64 `[n, k]` in wire order, padded with -inf.
@@ -171,69 +181,77 @@ impl Logprobs {
     /// int64 `[n]`, -1 where unknown; `None` if the server gave no ids.
     #[getter]
     fn token_ids<'py>(&self, py: Python<'py>) -> PyResult<Option<Any<'py>>> {
-        let entries = || self.columns.rows().map(Row::sampled);
+        let entries = || self.columns().rows().map(Row::sampled);
         let known = entries().any(|entry| entry.known_id().is_some());
-        known.then(|| Self::array(py, "i8", self.columns.len(), entries().map(id))).transpose()
+        known.then(|| Self::array(py, "i8", self.columns().len(), entries().map(id))).transpose()
     }
 
     /// int64 `[n, k]`, padded with -1; `None` if the server gave no ids.
     #[getter]
     fn top_ids<'py>(&self, py: Python<'py>) -> PyResult<Option<Any<'py>>> {
-        let known = self.columns.rows().flat_map(Row::top).any(|entry| entry.known_id().is_some());
+        let known =
+            self.columns().rows().flat_map(Row::top).any(|entry| entry.known_id().is_some());
         known.then(|| self.matrix(py, "i8", (-1i64).to_ne_bytes(), id)).transpose()
     }
 
     #[getter]
     fn tokens<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
-        self.view(py, View::Tokens, self.columns.rows().map(|row| token(py, &row.sampled())))
+        self.view(py, View::Tokens, self.columns().rows().map(|row| token(py, &row.sampled())))
     }
 
     #[getter]
     fn token_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
         let bytes = |row: Row<'_>| Ok(PyBytes::new(py, &row.sampled().true_bytes()));
-        self.view(py, View::TokenBytes, self.columns.rows().map(bytes))
+        self.view(py, View::TokenBytes, self.columns().rows().map(bytes))
     }
 
     #[getter]
     fn top_tokens<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
         let tokens = |row: Row<'_>| row.top().map(|e| token(py, &e)).collect::<PyResult<Vec<_>>>();
-        self.view(py, View::TopTokens, self.columns.rows().map(tokens))
+        self.view(py, View::TopTokens, self.columns().rows().map(tokens))
     }
 
     #[getter]
     fn content<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyList>>> {
-        self.section(py, Section::Content, View::Content)
+        self.section(py, Section::Content)
     }
 
     #[getter]
     fn refusal<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyList>>> {
-        self.section(py, Section::Refusal, View::Refusal)
+        self.section(py, Section::Refusal)
     }
 
     #[getter]
     fn reasoning_content<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyList>>> {
-        self.section(py, Section::Reasoning, View::Reasoning)
+        self.section(py, Section::Reasoning)
     }
 
     #[getter]
     fn token_logprobs<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
-        self.view(py, View::TokenLogprobs, self.columns.rows().map(|row| Ok(row.sampled().logprob)))
+        self.view(
+            py,
+            View::TokenLogprobs,
+            self.columns().rows().map(|row| Ok(row.sampled().logprob)),
+        )
     }
 
     #[getter]
     fn top_logprobs<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
         let maps =
-            self.columns.rows().map(|row| row.has_top().then(|| top_map(py, row)).transpose());
+            self.columns().rows().map(|row| row.has_top().then(|| top_map(py, row)).transpose());
         self.view(py, View::TopLogprobs, maps)
     }
 
     #[getter]
     fn text_offset<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
-        let offsets = std::iter::once(()).flat_map(|()| self.columns.text_offsets());
+        let offsets = std::iter::once(()).flat_map(|()| self.columns().text_offsets());
         self.view(py, View::TextOffset, offsets.map(Ok))
     }
 
     fn _to_dict<'py>(&self, py: Python<'py>, legacy: bool) -> PyResult<Any<'py>> {
+        if !legacy {
+            self.afford(py, self.columns().extra_object_bytes(), 1)?;
+        }
         trusted_value(py, &self.json(legacy))
     }
 
@@ -245,7 +263,18 @@ impl Logprobs {
 /// Stored pickles name this function, so it stays.
 #[pyfunction]
 pub fn load_logprobs(py: Python<'_>, stored: &[u8], response_bytes: usize) -> PyResult<Logprobs> {
-    Ok(Logprobs::new(Arc::new(columns::Logprobs::load(stored).or_raise(py)?), response_bytes))
+    Ok(Logprobs::new(columns::Logprobs::load(stored).or_raise(py)?.into(), response_bytes))
+}
+
+/// A row is a list of tokens, a map of logprobs, or `None`.
+fn copy_row(row: Any<'_>) -> PyResult<Any<'_>> {
+    if let Ok(map) = row.cast::<PyDict>() {
+        return Ok(map.copy()?.into_any());
+    }
+    match row.cast::<PyList>() {
+        Ok(tokens) => Ok(tokens.get_slice(0, usize::MAX).into_any()),
+        Err(_) => Ok(row),
+    }
 }
 
 fn id(entry: Entry<'_>) -> [u8; 8] {

@@ -1,7 +1,6 @@
 //! The core's response as the dataclasses of `tokenwire._responses`.
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -49,13 +48,18 @@ fn split_fields<'py, 'f, const N: usize>(
 fn field_value<'py>(py: Python<'py>, field: &Field) -> PyResult<Any<'py>> {
     Ok(match field {
         Field::Raw(text) => trusted_value(py, text)?,
-        Field::Text(text) => PyString::new(py, &text.whole()).into_any(),
-        Field::Object(fields) => dict(py, fields)?.into_any(),
-        Field::Items(items) => {
-            let values = items.iter().map(|(_, item)| field_value(py, item));
-            PyList::new(py, values.collect::<PyResult<Vec<_>>>()?)?.into_any()
+        Field::Text(_) | Field::Base64(_) | Field::Arguments(_) => {
+            PyString::new(py, &field.text().unwrap_or_default()).into_any()
         }
+        Field::Object(fields) => dict(py, fields)?.into_any(),
+        Field::Items(items) => list(py, items.iter().map(|(_, item)| item))?,
+        Field::Blocks(blocks) => list(py, blocks.iter())?,
     })
+}
+
+fn list<'py, 'f>(py: Python<'py>, items: impl Iterator<Item = &'f Field>) -> PyResult<Any<'py>> {
+    let values = items.map(|item| field_value(py, item)).collect::<PyResult<Vec<_>>>()?;
+    Ok(PyList::new(py, values)?.into_any())
 }
 
 fn dict<'py>(py: Python<'py>, fields: &Fields) -> PyResult<Bound<'py, PyDict>> {
@@ -114,7 +118,11 @@ fn choice<'py>(
             (&COMPLETION_CHOICE, PyString::new(py, &choice.content.whole()).into_any())
         }
     };
-    let view = |columns| Logprobs::new(Arc::clone(columns), limits.get(Limit::ResponseBytes));
+    let logprobs = choice.logprobs.as_deref().cloned();
+    let token_ids = match (token_ids, &*choice.delta_token_ids) {
+        (None, ids @ [_, ..]) => Some(PyList::new(py, ids)?.into_any()),
+        (listed, _) => maybe(py, listed)?,
+    };
     record!(
         class,
         py,
@@ -122,9 +130,9 @@ fn choice<'py>(
             choice.index,
             body,
             filled(&choice.finish_reason),
-            choice.logprobs.as_ref().map(view),
+            logprobs.map(|rows| Logprobs::new(rows, limits.get(Limit::ResponseBytes))),
             maybe(py, stop_reason)?,
-            maybe(py, token_ids)?,
+            token_ids,
             maybe(py, prompt)?.as_ref().or(shared_prompt),
             extra,
         ]
@@ -137,8 +145,13 @@ fn message<'py>(py: Python<'py>, choice: &Choice) -> PyResult<Any<'py>> {
     let function_call = match function_call {
         Some(Field::Object(fields)) => {
             let (parts, extra) = split_fields(py, fields, ["name", "arguments"])?;
-            let text =
-                |part: Option<&Field>| maybe(py, part.or(Some(&Field::Text(Text::default()))));
+            let text = |part: Option<&Field>| match part {
+                Some(Field::Arguments(text)) => {
+                    Ok(PyString::new(py, &text.repaired(choice.is_complete())).into_any())
+                }
+                Some(other) => field_value(py, other),
+                None => Ok(PyString::new(py, "").into_any()),
+            };
             Some(record!(FUNCTION_CALL, py, [text(parts[0])?, text(parts[1])?, extra])?)
         }
         other => maybe(py, other)?,
@@ -152,7 +165,8 @@ fn message<'py>(py: Python<'py>, choice: &Choice) -> PyResult<Any<'py>> {
         }
         other => maybe(py, other)?,
     };
-    let calls = choice.calls.listed().into_iter().map(|call| tool_call(py, call));
+    let calls =
+        choice.calls.listed().into_iter().map(|call| tool_call(py, call, choice.is_complete()));
     let calls = calls.collect::<PyResult<Vec<_>>>()?;
     let reasoning_field = match choice.reasoning_keys {
         [true, true] => intern!(py, "both"),
@@ -177,9 +191,9 @@ fn message<'py>(py: Python<'py>, choice: &Choice) -> PyResult<Any<'py>> {
     )
 }
 
-fn tool_call<'py>(py: Python<'py>, call: &Call) -> PyResult<Any<'py>> {
+fn tool_call<'py>(py: Python<'py>, call: &Call, complete: bool) -> PyResult<Any<'py>> {
     let extra = dict(py, &call.function_extra)?;
-    let function = record!(FUNCTION_CALL, py, [&call.name, call.arguments.whole(), extra])?;
+    let function = record!(FUNCTION_CALL, py, [&call.name, call.arguments(complete), extra])?;
     record!(
         TOOL_CALL,
         py,

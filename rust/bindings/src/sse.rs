@@ -1,8 +1,10 @@
 //! `SSEDecoder` and `encode_sse`.
 
+use std::sync::Arc;
+
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
+use pyo3::types::{PyBytes, PyString};
 use tokenwire_core::Error;
 use tokenwire_core::sse::{Decoder, Event, Keep};
 
@@ -12,11 +14,24 @@ use crate::records::{Record, record};
 
 pub static SSE_EVENT: Record<5> = Record::new("tokenwire._events", "SSEEvent");
 
+/// The Python string for the latest event id, which all the events that have that id share.
+#[derive(Default)]
+pub struct SharedId(Option<(Arc<str>, Py<PyString>)>);
+
+impl SharedId {
+    pub fn get(&mut self, py: Python<'_>, id: Option<&Arc<str>>) -> Option<&Py<PyString>> {
+        let id = id?;
+        self.0.take_if(|(known, _)| !Arc::ptr_eq(known, id));
+        Some(&self.0.get_or_insert_with(|| (Arc::clone(id), PyString::new(py, id).unbind())).1)
+    }
+}
+
 /// Turns SSE bytes, cut anywhere, into events.
 #[pyclass(module = "tokenwire")]
 pub struct SSEDecoder {
     decoder: Decoder,
     comments: bool,
+    id: SharedId,
     error: Option<Error>,
 }
 
@@ -26,7 +41,12 @@ impl SSEDecoder {
     #[pyo3(signature = (*, limits=None, comments=false))]
     fn new(limits: Option<&Any<'_>>, comments: bool) -> PyResult<Self> {
         let keep = if comments { Keep::AllComments } else { Keep::Events };
-        Ok(Self { decoder: Decoder::new(&arguments::limits(limits)?, keep), comments, error: None })
+        Ok(Self {
+            decoder: Decoder::new(&arguments::limits(limits)?, keep),
+            comments,
+            id: SharedId::default(),
+            error: None,
+        })
     }
 
     /// The events that `data` completes.
@@ -52,7 +72,7 @@ impl SSEDecoder {
 }
 
 impl SSEDecoder {
-    fn event<'py>(&self, py: Python<'py>) -> PyResult<Option<Any<'py>>> {
+    fn event<'py>(&mut self, py: Python<'py>) -> PyResult<Option<Any<'py>>> {
         let (block, text) = (self.decoder.block(), String::from_utf8_lossy);
         if block.data().is_none() && (!self.comments || block.is_empty()) {
             return Ok(None);
@@ -63,7 +83,7 @@ impl SSEDecoder {
         };
         let data = text(block.data().unwrap_or_default());
         let comments: Vec<_> = block.comments().map(text).collect();
-        let (id, retry) = (self.decoder.last_id().map(text), self.decoder.retry());
+        let (id, retry) = (self.id.get(py, self.decoder.last_id()), self.decoder.retry());
         record!(SSE_EVENT, py, [name, data, id, retry, comments]).map(Some)
     }
 }

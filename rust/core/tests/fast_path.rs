@@ -21,19 +21,37 @@ const SHAPES: &[&str] = &[
     r#"{"choices":[{"index":$i,"message":{"content":$s},"finish_reason":"stop"}]}"#,
     r#"{"choices":[{"delta":{"tool_calls":[{"index":$i,"id":"t$i","function":{"arguments":$s}}]}}]}"#,
     r#"{"choices":[{"delta":{"content":$s},"logprobs":-0.5,"top_logprobs":{"a":-1}}]}"#,
+    r#"{"choices":[{"index":$i,"delta":{"content":$s,"token_id":$i},"message":{"content":$s}}]}"#,
+    r#"{"choices":[{"delta":{"token_id":$i,"token_id":$i,"annotations":$a},"message":$v}]}"#,
+    r#"{"choices":[{"delta":{"content":$s},"content_filter_results":$f}]}"#,
+    r#"{"choices":[{"delta":{"thinking_blocks":[{"thinking":$s,"signature":$s}],"reasoning_text":$s}}]}"#,
+    r#"{"choices":[{"delta":{"provider_specific_fields":{"citation":$v,"results":$a}}}]}"#,
+    r#"{"choices":[{"delta":{"function_call":{"arguments":$s},"reasoning_items":[{"id":$i}]}}]}"#,
 ];
 
 fn values(kind: char) -> &'static [&'static str] {
     match kind {
-        's' => {
-            &[r#""a""#, r#"" the""#, r#""""#, r#""\"\n""#, r#""é""#, r#""\ud83c""#, r#""\udf75""#]
-        }
+        's' => &[
+            r#""a""#,
+            r#"" the""#,
+            r#""""#,
+            r#""\"\n""#,
+            r#""é""#,
+            r#""\ud83c""#,
+            r#""\udf75""#,
+            r#""{}""#,
+        ],
         'i' => &["0", "0", "0", "1", "2"],
         'a' => &["[1]", "[2,3]", "[]", "[[[4]]]"],
         'u' => &[r#"{"total_tokens":$i}"#, r#"{"total_tokens":$i}"#, r#"{"total_tokens":null}"#],
         'e' => &[
             r#"{"token":"a","logprob":-0.5,"bytes":[97],"top_logprobs":[{"token":"d","logprob":-1e-3,"bytes":[100]}]}"#,
             r#"{"token":$s,"logprob":NaN,"bytes":[97],"top_logprobs":[],"id":$i}"#,
+        ],
+        'f' => &[
+            r#"{"hate":{"filtered":false,"severity":"safe"}}"#,
+            r#"{"hate":{"filtered":true,"severity":"low"}}"#,
+            r#"{"lists":[{"id":"a","filtered":true},{"filtered":false}]}"#,
         ],
         'g' => &[
             r#"{"tokens":[$s],"token_logprobs":[-1],"top_logprobs":[{$s:-2}],"text_offset":[$i]}"#,

@@ -1,10 +1,11 @@
 //! Joining tool-call fragments into calls.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use super::{Fields, rules};
+use super::{Arguments, Fields, rules};
 use crate::chunk::{CallChunk, CallDelta};
-use crate::json::{self, Str, Text};
+use crate::json::Str;
 use crate::{Error, Limit, Limits};
 
 const CALL_OVERHEAD: usize = size_of::<Call>() + 160;
@@ -16,7 +17,7 @@ pub struct Call {
     pub id: String,
     pub kind: String,
     pub name: String,
-    pub arguments: Text,
+    arguments: Arguments,
     pub extra: Fields,
     pub function_extra: Fields,
 }
@@ -82,13 +83,12 @@ impl Calls {
         }
         call.extra.merge_all(&fragment.extras, rules::plain, kept);
         call.function_extra.merge_all(&fragment.function_extras, rules::plain, kept);
-        let before = call.arguments.settled().len();
-        call.arguments.append(fragment.arguments.unwrap_or_default());
+        let before = call.arguments.joined().settled().len();
+        call.arguments.append(fragment.arguments.unwrap_or_default(), kept);
         if !fragment.parsed_arguments.is_empty() {
-            call.arguments.push_str(&json::write::compact_text(fragment.parsed_arguments));
+            call.arguments.append_value(fragment.parsed_arguments, kept);
         }
-        let arguments = &call.arguments.settled()[before..];
-        *kept += arguments.len();
+        let arguments = &call.arguments.joined().settled()[before..];
 
         let opened = continued.is_none();
         if let Some(news) = news
@@ -144,19 +144,25 @@ impl Calls {
         kept: &mut usize,
         news: Option<&mut Vec<CallDelta>>,
     ) {
-        let text = &mut self.calls[self.current].arguments;
-        let gained = text.append(arguments);
-        *kept += gained;
+        let gained = self.calls[self.current].arguments.append(arguments, kept);
         if let Some(news) = news
-            && gained > 0
+            && !gained.is_empty()
         {
-            let arguments = text.settled()[text.settled().len() - gained..].to_owned();
+            let arguments = gained.to_owned();
             news.push(CallDelta { index: self.current, arguments, ..CallDelta::default() });
         }
     }
 }
 
 impl Call {
+    /// See [`Arguments::repaired`]. A custom call's input is free text, and is never repaired.
+    pub fn arguments(&self, complete: bool) -> Cow<'_, str> {
+        match &*self.kind {
+            "custom" => self.arguments.joined().whole(),
+            _ => self.arguments.repaired(complete),
+        }
+    }
+
     pub fn kind_or_default(&self) -> &str {
         if self.kind.is_empty() { "function" } else { &self.kind }
     }

@@ -1,13 +1,14 @@
 //! One choice of the response being built.
 
-use std::sync::Arc;
-
 use super::rules::{self, Rule};
 use super::{Calls, Fields};
 use crate::chunk::{ChoiceChunk, Delta, DeltaChunk, Part, Texts};
-use crate::json::{Str, Text};
-use crate::logprobs::{Budget, Logprobs};
+use crate::json::{Str, Text, write::compact_text};
+use crate::logprobs::{Budget, Logprobs, Segments};
 use crate::{Error, Limit, Limits};
+
+/// A token id here, and as an item of a Python list.
+const TOKEN_ID_BYTES: usize = 44;
 
 /// Empty strings stand for what has not come.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -21,8 +22,9 @@ pub struct Choice {
     pub role: String,
     pub finish_reason: String,
     pub calls: Calls,
-    /// Shared with results handed out, and copied only if more rows come after that.
-    pub logprobs: Option<Arc<Logprobs>>,
+    pub logprobs: Option<Box<Segments>>,
+    /// The `token_id` of each delta that had one.
+    pub delta_token_ids: Vec<u32>,
     pub extra: Fields,
     pub message_extra: Fields,
     /// A `message` has brought text, so this server may send them in place of deltas.
@@ -34,9 +36,15 @@ impl Choice {
         Self { index, ..Self::default() }
     }
 
+    /// Whether the choice ended because the model had no more to say.
+    pub fn is_complete(&self) -> bool {
+        matches!(&*self.finish_reason, "stop" | "tool_calls" | "function_call")
+    }
+
     #[inline]
-    pub(super) fn logprobs_mut(&mut self) -> Option<&mut Logprobs> {
-        self.logprobs.as_mut().map(Arc::make_mut)
+    pub(super) fn push_token_id(&mut self, id: u32, kept: &mut usize) {
+        self.delta_token_ids.push(id);
+        *kept += TOKEN_ID_BYTES;
     }
 
     pub(super) fn merge(
@@ -51,12 +59,11 @@ impl Choice {
         }
         self.extra.merge_all(&chunk.extras, rules::choice, kept);
         let before = self.lengths();
-        let merged = if chunk.is_message {
-            let rest = self.take_message_texts(&chunk.delta);
-            self.merge_delta(&rest, true, limits, kept, news.as_deref_mut())
-        } else {
-            self.merge_delta(&chunk.delta, false, limits, kept, news.as_deref_mut())
-        };
+        let mut merged = self.merge_delta(&chunk.delta, false, limits, kept, news.as_deref_mut());
+        if let Some(message) = &chunk.message {
+            let rest = self.take_message_texts(message);
+            merged = merged.and(self.merge_delta(&rest, true, limits, kept, news.as_deref_mut()));
+        }
         let finish_reason = chunk.finish_reason.decode();
         if !finish_reason.is_empty() && finish_reason != self.finish_reason {
             *kept = *kept + finish_reason.len() - self.finish_reason.len();
@@ -106,12 +113,12 @@ impl Choice {
         if self.logprobs.is_none() && !rows.has_lists() {
             return Ok(());
         }
-        let logprobs = Arc::make_mut(self.logprobs.get_or_insert_default());
+        let logprobs = self.logprobs.get_or_insert_default();
         if logprobs.size() + rows.size() > Budget::MAX_SIZE {
             return Err(Error::Limit(Limit::ResponseBytes, Budget::MAX_SIZE));
         }
-        let checkpoint = logprobs.checkpoint();
-        logprobs.append(rows);
+        let checkpoint = logprobs.open_mut().checkpoint();
+        logprobs.open_mut().append(rows);
         if !self.content.is_empty() {
             logprobs.note_earlier_text(checkpoint);
         }
@@ -132,6 +139,9 @@ impl Choice {
             *kept += self.role.len();
         }
         self.append_texts(&delta.texts);
+        if let Some((id, _)) = delta.token_id {
+            self.push_token_id(id, kept);
+        }
         for &part in &delta.parts {
             match part {
                 Part::Text(text) => drop(self.content.append(text)),
@@ -139,13 +149,15 @@ impl Choice {
                     self.append_texts(&Texts { reasoning_content: Some(text), ..Texts::default() });
                 }
                 Part::Literal(text) => self.content.push_str(&String::from_utf8_lossy(text)),
+                Part::Json(value) => self.content.push_str(&compact_text(value)),
                 Part::Other(part) => {
                     let list = [b"[", part, b"]"].concat();
                     self.message_extra.merge(b"content_parts", &list, Rule::Append, kept);
                 }
             }
         }
-        self.message_extra.merge_all(&delta.extras, rules::message, kept);
+        let rules = if whole { rules::whole_message } else { rules::message };
+        self.message_extra.merge_all(&delta.extras, rules, kept);
         delta.calls.iter().try_for_each(|call| {
             self.calls.merge(call, whole, limits, kept, news.as_mut().map(|news| &mut news.calls))
         })

@@ -1,8 +1,11 @@
 //! JSON members merged by [`Rule`].
 
+use std::borrow::Cow;
+
 use indexmap::IndexMap;
 
 use super::rules::{Rule, Rules};
+use super::{Arguments, Blocks, audio, verdict};
 use crate::chunk::Member;
 use crate::json::{self, Reader, Text, write::Json};
 
@@ -14,6 +17,9 @@ pub enum Field {
     /// Checked JSON text.
     Raw(Vec<u8>),
     Text(Text),
+    Base64(Text),
+    Arguments(Box<Arguments>),
+    Blocks(Box<Blocks>),
     Object(Fields),
     /// A list, whose items are keyed by what identifies them.
     Items(Fields),
@@ -32,6 +38,18 @@ impl Fields {
         self.0.as_ref().is_some_and(|map| map.contains_key(key))
     }
 
+    pub(super) fn get(&self, key: &[u8]) -> Option<&Field> {
+        self.0.as_ref()?.get(key)
+    }
+
+    /// The JSON text of a member that is kept whole.
+    pub(super) fn raw(&self, key: &str) -> Option<&[u8]> {
+        match self.get(key.as_bytes())? {
+            Field::Raw(value) => Some(value),
+            _ => None,
+        }
+    }
+
     /// Merges `members`, adding what that keeps to `kept`.
     #[inline]
     pub fn merge_all(&mut self, members: &[Member<'_>], rules: Rules, kept: &mut usize) {
@@ -42,9 +60,19 @@ impl Fields {
     }
 
     pub fn merge(&mut self, key: &[u8], value: &[u8], rule: Rule, kept: &mut usize) {
-        if matches!(rule, Rule::Drop) || json::is_blank(value) {
-            return;
+        match rule {
+            Rule::Drop => {}
+            _ if json::is_blank(value) => {}
+            Rule::ItemOf(list) => {
+                self.merge(list.as_bytes(), &[b"[", value, b"]"].concat(), Rule::Append, kept);
+            }
+            _ => self.slot(key, kept).merge(value, rule, kept),
         }
+    }
+
+    /// The field called `key`. A new one is empty, and must be given a value.
+    #[inline]
+    pub(super) fn slot(&mut self, key: &[u8], kept: &mut usize) -> &mut Field {
         let map = self.0.get_or_insert_default();
         // Comparing a few keys is quicker than hashing one.
         let position = match map.len() {
@@ -55,7 +83,7 @@ impl Fields {
             *kept += FIELD_OVERHEAD + key.len();
             map.insert_full(key.into(), Field::Raw(Vec::new())).0
         });
-        map[position].merge(value, rule, kept);
+        &mut map[position]
     }
 
     /// Merges the `wanted` members of a checked object, and objects within it, key by key.
@@ -91,75 +119,119 @@ impl Fields {
 }
 
 impl Field {
-    fn merge(&mut self, value: &[u8], rule: Rule, kept: &mut usize) {
+    /// The value, if it is a string joined from pieces.
+    pub fn text(&self) -> Option<Cow<'_, str>> {
+        match self {
+            Self::Text(text) => Some(text.whole()),
+            Self::Base64(text) => Some(audio::without_inner_padding(text.whole())),
+            Self::Arguments(arguments) => Some(arguments.repaired(false)),
+            _ => None,
+        }
+    }
+
+    pub(super) fn merge(&mut self, value: &[u8], rule: Rule, kept: &mut usize) {
+        let string = || Reader::trusted(value).string().unwrap_or_default();
         match (rule, value[0], &mut *self) {
             (Rule::First, _, Self::Raw(first)) if !first.is_empty() => {}
-            (Rule::Append, b'[', Self::Raw(list)) if list.starts_with(b"[") => {
+            (Rule::Append | Rule::Extend, b'[', Self::Raw(list))
+                if list.starts_with(b"[")
+                    && !(matches!(rule, Rule::Extend) && starts_with_items(value, list)) =>
+            {
                 list.pop();
                 list.push(b',');
                 list.extend_from_slice(&value[1..]);
-                *kept += value.len() - 1;
+                *kept += raw_size(value) - 1 - json::LIST_BYTES;
             }
-            (Rule::Concatenate, b'"', Self::Text(text)) => {
-                *kept += text.append(Reader::trusted(value).string().unwrap_or_default());
-            }
-            (Rule::Concatenate, b'{', Self::Text(text)) => {
-                let spelled = json::write::compact_text(value);
-                text.push_str(&spelled);
-                *kept += spelled.len();
-            }
+            (Rule::Concatenate, b'"', Self::Text(text))
+            | (Rule::Base64, b'"', Self::Base64(text)) => *kept += text.append(string()),
+            (Rule::Arguments, b'"', Self::Arguments(text)) => _ = text.append(string(), kept),
+            (Rule::Arguments, b'{', Self::Arguments(text)) => text.append_value(value, kept),
             (Rule::ByKey(rules), b'{', Self::Object(fields)) => {
                 json::members(value, |key, value| {
                     let key = key.bytes();
                     fields.merge(&key, value, rules(&key), kept);
                 })
             }
-            (Rule::Items(names, rule), b'[', Self::Items(items)) => json::items(value, |item| {
-                let identity = items.identify(item, names);
-                items.merge(&identity, item, *rule, kept);
+            (Rule::ReplaceBy(name), b'[', Self::Items(items)) => json::items(value, |item| {
+                // JSON text cannot start with a zero byte, so an item without the member is new.
+                let unique = [&[0][..], &items.len().to_le_bytes()].concat();
+                let key = json::member(item, name).filter(|key| !json::is_blank(key));
+                items.merge(key.unwrap_or(&unique), item, Rule::Last, kept);
             }),
-            (Rule::Concatenate, b'"' | b'{', _) => {
-                self.restart(Self::Text(Text::default()), value, rule, kept)
-            }
-            (Rule::ByKey(_), b'{', _) => {
-                self.restart(Self::Object(Fields::default()), value, rule, kept)
-            }
-            (Rule::Items(..), b'[', _) => {
-                self.restart(Self::Items(Fields::default()), value, rule, kept)
-            }
-            (_, _, Self::Raw(last)) => {
-                *kept = *kept + value.len() - last.len();
-                value.clone_into(last);
-            }
-            _ => self.restart(Self::Raw(Vec::new()), value, rule, kept),
+            (Rule::Blocks, b'[', Self::Blocks(blocks)) => blocks.merge(value, kept),
+            (Rule::Harshest, ..) => verdict::merge(self, value, kept),
+            _ => match Self::empty_for(rule, value[0]) {
+                Some(empty) => self.restart(empty, value, rule, kept),
+                None => self.replace(value, kept),
+            },
         }
     }
 
-    fn restart(&mut self, empty: Self, value: &[u8], rule: Rule, kept: &mut usize) {
-        *kept -= std::mem::replace(self, empty).size();
+    /// What `rule` gathers values in, if it takes those that start with `first_byte`.
+    fn empty_for(rule: Rule, first_byte: u8) -> Option<Self> {
+        Some(match (rule, first_byte) {
+            (Rule::Concatenate, b'"') => Self::Text(Text::default()),
+            (Rule::Base64, b'"') => Self::Base64(Text::default()),
+            (Rule::Arguments, b'"' | b'{') => Self::Arguments(Box::default()),
+            (Rule::ByKey(_), b'{') => Self::Object(Fields::default()),
+            (Rule::ReplaceBy(_), b'[') => Self::Items(Fields::default()),
+            (Rule::Blocks, b'[') => Self::Blocks(Box::default()),
+            _ => return None,
+        })
+    }
+
+    /// Changes the field's form. A whole value of the same type that it held is merged in first.
+    pub(super) fn restart(&mut self, empty: Self, value: &[u8], rule: Rule, kept: &mut usize) {
+        let earlier = std::mem::replace(self, empty);
+        *kept -= earlier.size();
+        if let Self::Raw(earlier) = earlier
+            && earlier.first() == value.first()
+        {
+            self.merge(&earlier, rule, kept);
+        }
         self.merge(value, rule, kept);
+    }
+
+    fn replace(&mut self, value: &[u8], kept: &mut usize) {
+        if matches!(self, Self::Raw(last) if last == value) {
+            return;
+        }
+        *kept = *kept + raw_size(value) - self.size();
+        match self {
+            Self::Raw(last) => value.clone_into(last),
+            _ => *self = Self::Raw(value.to_vec()),
+        }
     }
 
     fn write(&self, out: &mut Vec<u8>) {
         match self {
-            Self::Raw(raw) => out.raw(raw),
-            Self::Text(text) => out.string(&*text.whole()),
+            Self::Raw(raw) => _ = out.raw(raw),
+            Self::Text(_) | Self::Base64(_) | Self::Arguments(_) => {
+                out.string(&*self.text().unwrap_or_default());
+            }
             Self::Object(fields) => {
                 fields.write_members(out.raw("{"));
-                out.raw("}")
+                out.raw("}");
             }
             Self::Items(items) => {
                 out.raw("[");
                 items.iter().for_each(|(_, item)| item.write(out.comma()));
-                out.raw("]")
+                out.raw("]");
             }
-        };
+            Self::Blocks(blocks) => {
+                out.raw("[");
+                blocks.iter().for_each(|block| block.write(out.comma()));
+                out.raw("]");
+            }
+        }
     }
 
     fn size(&self) -> usize {
         match self {
-            Self::Raw(raw) => raw.len(),
-            Self::Text(text) => text.settled().len(),
+            Self::Raw(raw) => raw_size(raw),
+            Self::Text(text) | Self::Base64(text) => text.settled().len(),
+            Self::Arguments(arguments) => arguments.size(),
+            Self::Blocks(blocks) => blocks.size(),
             Self::Object(fields) | Self::Items(fields) => {
                 fields.iter().map(|(key, field)| FIELD_OVERHEAD + key.len() + field.size()).sum()
             }
@@ -167,32 +239,13 @@ impl Field {
     }
 }
 
-impl Fields {
-    /// The key of `item` in a list. An item that lacks the first of `names` continues the latest
-    /// item if it agrees on the others and has the same `id` or none; else it is new.
-    fn identify(&self, item: &[u8], names: &[&str]) -> Vec<u8> {
-        let named = |name: &&str| json::member(item, name).filter(|value| !json::is_blank(value));
-        let mut identity = Vec::new();
-        for value in names.iter().rev().map(named) {
-            identity.extend(value.unwrap_or_default().iter().chain(b"\n"));
-        }
-        if names.first().and_then(named).is_some() {
-            return identity;
-        }
-        if let Some((key, Field::Object(latest))) = self.0.as_ref().and_then(|map| map.last())
-            && key.starts_with(&identity)
-            && named(&"id").is_none_or(|id| latest.id().is_none_or(|known| known == id))
-        {
-            return key.to_vec();
-        }
-        identity.extend(self.len().to_le_bytes());
-        identity
-    }
+/// What a whole value costs: its text, and the objects that a result makes of it.
+fn raw_size(value: &[u8]) -> usize {
+    value.len() + json::object_bytes(value)
+}
 
-    fn id(&self) -> Option<&[u8]> {
-        match self.0.as_ref()?.get(&b"id"[..])? {
-            Field::Raw(id) => Some(id),
-            _ => None,
-        }
-    }
+/// Whether the checked list `longer` starts with all the items of `list`, spelled the same.
+fn starts_with_items(longer: &[u8], list: &[u8]) -> bool {
+    let rest = longer.strip_prefix(&list[..list.len() - 1]).map(<[u8]>::trim_ascii_start);
+    matches!(rest, Some([b',' | b']', ..]))
 }

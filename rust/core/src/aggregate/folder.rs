@@ -1,8 +1,10 @@
 //! Folding whole events into the response, and keeping the first error.
 
+use std::sync::Arc;
+
 use super::skeleton::{Input, Skeleton};
 use super::{OnError, Response, recognize};
-use crate::chunk::{Chunk, Delta, is_reportable};
+use crate::chunk::{Chunk, Delta, is_reportable, parsing_room};
 use crate::error::excerpt;
 use crate::json::{self, Fault, Reader};
 use crate::sse::Framing;
@@ -13,7 +15,8 @@ use crate::{Error, Limit, Limits};
 pub struct SideEvent {
     pub name: String,
     pub data: String,
-    pub id: Option<String>,
+    /// Shared by all the events that follow one `id` line.
+    pub id: Option<Arc<str>>,
     pub comments: Vec<String>,
 }
 
@@ -75,8 +78,14 @@ impl Folder {
     }
 
     #[cold]
-    pub fn fail(&mut self, error: Error) {
+    pub fn fail(&mut self, mut error: Error) {
         self.skeleton.forget();
+        if let Error::Upstream(report) = &mut error {
+            // These become objects too. The message is kept in any case.
+            for value in [&mut report.kind, &mut report.code, &mut report.body] {
+                value.take_if(|value| json::object_bytes(value) > parsing_room(&self.limits));
+            }
+        }
         self.full |= self.response.kept > self.limits.get(Limit::ResponseBytes);
         let earlier = self.unexplained.take().filter(|_| !matches!(error, Error::Upstream(_)));
         self.error.get_or_insert(earlier.unwrap_or(error));
@@ -107,7 +116,7 @@ impl Folder {
         }
         self.skeleton.forget();
         match data.trim_ascii() {
-            b"" => {}
+            b"" | b"null" => {}
             b"[DONE]" => self.take_done(),
             _ => match self.parse(data) {
                 Ok(chunk) => self.take_chunk(&chunk, data),
@@ -122,7 +131,9 @@ impl Folder {
 
     /// Whether the data is several events whose blank lines were lost, as in a saved log.
     pub fn is_run_of_events(&self, data: &[u8]) -> bool {
-        memchr::memchr(b'\n', data).is_some_and(|end| self.parse(&data[..end]).is_ok())
+        memchr::memchr(b'\n', data)
+            .map(|end| &data[..end])
+            .is_some_and(|line| line == b"null" || self.parse(line).is_ok())
     }
 
     pub fn take_lines(&mut self, data: &[u8]) {
@@ -156,7 +167,10 @@ impl Folder {
         }
         self.saw_whole_response = chunk.choices.as_ref().is_some_and(|choices| match &**choices {
             [] => self.count == 1 && chunk.object == b"\"chat.completion\"",
-            choices => choices.iter().all(|choice| choice.is_message),
+            // Later in a stream, a message beside a delta is only a copy.
+            choices => choices
+                .iter()
+                .all(|choice| choice.message.is_some() && (!choice.has_delta || self.count == 1)),
         });
         let skipped = self.full || (reported.is_some() && chunk.choices.is_none());
         let merged = match skipped {
@@ -210,9 +224,13 @@ impl Folder {
         if self.full {
             return;
         }
-        let texts = [&event.name, &event.data].into_iter().chain(&event.id).chain(&event.comments);
+        let texts = [&event.name, &event.data].into_iter().chain(&event.comments);
+        let last_id = self.events.last().and_then(|last| last.id.as_ref());
+        let new_id =
+            event.id.as_ref().filter(|id| !last_id.is_some_and(|last| Arc::ptr_eq(last, id)));
+        let lengths = texts.map(String::len).chain(new_id.map(|id| id.len()));
         self.response.kept +=
-            size_of::<SideEvent>() + texts.map(|text| text.len() + 40).sum::<usize>();
+            size_of::<SideEvent>() + lengths.map(|length| length + 40).sum::<usize>();
         self.events.push(event);
         if let Err(error) = self.limits.check(Limit::ResponseBytes, self.response.kept) {
             self.fail(error);

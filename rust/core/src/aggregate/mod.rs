@@ -1,5 +1,8 @@
 //! Any provider's stream in, one response out.
 
+mod arguments;
+mod audio;
+mod blocks;
 mod calls;
 mod choice;
 mod fields;
@@ -8,7 +11,10 @@ mod recognize;
 mod response;
 mod rules;
 mod skeleton;
+mod verdict;
 
+pub use arguments::Arguments;
+pub use blocks::Blocks;
 pub use calls::{Call, Calls};
 pub use choice::Choice;
 pub use fields::{Field, Fields};
@@ -215,7 +221,7 @@ impl Aggregator {
             folder.take_named(SideEvent {
                 name: text(block.name()),
                 data: text(block.data().unwrap_or_default()),
-                id: self.decoder.last_id().map(text),
+                id: self.decoder.last_id().cloned(),
                 comments: block.comments().map(text).collect(),
             });
         } else if let Some(data) = block.data() {

@@ -95,7 +95,7 @@ impl Response {
         self.named_chat |= chunk.object.starts_with(b"\"chat.");
         self.extra.merge_all(&chunk.extras, rules::response, &mut self.kept);
         for choice in chunk.choices() {
-            if choice.has_delta || choice.is_message {
+            if choice.has_delta || choice.message.is_some() {
                 self.api_of_choices = Some(Api::Chat);
             } else if choice.has_text {
                 self.api_of_choices.get_or_insert(Api::Completions);

@@ -12,12 +12,24 @@ pub enum Rule {
     Drop,
     /// Strings are joined.
     Concatenate,
+    /// Strings are joined into one base64 text, even if each has its own padding.
+    Base64,
+    /// Strings are joined, leaving out what the server sent twice.
+    Arguments,
     /// Lists are joined.
     Append,
+    /// Lists are joined, but one that starts with all the items so far replaces them.
+    Extend,
+    /// Each value is an item of the list with this name.
+    ItemOf(&'static str),
     /// Objects merge member by member.
     ByKey(Rules),
-    /// List items that agree on the named members are one item.
-    Items(&'static [&'static str], &'static Rule),
+    /// A list item replaces the one that has the same value for the named member.
+    ReplaceBy(&'static str),
+    /// List items are pieces of reasoning blocks, whose members merge by [`block`].
+    Blocks,
+    /// The harshest content-filter verdict wins, at every depth.
+    Harshest,
 }
 
 pub fn response(key: &[u8]) -> Rule {
@@ -33,6 +45,8 @@ pub fn choice(key: &[u8]) -> Rule {
     match key {
         b"role" | b"top_logprobs" | b"obfuscation" => Rule::Drop,
         b"token_ids" => Rule::Append,
+        b"citations" => Rule::Extend,
+        b"content_filter_results" | b"content_filter_result" => Rule::Harshest,
         b"nvext" => Rule::ByKey(nvext),
         _ => Rule::Last,
     }
@@ -40,12 +54,33 @@ pub fn choice(key: &[u8]) -> Rule {
 
 pub fn message(key: &[u8]) -> Rule {
     match key {
-        b"token_id" | b"index" | b"obfuscation" => Rule::Drop,
-        b"annotations" | b"images" | b"content_parts" => Rule::Append,
+        b"index" | b"obfuscation" => Rule::Drop,
+        b"annotations" | b"images" | b"content_parts" | b"token_ids" => Rule::Append,
+        b"reasoning_text" | b"cot_summary" | b"thinking" => Rule::Concatenate,
+        b"citations" | b"copilot_references" => Rule::Extend,
         b"audio" => Rule::ByKey(audio),
         b"function_call" => Rule::ByKey(function_call),
-        b"reasoning_details" => Rule::Items(&["index", "type"], &Rule::ByKey(reasoning_detail)),
-        b"executed_tools" => Rule::Items(&["index"], &Rule::Last),
+        b"provider_specific_fields" => Rule::ByKey(provider_fields),
+        b"reasoning_details" | b"thinking_blocks" => Rule::Blocks,
+        b"reasoning_items" => Rule::ReplaceBy("id"),
+        b"executed_tools" => Rule::ReplaceBy("index"),
+        _ => Rule::Last,
+    }
+}
+
+/// The fields of a whole message are not pieces, so its lists stay as they were sent.
+pub fn whole_message(key: &[u8]) -> Rule {
+    match message(key) {
+        Rule::Blocks | Rule::ReplaceBy(_) => Rule::Last,
+        _ if key == b"provider_specific_fields" => Rule::Last,
+        rule => rule,
+    }
+}
+
+pub fn block(key: &[u8]) -> Rule {
+    match key {
+        b"format" | b"id" => Rule::First,
+        b"text" | b"summary" | b"thinking" => Rule::Concatenate,
         _ => Rule::Last,
     }
 }
@@ -64,7 +99,8 @@ fn nvext(key: &[u8]) -> Rule {
 fn audio(key: &[u8]) -> Rule {
     match key {
         b"id" => Rule::First,
-        b"data" | b"transcript" => Rule::Concatenate,
+        b"data" => Rule::Base64,
+        b"transcript" => Rule::Concatenate,
         _ => Rule::Last,
     }
 }
@@ -72,15 +108,18 @@ fn audio(key: &[u8]) -> Rule {
 fn function_call(key: &[u8]) -> Rule {
     match key {
         b"name" => Rule::First,
-        b"arguments" => Rule::Concatenate,
+        b"arguments" => Rule::Arguments,
         _ => Rule::Last,
     }
 }
 
-fn reasoning_detail(key: &[u8]) -> Rule {
+/// LiteLLM sends some lists here in pieces, and others whole each time they grow.
+fn provider_fields(key: &[u8]) -> Rule {
     match key {
-        b"format" | b"id" => Rule::First,
-        b"text" | b"summary" => Rule::Concatenate,
-        _ => Rule::Last,
+        b"citation" => Rule::ItemOf("citations"),
+        b"reasoning" | b"reasoning_content" | b"reasoning_text" => Rule::Concatenate,
+        b"reasoning_details" | b"thinking_blocks" => Rule::Blocks,
+        b"reasoningContent" => Rule::ByKey(block),
+        _ => Rule::Extend,
     }
 }

@@ -9,7 +9,7 @@ use super::Response;
 use super::calls::is_placeholder;
 use super::response::has_counts;
 use super::rules::{self, Rule, Rules};
-use crate::chunk::{ChoiceChunk, Chunk, Delta, Member, Texts};
+use crate::chunk::{ChoiceChunk, Chunk, Delta, Member, Texts, may_outgrow_room};
 use crate::json::{Reader, Str};
 use crate::logprobs::{Budget, Checkpoint};
 use crate::sse::Framing;
@@ -46,7 +46,10 @@ enum Hole {
     Arguments,
     IgnoredString,
     Ignored(Level),
+    /// A `message` beside the delta, which is only a copy as long as the delta has text.
+    Message,
     Index,
+    TokenId,
     Logprobs,
     Usage,
     /// The position in `Skeleton::fields`.
@@ -73,6 +76,8 @@ struct Filling<'a> {
     choice: usize,
     texts: Texts<'a>,
     arguments: Option<Str<'a>>,
+    token_id: Option<u32>,
+    has_message: bool,
     usage: &'a [u8],
     fields: [&'a [u8]; MAX_FIELD_HOLES],
     /// Logprobs are read straight into place; this is the state and size before.
@@ -141,7 +146,7 @@ impl Skeleton {
         response: &Response,
     ) -> Option<Vec<(&'a [u8], Hole)>> {
         let delta = &choice.delta;
-        if choice.is_message || !choice.finish_reason.is_empty() || !delta.parts.is_empty() {
+        if choice.message.is_some() || !choice.finish_reason.is_empty() || !delta.parts.is_empty() {
             return None;
         }
         let mut spans = Vec::with_capacity(8);
@@ -173,8 +178,19 @@ impl Skeleton {
         {
             spans.push(ignored(chunk.id, Level::Response));
         }
-        let mirrors = choice.mirrors.iter().filter(|mirror| !mirror.is_empty() && choice.has_delta);
-        spans.extend(mirrors.map(|mirror| ignored(mirror, Level::Choice)));
+        spans.extend(delta.token_id.map(|(_, text)| (text, Hole::TokenId)));
+        let [text, message] = choice.mirrors;
+        if choice.has_delta && !text.is_empty() {
+            spans.push(ignored(text, Level::Choice));
+        }
+        if choice.has_delta && !message.is_empty() {
+            let is_copy = !delta.calls.is_empty();
+            spans.push(if is_copy {
+                ignored(message, Level::Choice)
+            } else {
+                (message, Hole::Message)
+            });
+        }
 
         self.find_field_holes(&chunk.extras, Level::Response, &mut spans)?;
         let choice_is_stateless =
@@ -202,7 +218,7 @@ impl Skeleton {
         for member in members {
             let key = member.key.bytes();
             match level.rules()(&key) {
-                Rule::Last | Rule::First => {}
+                Rule::Last | Rule::First | Rule::Harshest => {}
                 Rule::Drop => spans.push(ignored(member.value, level)),
                 // It may hold the usage, which only a full parse looks for.
                 _ if *key == *b"x_groq" => return None,
@@ -284,10 +300,12 @@ impl Skeleton {
         let length = self.walk(input, kind, limits, |hole, rest| {
             self.fill(hole, rest, &mut filling, response, limits)
         });
+        let needs_message = filling.has_message && filling.texts.is_empty();
+        let length = length.filter(|&length| !needs_message && !may_outgrow_room(length, limits));
         if length.is_some() {
             self.commit(&filling, response, news);
         } else if let Some((checkpoint, _)) = filling.logprobs {
-            response.choices[filling.choice].logprobs_mut()?.restore(checkpoint);
+            response.choices[filling.choice].logprobs.as_mut()?.open_mut().restore(checkpoint);
         }
         length
     }
@@ -317,13 +335,20 @@ impl Skeleton {
             Hole::Arguments => filling.arguments = text,
             Hole::IgnoredString => {}
             Hole::Ignored(_) => drop(reader.skip().ok()?),
+            Hole::Message => {
+                reader.skip().ok()?;
+                filling.has_message = true;
+            }
+            Hole::TokenId => filling.token_id = Some(reader.integer().ok()?),
             Hole::Field(field) => filling.fields[usize::from(field)] = reader.skip().ok()?,
             Hole::Usage => filling.usage = reader.skip().ok().filter(|usage| has_counts(usage))?,
             Hole::Index => filling.choice = response.position(reader.integer().ok()?)?,
             Hole::Logprobs => {
-                let logprobs = response.choices[filling.choice].logprobs_mut()?;
-                filling.logprobs = Some((logprobs.checkpoint(), logprobs.size()));
-                logprobs.read(&mut reader, Budget::new(limits)).ok()?;
+                let segments = response.choices[filling.choice].logprobs.as_mut()?;
+                let checkpoint = segments.open_mut().checkpoint();
+                filling.logprobs = Some((checkpoint, segments.size()));
+                let budget = segments.open_budget(Budget::new(limits));
+                segments.open_mut().read(&mut reader, budget).ok()?;
             }
         }
         Some(reader.position())
@@ -342,12 +367,15 @@ impl Skeleton {
         let (choice, kept) = (&mut response.choices[filling.choice], &mut response.kept);
         let follows_text = !choice.content.is_empty();
         if let Some((checkpoint, size)) = filling.logprobs
-            && let Some(logprobs) = choice.logprobs_mut()
+            && let Some(logprobs) = &mut choice.logprobs
         {
             *kept += logprobs.size() - size;
             if follows_text {
                 logprobs.note_earlier_text(checkpoint);
             }
+        }
+        if let Some(id) = filling.token_id {
+            choice.push_token_id(id, kept);
         }
         for ((level, key), value) in self.fields.iter().zip(filling.fields) {
             let fields = match level {

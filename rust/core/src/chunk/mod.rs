@@ -4,6 +4,7 @@ mod read;
 mod write;
 
 pub use read::{CallChunk, ChoiceChunk, Chunk, DeltaChunk, Member, Part, Texts, is_reportable};
+pub(crate) use read::{may_outgrow_room, parsing_room};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Api {

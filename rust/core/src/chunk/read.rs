@@ -32,8 +32,8 @@ pub struct ChoiceChunk<'a> {
     pub delta: DeltaChunk<'a>,
     pub has_delta: bool,
     pub has_text: bool,
-    /// `delta` was read from a `message`, as in a non-streaming response.
-    pub is_message: bool,
+    /// A `message`, as in a non-streaming response, where no delta beside it has text or calls.
+    pub message: Option<Box<DeltaChunk<'a>>>,
     /// Copies of the delta, which are not read.
     pub mirrors: [&'a [u8]; 2],
     pub finish_reason: Str<'a>,
@@ -51,6 +51,14 @@ pub struct Texts<'a> {
     pub reasoning_content: Option<Str<'a>>,
 }
 
+impl Texts<'_> {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        let texts = [self.content, self.refusal, self.reasoning, self.reasoning_content];
+        texts.into_iter().flatten().all(Str::is_empty)
+    }
+}
+
 /// An item of `content` given as a list.
 #[derive(Clone, Copy, Debug)]
 pub enum Part<'a> {
@@ -58,6 +66,8 @@ pub enum Part<'a> {
     Thinking(Str<'a>),
     /// A bare number or boolean: some servers lose the quotes of a token such as `7`.
     Literal(&'a [u8]),
+    /// The answer of JSON mode, which some servers send as a value instead of its text.
+    Json(&'a [u8]),
     Other(&'a [u8]),
 }
 
@@ -67,7 +77,15 @@ pub struct DeltaChunk<'a> {
     pub texts: Texts<'a>,
     pub parts: Vec<Part<'a>>,
     pub calls: Vec<CallChunk<'a>>,
+    /// The id, and its text in the chunk.
+    pub token_id: Option<(u32, &'a [u8])>,
     pub extras: Vec<Member<'a>>,
+}
+
+impl DeltaChunk<'_> {
+    fn has_text_or_calls(&self) -> bool {
+        !(self.texts.is_empty() && self.parts.is_empty() && self.calls.is_empty())
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -88,11 +106,22 @@ pub fn is_reportable(error: &[u8]) -> bool {
     !error.is_empty() && error != b"false" && !json::is_blank(error)
 }
 
+/// A few bytes of JSON can stand for a large struct or object, so one chunk has a budget of its own.
+#[inline]
+pub fn parsing_room(limits: &Limits) -> usize {
+    limits.get(Limit::ResponseBytes).max(1 << 16)
+}
+
+/// Whether a chunk of this length is long enough for its objects to need counting.
+#[inline]
+pub fn may_outgrow_room(length: usize, limits: &Limits) -> bool {
+    length > parsing_room(limits) / json::MAX_OBJECT_BYTES_PER_BYTE
+}
+
 impl<'a> Chunk<'a> {
     pub fn read(reader: &mut Reader<'a>, limits: &Limits) -> Result<Self> {
-        // A few bytes of JSON can stand for a large struct, so parsing has a budget of its own.
-        let room = limits.get(Limit::ResponseBytes).max(1 << 16);
-        Parser { limits, room }.chunk(reader)
+        let counts_objects = may_outgrow_room(reader.rest().len(), limits);
+        Parser { limits, room: parsing_room(limits), counts_objects }.chunk(reader)
     }
 
     pub fn extra(&self, key: &str) -> Option<&'a [u8]> {
@@ -114,15 +143,36 @@ fn find<'a>(members: &[Member<'a>], key: &str) -> Option<&'a [u8]> {
     members.iter().rfind(|member| *member.key.bytes() == *key.as_bytes()).map(|member| member.value)
 }
 
+/// Whether `content` is an object, or a list of which no item is text or a content part.
+fn is_json_answer(content: &[u8]) -> bool {
+    let (mut has_parts, mut has_data) = (false, content[0] == b'{');
+    json::items(content, |item| {
+        let has = |key: &&str| json::member(item, key).is_some();
+        has_parts |= item[0] == b'"' || ["type", "text", "thinking"].iter().any(has);
+        has_data |= !json::is_blank(item);
+    });
+    has_data && !has_parts
+}
+
 struct Parser<'l> {
     limits: &'l Limits,
     room: usize,
+    counts_objects: bool,
 }
 
 impl<'a> Parser<'_> {
     fn spend(&mut self, bytes: usize) -> Result<()> {
         self.room = self.room.checked_sub(bytes).ok_or(Fault::Limit(Limit::ResponseBytes))?;
         Ok(())
+    }
+
+    /// Checks a value that the caller will be given as objects, and returns its text.
+    fn value(&mut self, reader: &mut Reader<'a>) -> Result<&'a [u8]> {
+        let value = reader.skip()?;
+        if self.counts_objects {
+            self.spend(json::object_bytes(value))?;
+        }
+        Ok(value)
     }
 
     fn push<T>(&mut self, list: &mut Vec<T>, item: T) -> Result<()> {
@@ -137,7 +187,7 @@ impl<'a> Parser<'_> {
         key: Str<'a>,
         extras: &mut Vec<Member<'a>>,
     ) -> Result<()> {
-        let value = reader.skip()?;
+        let value = self.value(reader)?;
         if json::is_blank(value) { Ok(()) } else { self.push(extras, Member { key, value }) }
     }
 
@@ -155,11 +205,14 @@ impl<'a> Parser<'_> {
                 b"model" => chunk.model = reader.skip()?,
                 b"created" => chunk.created = reader.skip()?,
                 b"object" => chunk.object = reader.skip()?,
-                b"usage" => chunk.usage = reader.skip()?,
+                b"usage" => chunk.usage = self.value(reader)?,
                 b"error" => chunk.error = reader.skip()?,
                 b"choices" => {
                     let choices = chunk.choices.get_or_insert_with(|| Vec::with_capacity(1));
                     reader.array(|reader| {
+                        if reader.null() {
+                            return Ok(());
+                        }
                         if choices.len() == self.limits.get(Limit::Choices) {
                             return Err(Fault::Limit(Limit::Choices));
                         }
@@ -183,7 +236,9 @@ impl<'a> Parser<'_> {
         }
         // Whole messages are separate answers, even if the server numbers them all alike.
         if let Some(choices @ [_, _, ..]) = chunk.choices.as_deref_mut()
-            && choices.iter().all(|choice| choice.is_message && choice.index == choices[0].index)
+            && choices
+                .iter()
+                .all(|choice| choice.message.is_some() && choice.index == choices[0].index)
         {
             choices.iter_mut().zip(0..).for_each(|(choice, index)| choice.index = index);
         }
@@ -247,19 +302,26 @@ impl<'a> Parser<'_> {
     fn choose_source(&mut self, choice: &mut ChoiceChunk<'a>, legacy: bool) -> Result<()> {
         let [text, message] = &mut choice.mirrors;
         if !choice.has_delta && !message.is_empty() {
-            choice.is_message = true;
-            self.delta(&mut Reader::trusted(std::mem::take(message)), &mut choice.delta)?;
+            let mut whole = Box::new(std::mem::take(&mut choice.delta));
+            self.delta(&mut Reader::trusted(std::mem::take(message)), &mut whole)?;
+            choice.message = Some(whole);
         } else if !text.is_empty() && (legacy || !choice.has_delta) {
             (choice.has_text, choice.has_delta) = (true, false);
             choice.delta.parts.clear();
             choice.delta.texts.content = Some(Reader::trusted(std::mem::take(text)).string()?);
+        } else if message.starts_with(b"{") && !choice.delta.has_text_or_calls() {
+            // Perplexity puts an empty delta beside the message of a non-streaming response.
+            let mut whole = Box::<DeltaChunk<'a>>::default();
+            self.delta(&mut Reader::trusted(message), &mut whole)?;
+            choice.message =
+                (whole.has_text_or_calls() || !whole.extras.is_empty()).then_some(whole);
         }
         if choice.logprobs.is_none() && !choice.logprobs_text.is_empty() {
-            let id = find(&choice.delta.extras, "token_id");
+            let source = choice.message.as_deref().unwrap_or(&choice.delta);
             let sampled = Entry {
-                token: &choice.delta.texts.content.unwrap_or_default().bytes(),
+                token: &source.texts.content.unwrap_or_default().bytes(),
                 logprob: Some(Reader::trusted(std::mem::take(&mut choice.logprobs_text)).float()?),
-                id: id.and_then(|id| Reader::trusted(id).integer().ok()),
+                id: source.token_id.map(|(id, _)| id),
                 ..Entry::default()
             };
             let top = choice.extra("top_logprobs").unwrap_or_default();
@@ -276,6 +338,9 @@ impl<'a> Parser<'_> {
             let is_string = reader.kind()? == Kind::String;
             match &*key.bytes() {
                 b"content" if is_string => delta.texts.content = Some(reader.string()?),
+                b"content" if is_json_answer(reader.clone().skip()?) => {
+                    self.push(&mut delta.parts, Part::Json(reader.skip()?))?;
+                }
                 b"content" => self.parts(reader, &mut delta.parts, Part::Text)?,
                 b"role" => delta.role = reader.string()?,
                 b"refusal" => delta.texts.refusal = Some(reader.string()?),
@@ -284,6 +349,11 @@ impl<'a> Parser<'_> {
                     delta.texts.reasoning_content = Some(reader.string()?);
                 }
                 b"tool_calls" => self.calls(reader, &mut delta.calls)?,
+                b"token_id" => {
+                    // A placeholder such as -1 is no id.
+                    let text = reader.skip()?;
+                    delta.token_id = Reader::trusted(text).integer().ok().map(|id| (id, text));
+                }
                 _ => self.extra(reader, key, &mut delta.extras)?,
             }
             Ok(())
@@ -320,12 +390,18 @@ impl<'a> Parser<'_> {
                 self.parts(&mut Reader::trusted(thinking), parts, Part::Thinking)
             }
             (None, Some(value)) => self.parts(&mut Reader::trusted(value), parts, text),
-            (None, None) => self.push(parts, Part::Other(part)),
+            (None, None) => {
+                self.spend(json::object_bytes(part))?;
+                self.push(parts, Part::Other(part))
+            }
         }
     }
 
     fn calls(&mut self, reader: &mut Reader<'a>, calls: &mut Vec<CallChunk<'a>>) -> Result<()> {
         reader.array(|reader| {
+            if reader.null() {
+                return Ok(());
+            }
             let mut call = CallChunk::default();
             reader.object(|reader, key| {
                 if reader.null() {

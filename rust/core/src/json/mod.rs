@@ -3,11 +3,13 @@
 //! The reader is our own because streams need what jiter and serde_json refuse or hide: a
 //! surrogate pair split over two strings, `NaN` and `Infinity`, and the position of each value.
 
+mod footprint;
 mod reader;
 mod splitter;
 mod string;
 pub mod write;
 
+pub use footprint::{LIST_BYTES, MAX_OBJECT_BYTES_PER_BYTE, object_bytes};
 pub use reader::{Fault, Kind, Reader, Result};
 pub use splitter::Splitter;
 pub use string::{Str, Text};

@@ -67,8 +67,9 @@ impl<'a> Reader<'a> {
         self.position
     }
 
+    /// What has not been read yet.
     #[inline]
-    fn rest(&self) -> &'a [u8] {
+    pub fn rest(&self) -> &'a [u8] {
         self.bytes.get(self.position..).unwrap_or_default()
     }
 

@@ -2,6 +2,7 @@
 
 mod entries;
 mod read;
+mod segments;
 mod spelling;
 mod store;
 mod top_k;
@@ -9,6 +10,7 @@ mod write;
 
 pub use entries::Entry;
 pub use read::Budget;
+pub use segments::Segments;
 pub use spelling::spell;
 pub use top_k::{Kernel, Logit};
 pub use write::{finite, write_top_map};
@@ -127,6 +129,13 @@ impl Logprobs {
         self.len() + self.top.len()
     }
 
+    /// What the unknown members of all entries take as objects.
+    pub fn extra_object_bytes(&self) -> usize {
+        let entries = self.rows().flat_map(|row| row.top().chain([row.sampled()]));
+        let extras = entries.map(|entry| entry.extra).filter(|extra| !extra.is_empty());
+        extras.map(|extra| crate::json::object_bytes(&[b"{", extra, b"}"].concat())).sum()
+    }
+
     /// The bytes in use.
     #[inline]
     pub fn size(&self) -> usize {
@@ -174,13 +183,6 @@ impl Logprobs {
         self.sections = checkpoint.sections;
     }
 
-    /// Notes that the rows since `checkpoint` follow text, so that an offset of 0 is a restart.
-    #[inline]
-    pub fn note_earlier_text(&mut self, checkpoint: Checkpoint) {
-        self.offsets_restart |=
-            checkpoint.rows > 0 && self.offsets.get(checkpoint.offsets) == Some(&0);
-    }
-
     pub fn append(&mut self, other: &Self) {
         let shift = self.top.len() as u32;
         self.rows
@@ -188,6 +190,7 @@ impl Logprobs {
         self.sampled.append(&other.sampled);
         self.top.append(&other.top);
         self.offsets.extend_from_slice(&other.offsets);
+        self.offsets_restart |= other.offsets_restart;
         for (ours, theirs) in self.sections.iter_mut().zip(other.sections) {
             *ours |= theirs;
         }

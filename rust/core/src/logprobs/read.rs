@@ -1,5 +1,8 @@
 //! Reading a choice's `logprobs`, in the chat shape or the legacy one.
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
+
 use super::{Entry, Logprobs, Section};
 use crate::json::write::{Json, compact};
 use crate::json::{self, Fault, Kind, Reader, Result, Str};
@@ -33,6 +36,7 @@ struct Lists<'a> {
 }
 
 /// Steps through a checked array; anything else is empty.
+#[derive(Clone)]
 struct Items<'a>(Reader<'a>);
 
 impl<'a> Items<'a> {
@@ -108,6 +112,13 @@ impl Logprobs {
             let logprob = if has_logprob { logprobs.0.optional(Reader::float)? } else { None };
             let id = ids.next(token_id)?.flatten();
             let has_top = top.next(|reader| self.read_top(reader, budget))?.is_some();
+            // Single entries that outnumber the tokens are all alternatives for the last one.
+            while top.0.rest().starts_with(b",")
+                && !tokens.clone().advance()
+                && top.clone().next(Reader::skip)?.is_some_and(is_entry)
+            {
+                top.next(|reader| self.read_top(reader, budget))?;
+            }
             self.offsets.extend(offsets.next(Reader::integer::<i64>)?);
             let token = token.unwrap_or_default().bytes();
             let sampled = Entry { token: &token, logprob, id, ..Entry::default() };
@@ -138,6 +149,9 @@ impl Logprobs {
                 }
                 self.restore(checkpoint);
             }
+            if reader.null() {
+                return Ok(());
+            }
             let mut parts = EntryParts::default();
             parts.read(reader, |reader| self.read_top(reader, budget))?;
             parts.with_entry(|sampled| self.push_row(sampled, section, true));
@@ -145,7 +159,7 @@ impl Logprobs {
         })
     }
 
-    /// Reads one token's alternatives: a list of entries, or a map from text to logprob.
+    /// Reads one token's alternatives: a list of entries, one entry, or a map from text to logprob.
     fn read_top(&mut self, reader: &mut Reader<'_>, budget: Budget) -> Result<()> {
         let first = self.top_start(self.len());
         let check = |this: &Self| match this.top.len() - first {
@@ -153,11 +167,19 @@ impl Logprobs {
             _ => this.check_size(budget),
         };
         if reader.kind()? == Kind::Object {
-            return reader.object(|reader, token| {
+            let (mut start, length) = (reader.clone(), self.top.len());
+            let as_map = reader.object(|reader, token| {
                 let logprob = reader.optional(Reader::float)?;
                 self.top.push(&Entry { token: &token.bytes(), logprob, ..Entry::default() });
                 check(self)
             });
+            if as_map.is_ok() || !start.clone().skip().is_ok_and(is_entry) {
+                return as_map;
+            }
+            self.top.truncate(length);
+            self.read_alternative(&mut start)?;
+            *reader = start;
+            return check(self);
         }
         reader.array(|reader| {
             let mut ahead = reader.clone();
@@ -167,12 +189,17 @@ impl Logprobs {
                 *reader = ahead;
                 self.top.push(&entry);
             } else {
-                let mut parts = EntryParts::default();
-                parts.read(reader, |reader| reader.skip().map(drop))?;
-                parts.with_entry(|entry| self.top.push(entry));
+                self.read_alternative(reader)?;
             }
             check(self)
         })
+    }
+
+    fn read_alternative(&mut self, reader: &mut Reader<'_>) -> Result<()> {
+        let mut parts = EntryParts::default();
+        parts.read(reader, |reader| reader.skip().map(drop))?;
+        parts.with_entry(|entry| self.top.push(entry));
+        Ok(())
     }
 
     #[inline]
@@ -193,6 +220,11 @@ fn usual_entry<'a>(reader: &mut Reader<'a>) -> Option<Entry<'a>> {
     let logprob = Some(reader.float().ok()?);
     (reader.eat(b",\"bytes\":[") && reader.eat_byte_list(token)).then_some(())?;
     Some(Entry { token, logprob, bytes: Some(token), ..Entry::default() })
+}
+
+/// Tells an entry from a map of alternatives, where `token` would have a number.
+fn is_entry(value: &[u8]) -> bool {
+    json::member(value, "token").is_some_and(|token| token[0] == b'"')
 }
 
 /// An id, or nothing for a placeholder such as -1.
@@ -224,6 +256,13 @@ impl<'a> EntryParts<'a> {
             match &*key.bytes() {
                 b"token" => self.token = reader.string()?,
                 b"logprob" => self.logprob = Some(reader.float()?),
+                // Servers written in Go send bytes as base64.
+                b"bytes" if reader.kind()? == Kind::String => {
+                    let decoded = STANDARD_PAD_INDIFFERENT.decode(reader.clone().string()?.bytes());
+                    let fault = Fault::Expected(&"bytes as a list or as base64");
+                    self.bytes = Some(decoded.map_err(|_| fault)?);
+                    reader.skip()?;
+                }
                 b"bytes" => {
                     let bytes = self.bytes.insert(Vec::with_capacity(16));
                     // Servers written in Java or C send signed bytes.

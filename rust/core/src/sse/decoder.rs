@@ -1,5 +1,7 @@
 //! Bytes, cut anywhere, to blocks of fields.
 
+use std::sync::Arc;
+
 use super::BYTE_ORDER_MARK;
 use crate::{Error, Limit, Limits, recycle};
 
@@ -88,7 +90,7 @@ pub struct Decoder {
     after_cr: bool,
     partial_line: Vec<u8>,
     block: Block,
-    last_id: Option<Vec<u8>>,
+    last_id: Option<Arc<str>>,
     retry: Option<u64>,
     framing: Framing,
     saw_sse: bool,
@@ -116,8 +118,9 @@ impl Decoder {
         &self.block
     }
 
-    pub fn last_id(&self) -> Option<&[u8]> {
-        self.last_id.as_deref()
+    /// One id can apply to any number of events, so they share it.
+    pub fn last_id(&self) -> Option<&Arc<str>> {
+        self.last_id.as_ref()
     }
 
     pub fn retry(&self) -> Option<u64> {
@@ -238,7 +241,7 @@ impl Decoder {
             }
             b"event" => value.clone_into(&mut block.name),
             b"id" if value.contains(&0) => {}
-            b"id" => value.clone_into(self.last_id.get_or_insert_default()),
+            b"id" => self.last_id = Some(String::from_utf8_lossy(value).into()),
             b"retry" => self.retry = parse_retry(value).or(self.retry),
             b"" => {
                 let disposable = self.keep != Keep::AllComments && !block.has_fields;

@@ -1,18 +1,19 @@
 //! `DeltaAggregator`.
 
-use pyo3::exceptions::PyValueError;
+mod events;
+
+use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyList};
 use pyo3::{PyTraverseError, PyVisit, intern};
 use tokenwire_core::aggregate::{Aggregator, OnError, SideEvent};
 
+use self::events::Events;
 use crate::arguments::{self, Any};
 use crate::errors::{exception, wrong_type};
 use crate::imports::Import;
-use crate::records::record;
 use crate::response;
 use crate::shortcut::{Original, Shortcut};
-use crate::sse::SSE_EVENT;
 use crate::to_json::{Dialect, encode};
 
 static ANNOTATED: Import = Import::new("tokenwire.protocol", "Annotated");
@@ -25,7 +26,7 @@ const DETACH_BYTES: usize = 1 << 20;
 pub struct DeltaAggregator {
     core: Aggregator,
     exception: Option<Py<PyAny>>,
-    events: Vec<Py<PyAny>>,
+    events: Events,
 }
 
 #[pymethods]
@@ -42,7 +43,7 @@ impl DeltaAggregator {
             }
         };
         let core = Aggregator::new(arguments::limits(limits)?, on_error);
-        Ok(Self { core, exception: None, events: Vec::new() })
+        Ok(Self { core, exception: None, events: Events::default() })
     }
 
     /// Takes the stream's next bytes, cut anywhere.
@@ -69,7 +70,10 @@ impl DeltaAggregator {
 
     /// Takes a decoded chunk: a dict, an `Annotated` or an object of the `openai` package.
     fn push(&mut self, chunk: &Any<'_>) -> PyResult<()> {
-        if !chunk.is_instance_of::<PyDict>() && ANNOTATED.is_class_of(chunk)? {
+        if chunk.is_none() {
+            // This is what the `openai` package makes of a `data: null` frame.
+            self.core.push(b"null");
+        } else if !chunk.is_instance_of::<PyDict>() && ANNOTATED.is_class_of(chunk)? {
             self.push_annotated(chunk)?;
         } else {
             self.core.push(&chunk_json(chunk)?);
@@ -113,22 +117,18 @@ impl DeltaAggregator {
     /// Named events that were not chunks, such as Dynamo's annotations.
     #[getter]
     fn events<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
-        for event in &self.core.events()[self.events.len()..] {
-            let SideEvent { name, data, id, comments } = event;
-            self.events
-                .push(record!(SSE_EVENT, py, [name, data, id, py.None(), comments])?.unbind());
-        }
-        PyList::new(py, &self.events)
+        self.events.list(py, self.core.events())
     }
 
     // A raised exception's traceback usually leads back to this object.
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
-        self.exception.iter().chain(&self.events).try_for_each(|object| visit.call(object))
+        visit.call(&self.exception)?;
+        self.events.traverse(&visit)
     }
 
     fn __clear__(&mut self) {
         self.exception = None;
-        self.events.clear();
+        self.events = Events::default();
     }
 }
 
@@ -176,7 +176,7 @@ impl DeltaAggregator {
         };
         let comments = part("comment")?.map(|comments| arguments::texts("comment", &comments));
         let comments = comments.transpose()?.unwrap_or_default();
-        let id = arguments::optional_text("id", part("id")?.as_ref())?.map(|id| id.into_owned());
+        let id = arguments::optional_text("id", part("id")?.as_ref())?.map(Into::into);
         let data = error.or(data).map(|data| encode(&data, Dialect::Lossless)).transpose()?;
         let data = String::from_utf8_lossy(&data.unwrap_or_default()).into_owned();
         self.core.push_event(SideEvent { name: name.into_owned(), data, id, comments });
@@ -205,6 +205,8 @@ fn chunk_json(chunk: &Any<'_>) -> PyResult<Vec<u8>> {
     match encode(chunk, Dialect::Lossless) {
         Ok(text) if text.starts_with(b"{") => Ok(text),
         Err(error) if chunk.is_instance_of::<PyDict>() => Err(error),
+        // The object's own conversion failed or was interrupted, which says nothing of its type.
+        Err(error) if !error.is_instance_of::<PyTypeError>(chunk.py()) => Err(error),
         _ => Err(wrong_type(
             "chunk",
             "a dict, an Annotated or an SDK chunk (bytes go to feed)",
