@@ -8,12 +8,14 @@ from typing import Any
 
 from tokenwire._mock_logprobs import alternatives, logprob
 from tokenwire._native import StreamReader
+from tokenwire._stored import stored
 
 __all__ = ["MAX_TOP_LOGPROBS", "LogprobOptions", "ResponseMetadata", "StreamReader"]
 
 MAX_TOP_LOGPROBS = 20
 
 
+@stored
 @dataclass(frozen=True, slots=True)
 class LogprobOptions:
     """The logprob fields of a request. A `logprob_start_len` of -1 leaves the prompt out."""
@@ -33,6 +35,7 @@ class LogprobOptions:
             raise ValueError(f"logprob_start_len must be at least -1, not {start}")
 
 
+@stored
 @dataclass(frozen=True, slots=True)
 class ResponseMetadata:
     """Builds one request's responses, with logprobs that follow from the ids. Keeps no state."""

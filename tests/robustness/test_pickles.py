@@ -11,6 +11,7 @@ import importlib
 import io
 import multiprocessing
 import pickle
+import pkgutil
 from pathlib import Path
 
 import pytest
@@ -93,17 +94,12 @@ def test_the_first_releases_protocol_types_open_whole():
     assert request == tw.parse_request(request.body, api="completions")
 
 
-def public_dataclasses(*modules):
-    members = [
-        getattr(m, name) for m in map(importlib.import_module, modules) for name in m.__all__
-    ]
-    classes = {
-        each for each in members if isinstance(each, type) and dataclasses.is_dataclass(each)
-    }
-    return sorted(classes, key=lambda each: (each.__module__, each.__name__))
-
-
-PUBLIC = public_dataclasses("tokenwire", "tokenwire.protocol")
+def public_dataclasses():
+    names = [each.name for each in pkgutil.iter_modules(tw.__path__) if each.name[0] != "_"]
+    modules = [tw, *(importlib.import_module(f"tokenwire.{name}") for name in names)]
+    members = [getattr(module, name) for module in modules for name in module.__all__]
+    found = {each for each in members if isinstance(each, type) and dataclasses.is_dataclass(each)}
+    return sorted(found, key=lambda each: (each.__module__, each.__name__))
 
 
 def older_pickle(cls, values):
@@ -124,7 +120,7 @@ def default_of(field):
     )
 
 
-@pytest.mark.parametrize("cls", PUBLIC, ids=lambda cls: cls.__name__)
+@pytest.mark.parametrize("cls", public_dataclasses(), ids=lambda cls: cls.__name__)
 def test_fields_that_a_pickle_lacks_get_their_defaults(cls):
     fields = dataclasses.fields(cls)
     for count in range(len(fields) + 1):

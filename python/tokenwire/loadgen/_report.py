@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
+from tokenwire._stored import stored
 from tokenwire.protocol import LoadgenResults
 
 PERCENTILES = (50, 90, 99)
 
 
+@stored
 @dataclass(slots=True, kw_only=True)
 class LoadReport:
     """What `load` measured. `str()` gives the command's table.

@@ -15,9 +15,11 @@ from typing import Any, Self
 from tokenwire._engine import DroppedConnectionError, StatusError
 from tokenwire._errors import UpstreamError
 from tokenwire._request import Request
+from tokenwire._stored import stored
 from tokenwire.protocol import Annotated
 
 
+@stored
 @dataclass(frozen=True, slots=True)
 class HTTPFault:
     """A script item: an error response, or an error frame once the stream has begun."""
@@ -36,6 +38,7 @@ class HTTPFault:
                 raise ValueError(f"the header {name!r} must not hold control characters")
 
 
+@stored
 @dataclass(frozen=True, slots=True)
 class DropConnection:
     """A script item: the server hangs up without ending its response."""
