@@ -94,6 +94,40 @@ def test_finish_reasons(finish, expected):
     assert read([stream(*frames(True, finish))])[-1].finish_reason == expected
 
 
+@pytest.mark.parametrize("status", [400, 503])
+def test_an_abort_keeps_its_status(status):
+    finish = {"type": "abort", "message": "no", "status_code": status}
+    assert read([stream(*frames(True, finish))])[-1].engine_data == {"status_code": status}
+
+
+def frame_of(tokens, total, **meta):
+    entries = [[-id / 10, id, text] for id, text in tokens]
+    meta |= {"completion_tokens": total, "output_token_logprobs": entries}
+    text = "".join(text for _, text in tokens)
+    return {"text": text, "output_ids": [id for id, _ in tokens], "meta_info": meta}
+
+
+@pytest.mark.parametrize("queued", [True, False], ids=["queued", "running"])
+@pytest.mark.parametrize("tokens", [TOKENS[:1], TOKENS[:3], TOKENS, [(5, "ha")] * 3])
+def test_an_incremental_abort_gives_each_token_once(tokens, queued):
+    for sent in range(len(tokens) + 1):
+        before = [frame_of([tokens[at]], at + 1, prompt_tokens=2) for at in range(sent)]
+        # Unread frames are joined to the abort, which repeats the answer if it was queued.
+        unread = tokens[sent:]
+        abort = frame_of(unread + tokens * queued, len(tokens), finish_reason={"type": "abort"})
+        abort["output_ids"] = [id for id, _ in unread + tokens[-1:] * queued]
+        for pieces in cuts(stream(*before, abort)):
+            outputs = read(pieces, cumulative=False)
+            assert "".join(each.text for each in outputs) == "".join(text for _, text in tokens)
+            assert [id for each in outputs for id in each.token_ids] == [id for id, _ in tokens]
+            assert [value for each in outputs for value in each.log_probs or ()] == [
+                -id / 10 for id, _ in tokens
+            ]
+        assert outputs[-1].finish_reason == "cancelled"
+        if sent:
+            assert outputs[-1].completion_usage["total_tokens"] == 2 + len(tokens)
+
+
 @pytest.mark.parametrize("cumulative", [True, False])
 def test_the_wrong_mode_is_noticed(cumulative):
     with pytest.raises(tw.MalformedStreamError, match=f"cumulative={cumulative}"):

@@ -80,7 +80,7 @@ fn backend_output<'py>(py: Python<'py>, output: &Output) -> PyResult<Any<'py>> {
             stop_reason_object(py, output.stop_reason.as_ref()),
             output.index,
             output.usage.map(|usage| usage_dict(py, usage)).transpose()?,
-            output.prompt_logprobs.as_ref().map(|lists| engine_data(py, lists)).transpose()?,
+            engine_data(py, output)?,
             py.None(),
             py.None(),
             py.None(),
@@ -101,12 +101,19 @@ fn usage_dict(py: Python<'_>, usage: Usage) -> PyResult<Bound<'_, PyDict>> {
     Ok(dict)
 }
 
-fn engine_data<'py>(py: Python<'py>, lists: &[Vec<u8>; 2]) -> PyResult<Bound<'py, PyDict>> {
+fn engine_data<'py>(py: Python<'py>, output: &Output) -> PyResult<Option<Bound<'py, PyDict>>> {
+    if output.prompt_logprobs.is_none() && output.status_code.is_none() {
+        return Ok(None);
+    }
     let dict = PyDict::new(py);
+    if let Some(status) = output.status_code {
+        dict.set_item("status_code", status)?;
+    }
+    let lists = output.prompt_logprobs.iter().flatten();
     for (key, list) in ["input_token_logprobs", "input_top_logprobs"].into_iter().zip(lists) {
         if !list.is_empty() {
             dict.set_item(key, trusted_value(py, list)?)?;
         }
     }
-    Ok(dict)
+    Ok(Some(dict))
 }

@@ -131,10 +131,19 @@ pub(super) fn top_row(reader: &mut Reader<'_>, limits: &Limits) -> Result<Vec<Sc
     Ok(row)
 }
 
-/// The text form of a `FinishReason`, and what matched.
-pub(super) fn finish_reason(finish: &[u8]) -> Result<(String, Option<StopReason>)> {
+/// Why a sequence ended.
+pub(super) struct Finish {
+    /// The text form of a `FinishReason`.
+    pub reason: String,
+    pub matched: Option<StopReason>,
+    pub is_abort: bool,
+    pub status_code: Option<u32>,
+}
+
+pub(super) fn finish(finish: &[u8]) -> Result<Finish> {
     let field = |key| json::member(finish, key).filter(|value| *value != b"null");
-    let reason = match json::as_text(field("type").unwrap_or(finish)).as_deref() {
+    let kind = json::as_text(field("type").unwrap_or(finish));
+    let reason = match kind.as_deref() {
         Some(reason @ ("stop" | "length")) => reason.to_owned(),
         Some("abort") if field("status_code").is_none() => "cancelled".to_owned(),
         Some("abort") => {
@@ -152,5 +161,6 @@ pub(super) fn finish_reason(finish: &[u8]) -> Result<(String, Option<StopReason>
             _ => token_id(reader).ok().map(StopReason::Token),
         }
     });
-    Ok((reason, matched))
+    let status_code = field("status_code").and_then(|code| Reader::trusted(code).integer().ok());
+    Ok(Finish { reason, matched, is_abort: kind.as_deref() == Some("abort"), status_code })
 }

@@ -28,6 +28,8 @@ pub struct Output {
     pub usage: Option<Usage>,
     /// JSON text: `input_token_logprobs`, and `input_top_logprobs` or nothing.
     pub prompt_logprobs: Option<[Vec<u8>; 2]>,
+    /// The HTTP status of an abort that is a failure.
+    pub status_code: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +43,11 @@ pub struct Usage {
 struct Sequence {
     /// In cumulative mode, the text given so far.
     text: String,
+    /// In incremental mode, the length of the text given so far.
+    text_bytes: usize,
     tokens: usize,
+    /// Kept for the last output, since an abort's frame does not count the prompt.
+    usage: Option<Usage>,
     has_frames: bool,
     gave_prompt_logprobs: bool,
     finished: bool,
@@ -240,21 +246,35 @@ impl Sequence {
         limits: &Limits,
     ) -> json::Result<Output> {
         let mut output = Output { index: frame.index, ..Output::default() };
-        self.take_tokens(frame, cumulative, limits, &mut output)?;
-        if let Some(finish) = frame.finish {
-            let (reason, matched) = frame::finish_reason(finish)?;
-            (output.finish_reason, output.stop_reason, self.finished) =
-                (Some(reason), matched, true);
+        let mut repeats = false;
+        if let Some(finish) = frame.finish.map(frame::finish).transpose()? {
+            repeats = finish.is_abort && !cumulative && self.is_repeated_in(frame)?;
+            output.finish_reason = Some(finish.reason);
+            output.stop_reason = finish.matched;
+            output.status_code = finish.status_code;
+            self.finished = true;
         }
+        self.take_tokens(frame, cumulative, repeats, limits, &mut output)?;
         if let Some(text) = frame.text.map(|text| text.decode()) {
-            output.text = Some(if cumulative { self.new_text(&text)? } else { text.into_owned() });
+            let new = match (cumulative, repeats) {
+                (true, _) => self.new_text(&text)?,
+                (false, true) => self.unrepeated_text(&text, !output.ids.is_empty()).to_owned(),
+                (false, false) => text.into_owned(),
+            };
+            self.text_bytes += new.len();
+            output.text = Some(new);
         }
         if !std::mem::replace(&mut self.has_frames, true) || self.finished {
-            output.usage = frame.prompt_tokens.map(|prompt_tokens| Usage {
-                prompt_tokens,
-                completion_tokens: frame.completion_tokens.unwrap_or(self.tokens as u64),
-                cached_tokens: frame.cached_tokens,
-            });
+            let completion_tokens = frame.completion_tokens.unwrap_or(self.tokens as u64);
+            self.usage = match frame.prompt_tokens {
+                Some(prompt_tokens) => Some(Usage {
+                    prompt_tokens,
+                    completion_tokens,
+                    cached_tokens: frame.cached_tokens,
+                }),
+                None => self.usage.map(|first| Usage { completion_tokens, ..first }),
+            };
+            output.usage = self.usage;
         }
         if !frame.input_logprobs.is_empty()
             && !std::mem::replace(&mut self.gave_prompt_logprobs, true)
@@ -265,19 +285,49 @@ impl Sequence {
         Ok(output)
     }
 
+    /// Whether an incremental abort repeats the answer.
+    ///
+    /// A request that is aborted while it waits in SGLang's queue ends with all of its text and
+    /// logprobs, and its last id once more. One that was running ends with only what is new. The
+    /// running total tells the two apart, because it does not count the repeated id.
+    fn is_repeated_in(&self, frame: &Frame<'_>) -> json::Result<bool> {
+        let (ids, count) = items_after(frame.ids, 0, frame::token_id)?;
+        let ends_in_repeat = match ids[..] {
+            [] => false,
+            [_] => self.tokens > 0,
+            [.., last, again] => last == again,
+        };
+        Ok(ends_in_repeat && frame.completion_tokens == Some((self.tokens + count - 1) as u64))
+    }
+
+    /// What is new in the text of an abort that repeats the answer.
+    ///
+    /// SGLang joins the frames that a slow client has not read yet. The text of those comes first,
+    /// and then again as the end of the whole answer.
+    fn unrepeated_text<'a>(&self, text: &'a str, was_joined: bool) -> &'a str {
+        let unseen = text.len().saturating_sub(self.text_bytes);
+        let new = if was_joined { unseen / 2 } else { unseen };
+        text.get(text.len() - new..).unwrap_or_default()
+    }
+
     fn take_tokens(
         &mut self,
         frame: &Frame<'_>,
         cumulative: bool,
+        repeats: bool,
         limits: &Limits,
         output: &mut Output,
     ) -> json::Result<()> {
         let seen = if cumulative { self.tokens } else { 0 };
-        let (ids, id_count) = items_after(frame.ids, seen, frame::token_id)?;
+        let (mut ids, id_count) = items_after(frame.ids, seen, frame::token_id)?;
         output.logprobs = items_after(frame.logprobs, seen, frame::scored)?.0;
         output.top = items_after(frame.top, seen, |reader| frame::top_row(reader, limits))?.0;
-        // Nothing in a frame names the mode, but the running total gives a wrong guess away.
-        if let Some(total) = frame.completion_tokens.filter(|_| self.tokens > 0 && id_count > 0) {
+        if repeats {
+            ids.pop();
+        } else if let Some(total) =
+            frame.completion_tokens.filter(|_| self.tokens > 0 && id_count > 0)
+        {
+            // Nothing in a frame names the mode, but the running total gives a wrong guess away.
             let fits_cumulative = id_count as u64 == total;
             let fits_incremental = (self.tokens + id_count) as u64 == total;
             if (cumulative && fits_incremental) || (!cumulative && fits_cumulative) {
