@@ -78,6 +78,7 @@ def test_api_key(tokenwire_serve, key):
         ({"model": []}, "model must be"),
         ({"api_key": ""}, "api_key"),
         ({"keep_alive": 0}, "keep_alive"),
+        ({"max_logprobs": -1}, "max_logprobs"),
         ({"reasoning_parser": "ponder"}, "ponder"),
         ({"tool_call_parser": "mercury"}, "mercury"),
     ],
@@ -194,6 +195,50 @@ def test_the_cleanup_does_not_wait_for_a_slow_client():
         await create_app(engine, model="m")(scope, incoming.get, send)
 
     asyncio.run(exchange())
+
+
+@pytest.mark.parametrize("raw", [False, True], ids=["chunks", "bytes"])
+def test_a_client_that_leaves_after_the_finish_does_not_cancel_the_cleanup(tokenwire_serve, raw):
+    left, closed = threading.Event(), threading.Event()
+
+    class Engine:
+        async def generate(self, request):
+            try:
+                for chunk in script("a")[:-1]:
+                    yield tw.encode_sse(json.dumps(chunk, separators=",:")) if raw else chunk
+            finally:
+                await asyncio.to_thread(left.wait, PATIENCE)
+                closed.set()
+
+    url = tokenwire_serve(Engine())
+    with open_chat(url, stream=True) as connection:
+        read_until(connection, b'"stop"')
+    # By the time it has answered this, the server has seen the disconnect.
+    assert get(f"{url}/health").status_code == 200
+    left.set()
+    assert closed.wait(PATIENCE)
+
+
+def test_an_engine_that_hangs_after_the_finish_is_still_closed(tokenwire_serve, monkeypatch):
+    monkeypatch.setattr("tokenwire.asgi._exchange._CLEANUP_SECONDS", 0.01)
+    engine = WatchedEngine(script("a"))
+    with open_chat(tokenwire_serve(engine), stream=True) as connection:
+        read_until(connection, b'"stop"')
+    assert engine.closed.wait(PATIENCE)
+
+
+@both_ways
+@pytest.mark.parametrize(("native", "finish"), [(False, "stop"), (True, "abort")])
+def test_native_finish_reasons(playing, stream, native, finish):
+    url = playing(steps("a", "abort"), native_finish_reasons=native)
+    assert tw.aggregate(post_chat(url, stream=stream).content).choices[0].finish_reason == finish
+
+
+def test_max_logprobs(tokenwire_serve):
+    url = tokenwire_serve(MockEngine(), max_logprobs=30)
+    response = post_chat(url, logprobs=True, top_logprobs=30, prompt_logprobs=30, max_tokens=1)
+    assert tw.aggregate(response.content).choices[0].logprobs.top_values.shape == (1, 30)
+    assert refusal(post_chat(url, logprobs=True, top_logprobs=31)) == (400, "top_logprobs")
 
 
 def test_eos(playing):

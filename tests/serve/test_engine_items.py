@@ -20,7 +20,7 @@ import tokenwire as tw
 from support import DONE
 from tokenwire.protocol import BackendOutput, Prologue
 from tokenwire.sglang import LogprobOptions, ResponseMetadata, StreamReader
-from tokenwire.testing import ScriptedChatEngine, script
+from tokenwire.testing import MockEngine, ScriptedChatEngine, script
 
 PING = b": ping\n\n"
 
@@ -125,6 +125,57 @@ def test_usage_after_the_last_token_is_not_read(answer):
         items = steps("a", "length")
         items[position].completion_usage = usage
         assert answer(items, max_tokens=1).json()["usage"]["prompt_tokens"] == tokens
+
+
+@pytest.mark.parametrize("form", [tw.ChatCompletion.to_dict, lambda response: response])
+def test_a_whole_response_is_streamed_as_chunks(answer, form):
+    calls = [("f", {"a": 1}), ("g", {})]
+    whole = tw.aggregate_chunks(script("one two", reasoning="hm", tool_calls=calls))
+    whole.choices.append(tw.ChatChoice(1, tw.Message(content="three"), "length"))
+    whole.extra["citations"] = ["a"]
+    body = answer([form(whole)], stream=True, n=2, stream_options={"include_usage": True}).content
+    assert tw.aggregate(body) == whole == tw.aggregate(answer([form(whole)], n=2).content)
+    chunks = [json.loads(frame[6:]) for frame in body.split(b"\n\n")[:-2]]
+    assert {chunk["object"] for chunk in chunks} == {"chat.completion.chunk"}
+    assert [call["index"] for call in chunks[0]["choices"][0]["delta"]["tool_calls"]] == [0, 1]
+    assert b'"message"' not in body and chunks[-1]["choices"] == []
+    assert b'"usage"' not in answer([form(whole)], stream=True, n=2).content
+
+
+def test_a_whole_message_after_deltas_is_not_sent_as_more_of_them(answer):
+    summary = tw.aggregate_chunks(script("one")).to_dict()
+    assert answer([script("one")[0], summary], stream=True).text.count('"delta"') == 1
+
+
+@both_ways
+def test_prompt_logprobs_have_vllms_shape(tokenwire_serve, stream):
+    url = tokenwire_serve(MockEngine())
+    fields = {"stream": stream, "n": 2, "prompt_logprobs": 2}
+    own = {"logprob": pytest.approx(-0.6), "rank": 1, "decoded_token": "i"}
+    other = {"logprob": pytest.approx(-0.71), "rank": 2, "decoded_token": "j"}
+    for echoes in (False, True):
+        choices = tw.aggregate(echo(url, echo=echoes, **fields).content).choices
+        assert [each.text.startswith("hi") for each in choices] == [echoes] * 2
+        assert [each.extra["prompt_logprobs"] for each in choices] == [
+            [None, {"105": own, "106": other}]
+        ] * 2
+    chat = tw.aggregate(post_chat(url, **fields).content)
+    assert len(chat.extra["prompt_logprobs"]) == post_chat(url).json()["usage"]["prompt_tokens"]
+    assert "prompt_logprobs" not in echo(url, logprobs=1, stream=stream).text
+
+
+@both_ways
+@pytest.mark.parametrize("items", [steps("ab"), script("ab")], ids=["steps", "chunks"])
+def test_prompt_logprobs_that_the_engine_lacks_are_refused(answer, stream, items):
+    response = answer(items, stream=stream, prompt_logprobs=0)
+    assert response.status_code == (200 if stream else 400)
+    assert '"param":"prompt_logprobs"' in response.text
+
+
+def test_prompt_logprobs_in_chunks_are_relayed(answer):
+    first, *rest = script("ab")
+    response = answer([first | {"prompt_logprobs": [None]}, *rest], prompt_logprobs=0)
+    assert response.json()["prompt_logprobs"] == [None]
 
 
 def echo(url, **fields):

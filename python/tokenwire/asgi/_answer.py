@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from tokenwire._errors import UpstreamError
 from tokenwire._native import DeltaGenerator, dumps
 from tokenwire._request import Request
-from tokenwire.asgi._echo import Echo, scored_ids
+from tokenwire._responses import ChatCompletion, Completion
+from tokenwire.asgi._echo import Echo, scored_ids, wants_prompt_logprobs
 from tokenwire.asgi._failure import DONE, Failure
 from tokenwire.asgi._relay import Relay
 from tokenwire.protocol import (
@@ -21,6 +24,7 @@ from tokenwire.protocol import (
 )
 
 _BLANK_LINES = (b"\n\n", b"\n\r\n", b"\r\r")
+_ENDING = re.compile(rb'\[DONE\]|"finish_reason": *"')
 
 
 class OpenAIAnswer:
@@ -38,14 +42,21 @@ class OpenAIAnswer:
         self._generator: DeltaGenerator | None = None
         # The generator again, once a step needs nothing else done for it.
         self._direct: DeltaGenerator | None = None
-        self._echo = Echo(request) if request.echo else None
+        self._echo = Echo(request) if request.echo or wants_prompt_logprobs(request) else None
         self._relay: Relay | None = None
         # How the bytes items end, if there were any.
         self._tail: bytes | None = None
         self._raw_body = bytearray()
 
+    @property
+    def may_be_complete(self) -> bool:
+        if self._raw_body or _ENDING.search(self._tail or b""):
+            return True
+        return self._relay is not None and self._relay.complete
+
     def push(self, item: Any) -> bytes:
-        if (generator := self._direct) is not None and type(item) is BackendOutput:
+        generator = self._direct
+        if generator is not None and type(item) is BackendOutput and item.finish_reason is None:
             frames = generator.push(item)
             self.finished = generator.finished
             return frames
@@ -55,6 +66,8 @@ class OpenAIAnswer:
             return self._bytes(item)
         if hasattr(item, "model_dump"):
             item = item.model_dump(mode="json", exclude_unset=True)
+        elif isinstance(item, (ChatCompletion, Completion)):
+            item = item.to_dict()
         frames = self._chunk(item) if isinstance(item, dict) else self._step(item)
         return self._end_frame() + frames
 
@@ -73,11 +86,11 @@ class OpenAIAnswer:
         if self._generator is None:
             return self._end_frame() + failure.frames()
         return self._end_frame() + self._generator.error(
-            failure.message, type=failure.type, code=failure.code, param=failure.param
+            failure.message, type=failure.type, code=failure.frame_code, param=failure.param
         )
 
     def _annotated(self, item: Annotated[Any]) -> bytes:
-        if item.error and not item.event:
+        if item.error and not item.is_error():
             item = Annotated(event="error", error=item.error)
         if (data := item.ok().data) is not None and item.event in (None, "message"):
             return self.push(data)
@@ -120,7 +133,8 @@ class OpenAIAnswer:
         step = item.delta if isinstance(item, StreamingCompletionResponse) else item
         echo, frames = self._echo, b""
         if self._generator is None:
-            _raise_if_failed(step)
+            if _failed(step):
+                raise _error_of(step)
             # Not before the engine runs: one that yields chunks does its own echo.
             if echo and self._options["vocabulary"] is None:
                 echo.refuse_without_vocabulary()
@@ -137,6 +151,11 @@ class OpenAIAnswer:
             self._direct = generator
         elif not (isinstance(step, Prologue | Epilogue) or _failed(step)):
             frames += echo.before(step, generator)
+        if _failed(step) and _status_code(step):
+            # The generator would end the stream with an error that has no status.
+            frames += generator.push(replace(step, finish_reason=None))
+            self.finished = True
+            return frames + self.fail(Failure.of(_error_of(step)))
         frames += generator.push(item)
         self.finished = generator.finished and (echo is None or echo.complete or _failed(step))
         return frames
@@ -173,7 +192,11 @@ def _failed(step: object) -> bool:
     return reason.startswith("error") or getattr(step, "err_msg", None) is not None
 
 
-def _raise_if_failed(step: Any) -> None:
-    if _failed(step):
-        message = getattr(step, "err_msg", None) or (step.finish_reason or "").partition(": ")[2]
-        raise UpstreamError(message or "unknown error")
+def _error_of(step: Any) -> UpstreamError:
+    message = getattr(step, "err_msg", None) or (step.finish_reason or "").partition(": ")[2]
+    return UpstreamError(message or "unknown error", code=_status_code(step))
+
+
+def _status_code(step: object) -> int | None:
+    data = getattr(step, "engine_data", None)
+    return data.get("status_code") if isinstance(data, Mapping) else None

@@ -38,11 +38,14 @@ def create_app(
     limits: Limits | None = None,
     keep_alive: float | None = 15.0,
     any_model: bool = False,
+    native_finish_reasons: bool = False,
+    max_logprobs: int = 20,
 ) -> Starlette:
     """An ASGI app that serves `engine` under one or more model names. See docs/serving.md.
 
     `vocabulary` defaults to the engine's attribute of that name. A stream that has begun is
     never silent for more than `keep_alive` seconds. With `any_model`, no name is unknown.
+    `native_finish_reasons` is passed to `DeltaGenerator`, and `max_logprobs` to `parse_request`.
     """
     if not isinstance(engine, Engine):
         raise TypeError(f"engine must have a generate method; {type(engine).__name__} has none")
@@ -53,14 +56,19 @@ def create_app(
     limits = Limits() if limits is None else limits
     gatekeeper = Gatekeeper(api_key)
     models = _Models([model] if isinstance(model, str) else list(model), any_model, gatekeeper)
-    options: dict[str, Any] = {"vocabulary": vocabulary, "eos": eos}
+    options: dict[str, Any] = {
+        "vocabulary": vocabulary,
+        "eos": eos,
+        "native_finish_reasons": native_finish_reasons,
+    }
     if reasoning_parser is not None or tool_call_parser is not None:
         options["parsing"] = ParsingOptions(reasoning_parser, tool_call_parser)
     # A bad option should fail now, not on each request.
     DeltaGenerator("", limits=limits, **options)
+    parse_request({"model": "m", "prompt": "p"}, api="completions", max_logprobs=max_logprobs)
 
     def begin(api: Api, body: bytearray) -> OpenAIAnswer:
-        request = parse_request(body, api=api, limits=limits)
+        request = parse_request(body, api=api, limits=limits, max_logprobs=max_logprobs)
         models.check(request.model)
         return OpenAIAnswer(request, options)
 

@@ -1,4 +1,4 @@
-"""Putting a completion's prompt before its answer."""
+"""What an answer says about its prompt: a completion's `echo`, and `prompt_logprobs`."""
 
 from __future__ import annotations
 
@@ -17,14 +17,24 @@ from tokenwire.protocol import BackendOutput
 _OBJECT_BYTES = 256
 
 
+def wants_prompt_logprobs(request: Request) -> bool:
+    """Whether the client asked for the field. `echo` sets the engine's option of that name too."""
+    return request.body.get("prompt_logprobs") is not None
+
+
+def no_prompt_logprobs() -> InvalidRequestError:
+    return InvalidRequestError("this server's engine gives no prompt_logprobs", "prompt_logprobs")
+
+
 class Echo:
-    """With logprobs, a choice's steps wait for the one that has those of the prompt."""
+    """If the prompt's logprobs are wanted, a choice's steps wait for the one that has them."""
 
     def __init__(self, request: Request) -> None:
         self._request = request
-        self._scored = request.body.get("logprobs") is not None
+        self._scored = request.echo and request.body.get("logprobs") is not None
+        self._listed = wants_prompt_logprobs(request)
         self._max_tokens = request.stop_conditions().max_tokens
-        self._choices = request.n * len(request.prompts)
+        self._choices = request.n * (len(request.prompts) or 1)
         self._echoed: set[int] = set()
         self._held: dict[int, list[BackendOutput]] = {}
         self._held_tokens: Counter[int] = Counter()
@@ -35,13 +45,13 @@ class Echo:
         return len(self._echoed) >= self._choices
 
     def refuse_without_vocabulary(self) -> None:
-        if self._scored or not isinstance(self._request.prompts[0], str):
+        if self._request.echo and (self._scored or not isinstance(self._request.prompts[0], str)):
             message = "this server has no vocabulary, so echo needs a text prompt and no logprobs"
             raise InvalidRequestError(message, "echo")
 
     def hold(self, step: object) -> bool:
         """Keeps the step if the prompt's logprobs are still to come."""
-        if not (self._scored and isinstance(step, BackendOutput)):
+        if not ((self._scored or self._listed) and isinstance(step, BackendOutput)):
             return False
         index = step.index or 0
         if index in self._echoed or step.finish_reason or _engine_data(step, "token"):
@@ -63,10 +73,20 @@ class Echo:
         index = getattr(step, "index", None) or 0
         if index in self._echoed:
             return b""
-        prompt = self._request.prompts[index // self._request.n]
+        request, frames = self._request, b""
+        # A chat response has the field once, and a completion has it on each choice.
+        if self._listed and (request.api != "chat" or not self._echoed):
+            if not _engine_data(step, "token"):
+                raise no_prompt_logprobs()
+            ranks = getattr(step, "engine_data", {}).get("input_token_ranks")
+            generator.prompt_logprobs(index=index, ranks=ranks, **_prompt_logprobs(step))
         self._echoed.add(index)
-        scores = _prompt_logprobs(step) if self._scored else {}
-        frames = generator.echo(prompt if isinstance(prompt, str) else None, index=index, **scores)
+        if request.echo:
+            prompt = request.prompts[index // request.n]
+            scores = _prompt_logprobs(step) if self._scored else {}
+            frames = generator.echo(
+                prompt if isinstance(prompt, str) else None, index=index, **scores
+            )
         return frames + b"".join(map(generator.push, self._held.pop(index, ())))
 
 
@@ -81,7 +101,7 @@ def _engine_data(step: object, kind: str) -> list[Any]:
 
 
 def _prompt_logprobs(step: object) -> dict[str, Any]:
-    """The arguments of `echo`, from SGLang's entries of `[logprob, id, text]`."""
+    """The generator's arguments, from SGLang's entries of `[logprob, id, text]`."""
     if not (entries := _engine_data(step, "token")):
         raise ValueError(
             'echo with logprobs needs engine_data["input_token_logprobs"] on a step of each choice'
@@ -90,8 +110,7 @@ def _prompt_logprobs(step: object) -> dict[str, Any]:
         "logprobs": [math.nan if entry[0] is None else entry[0] for entry in entries]
     }
     rows = [row or [] for row in _engine_data(step, "top")]
-    if width := max(map(len, rows), default=0):
-        rows = [[*row, *[(-math.inf, -1)] * (width - len(row))] for row in rows]
+    if any(rows):
         arguments["top_ids"] = [[entry[1] for entry in row] for row in rows]
         arguments["top_logprobs"] = [
             [-math.inf if entry[0] is None else entry[0] for entry in row] for row in rows

@@ -25,6 +25,8 @@ _KEEP_ALIVE = b": keep-alive\n\n"
 
 # An engine that never waits would otherwise starve other requests and hide a disconnect.
 _ITEMS_A_TURN = 64
+# How long an engine that has given its whole answer may go on after the client has left.
+_CLEANUP_SECONDS = 5.0
 
 
 class Answer(Protocol):
@@ -35,6 +37,10 @@ class Answer(Protocol):
     finished: bool
     # False while the bytes so far may end inside a frame.
     between_frames: bool
+
+    @property
+    def may_be_complete(self) -> bool:
+        """Whether the client may have all it wants, though the engine is read to its end."""
 
     def push(self, item: Any) -> bytes:
         """What to send now: nothing, unless the request is streamed."""
@@ -83,6 +89,10 @@ class Exchange:
     async def _interrupt_on_disconnect(self, pump: asyncio.Task[None]) -> None:
         while (await self._receive())["type"] != "http.disconnect":
             pass
+        if self._answer.may_be_complete:
+            # Clients leave once they have the finish. By then the engine has likely entered its
+            # `finally` block, which looks like any other wait from here.
+            await asyncio.sleep(_CLEANUP_SECONDS)
         self._interrupt(pump)
 
     def _interrupt(self, pump: asyncio.Task[None]) -> None:

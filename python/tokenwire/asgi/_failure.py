@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from http import HTTPStatus
+from typing import Any
 
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -13,10 +16,24 @@ from starlette.types import Receive, Scope, Send
 from tokenwire._engine import StatusError
 from tokenwire._errors import InvalidRequestError, UpstreamError, error_body
 from tokenwire._native import encode_sse
+from tokenwire.protocol._error_classes import is_from_dynamo, upstream_error
 
 log = logging.getLogger("tokenwire.asgi")
 
 DONE = b"data: [DONE]\n\n"
+
+# The error types and codes of Dynamo, OpenAI and Anthropic that stand for a status.
+_NAMED_STATUSES = {
+    "InvalidArgument": 400,
+    "Backend.InvalidArgument": 400,
+    "invalid_request_error": 400,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "overloaded_error": 503,
+    "timeout_error": 504,
+}
+# These tell a client what to do next. Others, such as 401, are about the engine's own request.
+_STATUSES_OF_ANY_EXCEPTION = (400, 429, 503, 504)
 
 
 @dataclass(slots=True)
@@ -35,25 +52,66 @@ class Failure:
             return cls(
                 error.status, error.message, "invalid_request_error", error.code, error.param
             )
-        if not isinstance(error, UpstreamError):
-            log.error("The engine failed", exc_info=error)
-            return cls(500, "The server failed while generating the response.", "server_error")
-        if isinstance(error.code, int) and 400 <= error.code <= 599:
-            status = error.code
-        else:
-            status = 400 if error.type in ("InvalidArgument", "Backend.InvalidArgument") else 500
-        kind = error.type or ("invalid_request_error" if status < 500 else "server_error")
+        if isinstance(error, UpstreamError):
+            return cls._of_upstream(error)
+        log.error("The engine failed", exc_info=error)
+        # The exceptions of httpx and of the SDKs keep the response that they are about.
+        status = getattr(getattr(error, "response", error), "status_code", None)
+        if status in _STATUSES_OF_ANY_EXCEPTION:
+            message = f"The upstream server answered {status} {HTTPStatus(status).phrase}."
+            return cls(status, message, _type_for(status), status)
+        return cls(500, "The server failed while generating the response.", "server_error")
+
+    @classmethod
+    def _of_upstream(cls, error: UpstreamError) -> Failure:
+        if report := dynamo_error(error.body):
+            log.warning("The engine reported an error: %r", report)
+            error = upstream_error(report, None)
+        status = _status(error)
         headers = error.headers if isinstance(error, StatusError) else {}
-        return cls(status, error.message, kind, error.code, None, headers)
+        return cls(
+            status, error.message, error.type or _type_for(status), error.code, None, headers
+        )
+
+    @property
+    def frame_code(self) -> int | str | None:
+        """Once a stream has begun, only the error's `code` can tell its status."""
+        return self.status if self.code is None and self.status != 500 else self.code
 
     def response(self) -> Response:
-        return Response(self._body(), self.status, self.headers, "application/json")
+        body = error_body(self.message, self.type, self.code, self.param)
+        return Response(body, self.status, self.headers, "application/json")
 
     def frames(self) -> bytes:
-        return encode_sse(self._body()) + DONE
+        return encode_sse(error_body(self.message, self.type, self.frame_code, self.param)) + DONE
 
-    def _body(self) -> bytes:
-        return error_body(self.message, self.type, self.code, self.param)
+
+def dynamo_error(body: object) -> dict[str, Any] | None:
+    """Dynamo's error object, alone or in a chunk. Its `message` is not for clients."""
+    report = _report(body)
+    return report if is_from_dynamo(report) else None
+
+
+def _report(body: object) -> dict[str, Any]:
+    """The object that describes the error in a body."""
+    if not isinstance(body, dict):
+        return {}
+    return inner if isinstance(inner := body.get("error"), dict) else body
+
+
+def _status(error: UpstreamError) -> int:
+    """The status that the error gives as a number, or else by a well-known name."""
+    report = _report(error.body)
+    given = [str(each) for each in (error.code, report.get("status_code"), report.get("status"))]
+    for text in given:
+        if re.fullmatch("[45][0-9][0-9]", text):
+            return int(text)
+    names = (*given, str(error.type))
+    return next((_NAMED_STATUSES[name] for name in names if name in _NAMED_STATUSES), 500)
+
+
+def _type_for(status: int) -> str:
+    return "invalid_request_error" if status < 500 else "server_error"
 
 
 async def answer_nobody(scope: Scope, receive: Receive, send: Send) -> None:
