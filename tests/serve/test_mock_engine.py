@@ -4,6 +4,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tracemalloc
 from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 
@@ -117,6 +118,11 @@ def test_generate_has_no_stop_id_within_min_new_tokens(url, fewest, length):
         ({}, {"input_ids": []}, "input_ids"),
         ({}, {"top_logprobs_num": 21}, "top_logprobs_num"),
         ([], {}, "sampling_params"),
+        ([{}], {"input_ids": [[1], [2]]}, "sampling_params"),
+        ([{}, 3], {"input_ids": [[1], [2]]}, "sampling_params[1]"),
+        ([{}, {"n": 2}], {"input_ids": [[1], [2]]}, "n"),
+        ([{}, {"max_new_tokens": -1}], {"input_ids": [[1], [2]]}, "max_new_tokens"),
+        ({}, {"rid": ["x"]}, "rid"),
     ],
 )
 def test_generate_names_a_bad_field(url, sampling, fields, param):
@@ -124,15 +130,88 @@ def test_generate_names_a_bad_field(url, sampling, fields, param):
     assert (response.status_code, response.json()["error"]["param"]) == (400, param)
 
 
+@pytest.mark.parametrize("n", [1, 2])
+def test_generate_takes_a_value_for_each_prompt(url, n):
+    lists = {
+        "text": ["a", "bc", "d"],
+        "rid": ["x", "y", "z"],
+        "return_logprob": [True, False, True],
+        "top_logprobs_num": [2, 0, 1],
+        "logprob_start_len": [0, -1, -1],
+        "sampling_params": [
+            {"max_new_tokens": 1, "n": n},
+            {"max_new_tokens": 9, "sampling_seed": 5, "n": n},
+            {"stop": " the", "n": n},
+        ],
+    }
+    alone = []
+    for values in zip(*lists.values(), strict=True):
+        reply = post(f"{url}/generate", json=dict(zip(lists, values, strict=True))).json()
+        alone += reply if n > 1 else [reply]
+    assert post(f"{url}/generate", json=lists).json() == alone
+    outputs = StreamReader().feed(post(f"{url}/generate", json=lists | {"stream": True}).content)
+    texts = ["".join(each.text for each in outputs if each.index == at) for at in range(3 * n)]
+    assert texts == [reply["text"] for reply in alone]
+
+
+def test_generate_numbers_the_one_rid_of_a_batch(url):
+    replies = generate(url, {}, input_ids=[[1], [2]], rid="r").json()
+    assert [reply["meta_info"]["id"] for reply in replies] == ["r_0", "r_1"]
+
+
+@pytest.mark.parametrize(
+    ("sampling", "tokens", "finish"), [({}, 128, "length"), ({"max_new_tokens": None}, 16, "stop")]
+)
+def test_generate_has_no_limit_only_for_a_null(url, sampling, tokens, finish):
+    info = generate(url, sampling).json()["meta_info"]
+    assert (info["completion_tokens"], info["finish_reason"]["type"]) == (tokens, finish)
+
+
+def test_a_long_prompts_logprobs_take_little_memory():
+    body = {"model": "m", "prompt": "~" * 5000, "echo": True, "logprobs": 20, "n": 4}
+    engine, items = MockEngine(), []
+
+    async def run():
+        async for item in engine.generate(tw.parse_request(body, api="completions")):
+            items.append(item)
+
+    tracemalloc.start()
+    try:
+        asyncio.run(run())
+        assert tracemalloc.get_traced_memory()[1] < 2 << 20
+    finally:
+        tracemalloc.stop()
+    assert len(items[1].engine_data["input_top_logprobs"]) == 5000
+
+
+def test_prompt_logprobs_answer_to_the_limits(tokenwire_serve):
+    url = tokenwire_serve(MockEngine(), limits=tw.Limits(response_bytes=100_000))
+    assert complete(url, "~" * 100, echo=True, logprobs=1)["choices"]
+    assert complete(url, "~" * 100, echo=True, logprobs=1, n=4)["error"]["param"] == "logprobs"
+    assert complete(url, "~" * 100, prompt_logprobs=20)["error"]["param"] == "prompt_logprobs"
+    scored = {"return_logprob": True, "top_logprobs_num": 20, "logprob_start_len": 0}
+    refused = generate(url, {}, input_ids=[1] * 100, **scored).json()
+    assert refused["error"]["param"] == "logprob_start_len"
+
+
 @contextmanager
 def command(*arguments):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    interrupt = signal.SIGINT
+    if sys.platform == "win32":
+        # Windows cannot send SIGINT to a child. Ctrl+Break reaches a process group of its own.
+        interrupt = signal.CTRL_BREAK_EVENT
+        pipes["creationflags"] = subprocess.CREATE_NEW_PROCESS_GROUP
     with subprocess.Popen([*COMMAND, "--port", "0", *arguments], **pipes) as process:
         try:
             yield process.stdout.readline().split()[-1]
         finally:
-            process.send_signal(signal.SIGINT)
-            assert "Traceback" not in process.communicate(timeout=PATIENCE)[1]
+            try:
+                process.send_signal(interrupt)
+                assert "Traceback" not in process.communicate(timeout=PATIENCE)[1]
+            finally:
+                # Leaving `Popen` waits for the process, for ever if it ignored the signal.
+                process.kill()
 
 
 @pytest.mark.parametrize("workers", ["1", "2"])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import inspect
 import json
 import logging
 import os
@@ -11,15 +12,18 @@ from typing import TYPE_CHECKING, Any
 from tokenwire._cli.terminal import AddCommand, CommandError, emit, escape_controls
 from tokenwire._cli.values import within
 from tokenwire._extras import require_extra
+from tokenwire._limits import Limits
 from tokenwire.loadgen._open_files import allow_open_files
 from tokenwire.protocol import CalibrationResults, PerformanceModel
 
 if TYPE_CHECKING:
+    from socket import socket
+
     from starlette.applications import Starlette
 
 # Workers are new interpreters, so they get the app's settings from the environment.
 _SETTINGS_VARIABLE = "TOKENWIRE_MOCK_SETTINGS"
-_APP_SETTINGS = ("model", "ttft_ms", "itl_ms", "tokenizer", "incremental")
+_APP_SETTINGS = ("model", "ttft_ms", "itl_ms", "tokenizer", "incremental", "max_logprobs")
 
 
 def add_commands(add: AddCommand) -> None:
@@ -36,6 +40,13 @@ def add_commands(add: AddCommand) -> None:
     option("--tokenizer", metavar="FILE", help="a tokenizer.json (default: a built-in vocabulary)")
     option("--workers", type=within(int, 1, 1024), default=1, metavar="N", help="processes")
     option("--incremental", action="store_true", help="/generate frames hold only what is new")
+    option(
+        "--max-logprobs",
+        type=within(int, 0, Limits().top_logprobs),
+        default=20,
+        metavar="N",
+        help="the most alternatives that a request may ask for at each token (default: 20)",
+    )
     parser.set_defaults(run=_run)
 
 
@@ -46,7 +57,7 @@ def _run(arguments: argparse.Namespace) -> int:
         raise CommandError(str(error)) from None
     import uvicorn
 
-    from tokenwire.testing._serve import listen
+    from tokenwire.testing._serve import BACKLOG, listen
 
     settings = {name: getattr(arguments, name) for name in _APP_SETTINGS}
     settings["fit"] = _read_fit(arguments)
@@ -62,6 +73,7 @@ def _run(arguments: argparse.Namespace) -> int:
         "access_log": False,
         "lifespan": "off",
         "ws": "none",
+        "backlog": BACKLOG,
         "timeout_graceful_shutdown": 1,
     }
     with listener:
@@ -69,9 +81,21 @@ def _run(arguments: argparse.Namespace) -> int:
             uvicorn.Server(uvicorn.Config(app, **options)).run([listener])
         else:
             os.environ[_SETTINGS_VARIABLE] = json.dumps(settings)
-            options |= {"factory": True, "fd": listener.fileno(), "workers": arguments.workers}
-            uvicorn.run(f"{__name__}:{_worker_app.__name__}", **options)
+            _run_workers(listener, options | {"workers": arguments.workers})
     return 0
+
+
+def _run_workers(listener: socket, options: dict[str, Any]) -> None:
+    """`uvicorn.run` takes a socket only as `fd=`, which it opens as a Unix socket."""
+    import uvicorn
+    from uvicorn.supervisors import Multiprocess
+
+    config = uvicorn.Config(f"{__name__}:{_worker_app.__name__}", factory=True, **options)
+    arguments: dict[str, Any] = {"sockets": [listener]}
+    # Older releases of uvicorn are also told what each worker runs.
+    if "target" in inspect.signature(Multiprocess).parameters:
+        arguments["target"] = uvicorn.Server(config).run
+    Multiprocess(config, **arguments).run()
 
 
 def _read_fit(arguments: argparse.Namespace) -> Any:
@@ -109,6 +133,7 @@ def _create_app(
     fit: Any,
     tokenizer: str | None,
     incremental: bool,
+    max_logprobs: int,
 ) -> Starlette:
     from tokenwire import TokenwireError, Vocabulary
     from tokenwire.testing import MockEngine
@@ -125,6 +150,8 @@ def _create_app(
         engine = MockEngine(
             vocabulary, ttft_ms=ttft_ms or 0, itl_ms=itl_ms or 0, calibration=calibration
         )
-        return create_test_app(engine, model=model, incremental=incremental)
+        return create_test_app(
+            engine, model=model, incremental=incremental, max_logprobs=max_logprobs
+        )
     except ValueError as error:
         raise CommandError(str(error)) from None

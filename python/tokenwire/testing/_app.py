@@ -14,7 +14,7 @@ from starlette.routing import Route
 from tokenwire._engine import Engine
 from tokenwire.asgi import create_app
 from tokenwire.asgi._endpoint import Endpoint
-from tokenwire.testing._generate import GenerateAnswer
+from tokenwire.testing._generate import BatchEngine, GenerateAnswer
 from tokenwire.testing._mock import MockEngine
 
 
@@ -34,7 +34,8 @@ def create_test_app(engine: Engine, *, incremental: bool = False, **options: Any
             limits=sibling.limits,
             incremental=incremental,
         )
-        app.routes.append(Route("/generate", replace(sibling, begin=begin), methods=["POST"]))
+        endpoint = replace(sibling, begin=begin, engine=BatchEngine(engine))
+        app.routes.append(Route("/generate", endpoint, methods=["POST"]))
 
         async def stats(request: Request) -> Response:
             sibling.gatekeeper.check(request)

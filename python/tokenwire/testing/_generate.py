@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import uuid
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack
 from typing import Any
 
+from tokenwire._engine import Engine
 from tokenwire._errors import InvalidRequestError
 from tokenwire._limits import Limits
 from tokenwire._native import Detokenizer, StopMatcher, Vocabulary, dumps
-from tokenwire._request import parse_request
-from tokenwire._request.fields import OBJECT, optional
+from tokenwire._request import Request, parse_request
+from tokenwire._request.fields import OBJECT, checked, optional
 from tokenwire._request.parse import load_object
 from tokenwire.asgi._failure import DONE, Failure
 from tokenwire.protocol import BackendOutput, Prologue, StopConditions
 from tokenwire.sglang import LogprobOptions, ResponseMetadata
+from tokenwire.testing._mock import check_prompt_logprobs
 
 # OpenAI's name for each of SGLang's sampling parameters that the mock follows.
 _SAMPLING = {
@@ -26,47 +30,50 @@ _SAMPLING = {
     "stop_token_ids": "stop_token_ids",
 }
 _DEFAULT_NEW_TOKENS = 128
+# Where the body of a batch keeps the request of each prompt, for `BatchEngine`.
+_PARTS = "parts"
 
 
 class GenerateAnswer:
     """Frames as SGLang sends them: cumulative unless `incremental`, with an `index` in a batch."""
 
     between_frames = True
+    may_be_complete = False
 
     def __init__(
         self, body: bytearray, vocabulary: Vocabulary, limits: Limits, incremental: bool
     ) -> None:
         fields = load_object(body, limits)
-        source = "text" if fields.get("input_ids") is None else "input_ids"
-        sampling = optional(fields, "sampling_params", OBJECT) or {}
-        # `echo` only lets `max_tokens` be 0 here.
-        translated = {"model": "mock", "prompt": fields.get(source), "echo": True}
-        translated |= {ours: sampling.get(theirs) for ours, theirs in _SAMPLING.items()}
-        translated["stream"] = fields.get("stream")
-        if translated["max_tokens"] is None:
-            translated["max_tokens"] = _DEFAULT_NEW_TOKENS
-        try:
-            self.request = parse_request(translated, api="completions", limits=limits)
-        except InvalidRequestError as error:
-            ours = error.param or ""
-            theirs = source if ours == "prompt" else _SAMPLING.get(ours, ours)
-            raise InvalidRequestError(error.message.replace(ours, theirs, 1), theirs) from None
+        sampling = fields.get("sampling_params")
+        self.request = _request(fields, {} if isinstance(sampling, list) else sampling, limits)
+        prompts = self.request.prompts
+        batch = len(prompts) if prompts != [self.request.prompt] else None
+        self._parts = [self.request] * len(prompts)
+        if isinstance(sampling, list):
+            self._parts = [
+                _request(fields | {_source(fields): prompt}, own, limits)
+                for prompt, own in zip(
+                    prompts, _per_prompt(fields, "sampling_params", OBJECT, batch), strict=True
+                )
+            ]
+            if len({part.n for part in self._parts}) > 1:
+                raise InvalidRequestError("n must be the same for every prompt", "n")
+            self.request = _request(fields, {"n": self._parts[0].n}, limits)
+            self.request.body[_PARTS] = self._parts
         self.finished = False
-        self._options = _logprob_options(fields)
+        self._options = _logprob_options(fields, batch)
         self._spell = bool(optional(fields, "return_text_in_logprobs", bool))
-        self._id = optional(fields, "rid", str) or uuid.uuid4().hex
+        self._ids = _request_ids(fields, batch)
         self._vocabulary = vocabulary
         self._incremental = incremental and self.request.stream
         self._choices: list[_Choice] = []
-        self._unfinished = self.request.n * len(self.request.prompts)
-        self._batch = self._unfinished > 1 or self.request.prompts != [self.request.prompt]
+        self._prompt_logprobs = 0
+        self._unfinished = self.request.n * len(prompts)
+        self._batch = self._unfinished > 1 or batch is not None
 
     def push(self, item: Prologue | BackendOutput) -> bytes:
         if isinstance(item, Prologue):
-            metadata = ResponseMetadata(self._id, item.input_token_ids or [], self._options)
-            stop = self.request.stop_conditions()
-            for _ in range(self.request.n):
-                self._choices.append(_Choice(metadata, self._vocabulary, stop, self.request.limits))
+            self._add_prompt(item.input_token_ids or [])
             return b""
         choice = self._choices[item.index or 0]
         if choice.finish_reason:
@@ -88,6 +95,18 @@ class GenerateAnswer:
     def fail(self, failure: Failure) -> bytes:
         return failure.frames()
 
+    def _add_prompt(self, ids: list[int]) -> None:
+        number = len(self._choices) // self.request.n
+        request, options = self._parts[number], self._options[number]
+        if options.return_logprob and options.logprob_start_len >= 0:
+            scored = max(len(ids) - options.logprob_start_len, 0)
+            self._prompt_logprobs += scored * request.n * (options.top_logprobs_num + 1)
+            check_prompt_logprobs(self._prompt_logprobs, request, "logprob_start_len")
+        metadata = ResponseMetadata(self._ids[number], ids, options)
+        stop = request.stop_conditions()
+        for _ in range(request.n):
+            self._choices.append(_Choice(metadata, self._vocabulary, stop, request.limits))
+
     def _frame(self, choice: _Choice) -> dict[str, Any]:
         ids = choice.ids[-1:] if self._incremental else choice.ids
         frame = choice.metadata.response(ids, len(choice.ids))
@@ -96,7 +115,7 @@ class GenerateAnswer:
         # Unlike Dynamo's mocker, SGLang repeats the prompt's logprobs in every frame.
         info |= choice.metadata._input_logprobs()
         info |= {"finish_reason": choice.finish_reason, "cached_tokens": 0}
-        if self._options.return_logprob:
+        if choice.metadata.options.return_logprob:
             info["output_token_logprobs_length"] = len(choice.ids)
         if self._spell:
             for side in ("input", "output"):
@@ -110,11 +129,79 @@ class GenerateAnswer:
         return self._vocabulary.token_bytes(token).decode("utf-8", "replace") if known else ""
 
 
-def _logprob_options(fields: dict[str, Any]) -> LogprobOptions:
-    hints = {"return_logprob": bool, "top_logprobs_num": int, "logprob_start_len": int}
-    given = {name: optional(fields, name, hint) for name, hint in hints.items()}
+class BatchEngine:
+    """Runs a batch whose prompts have sampling parameters of their own as one request each."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def generate(self, request: Request) -> AsyncIterator[Any]:
+        parts = request.body.get(_PARTS)
+        return self._in_turns(parts) if parts else self._engine.generate(request)
+
+    async def _in_turns(self, parts: list[Request]) -> AsyncIterator[Any]:
+        async with AsyncExitStack() as stack:
+            running: dict[int, Any] = dict(enumerate(map(self._engine.generate, parts)))
+            for items in running.values():
+                stack.push_async_callback(items.aclose)
+            while running:
+                for number, items in list(running.items()):
+                    if (item := await anext(items, None)) is None:
+                        del running[number]
+                        continue
+                    if isinstance(item, BackendOutput):
+                        item.index = number * parts[number].n + (item.index or 0)
+                    yield item
+
+
+def _source(fields: dict[str, Any]) -> str:
+    return "text" if fields.get("input_ids") is None else "input_ids"
+
+
+def _request(fields: dict[str, Any], sampling: Any, limits: Limits) -> Request:
+    """The completions request that means the same."""
+    sampling = {} if sampling is None else checked(sampling, OBJECT, "sampling_params")
+    # A null is no limit; only an absent value has the default.
+    sampling = {"max_new_tokens": _DEFAULT_NEW_TOKENS} | sampling
+    # `echo` only lets `max_tokens` be 0 here.
+    translated = {"model": "mock", "prompt": fields.get(_source(fields)), "echo": True}
+    translated |= {ours: sampling.get(theirs) for ours, theirs in _SAMPLING.items()}
+    translated["stream"] = fields.get("stream")
     try:
-        return LogprobOptions(**{name: value for name, value in given.items() if value is not None})
+        return parse_request(translated, api="completions", limits=limits)
+    except InvalidRequestError as error:
+        ours = error.param or ""
+        theirs = _source(fields) if ours == "prompt" else _SAMPLING.get(ours, ours)
+        raise InvalidRequestError(error.message.replace(ours, theirs, 1), theirs) from None
+
+
+def _per_prompt(fields: dict[str, Any], name: str, hint: Any, batch: int | None) -> list[Any]:
+    """A field's value for each prompt. In a batch of that size, it may be a list of them."""
+    values = fields.get(name)
+    if batch is None or not isinstance(values, list):
+        return [optional(fields, name, hint)] * (batch or 1)
+    if len(values) != batch:
+        message = f"{name} must have one value for each of the {batch} prompts, not {len(values)}"
+        raise InvalidRequestError(message, name)
+    return [checked(value, hint, f"{name}[{number}]") for number, value in enumerate(values)]
+
+
+def _request_ids(fields: dict[str, Any], batch: int | None) -> list[str]:
+    ids = _per_prompt(fields, "rid", str, batch)
+    if batch and isinstance(fields.get("rid"), str):
+        return [f"{id}_{number}" for number, id in enumerate(ids)]
+    return [id or uuid.uuid4().hex for id in ids]
+
+
+def _logprob_options(fields: dict[str, Any], batch: int | None) -> list[LogprobOptions]:
+    hints = {"return_logprob": bool, "top_logprobs_num": int, "logprob_start_len": int}
+    columns = [_per_prompt(fields, name, hint, batch) for name, hint in hints.items()]
+    given = [
+        {name: value for name, value in zip(hints, row, strict=True) if value is not None}
+        for row in zip(*columns, strict=True)
+    ]
+    try:
+        return [LogprobOptions(**each) for each in given]
     except ValueError as error:
         raise InvalidRequestError(str(error), str(error).split()[0]) from None
 
@@ -144,7 +231,7 @@ class _Choice:
         shown = step.token_ids if stop_id is None or self._keep_stop else []
         piece = self._matcher.push(self._text.push(shown))
         matched = self._matcher.matched or stop_id
-        if matched is not None:
+        if matched is not None or step.finish_reason == "stop":
             self.finish_reason = {"type": "stop", "matched": matched}
         elif step.finish_reason:
             self.finish_reason = {"type": "length", "length": len(self.ids)}

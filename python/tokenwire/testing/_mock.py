@@ -25,11 +25,12 @@ from tokenwire.protocol import (
     Stats,
     TopTokenLogprob,
 )
-from tokenwire.sglang import LogprobOptions, ResponseMetadata
 from tokenwire.testing._words import PASSAGE, GreedyTokenizer, built_in_vocabulary
 
 _UNBOUNDED_ANSWER_TOKENS = 16
 _CONTEXT_TOKENS = 1 << 20
+# Roughly what one logprob takes on its way into a response.
+_LOGPROB_BYTES = 256
 
 
 class MockEngine:
@@ -63,10 +64,14 @@ class MockEngine:
         prompts = [prologue.input_token_ids or [] for prologue in prologues]
         longest = max(map(len, prompts))
         length, ending = _length(request, longest)
+        output, scores = request.output_options(), []
+        if (count := output.prompt_logprobs) is not None:
+            param = "logprobs" if request.body.get("prompt_logprobs") is None else "prompt_logprobs"
+            check_prompt_logprobs(sum(map(len, prompts)) * request.n * (count + 1), request, param)
+            scores = [_prompt_logprobs(prompt, count) for prompt in prompts]
         for prologue in prologues:
             yield prologue
 
-        output = request.output_options()
         top, passage = output.logprobs, self._passage
         starts = [
             zlib.crc32(dumps([prompt, request.body.get("seed")])) + choice
@@ -87,9 +92,8 @@ class MockEngine:
                     step = BackendOutput(ids, index=index)
                     if top is not None:
                         _add_logprobs(step, top)
-                    if position == 0 and output.prompt_logprobs is not None:
-                        prompt = prompts[index // request.n]
-                        step.engine_data = _prompt_logprobs(prompt, output.prompt_logprobs)
+                    if position == 0 and scores:
+                        step.engine_data = scores[index // request.n]
                     if position + 1 >= length:
                         step.finish_reason = ending
                     yield step
@@ -220,5 +224,29 @@ def _add_logprobs(step: BackendOutput, count: int) -> None:
     ]
 
 
+def check_prompt_logprobs(count: int, request: Request, param: str) -> None:
+    """Refuses a request for `count` logprobs of prompts if they would pass `response_bytes`."""
+    if count > (most := request.limits.response_bytes // _LOGPROB_BYTES):
+        message = (
+            f"{param} asks for {count} logprobs of prompt tokens; "
+            f"at most {most} are allowed (response_bytes)"
+        )
+        raise InvalidRequestError(message, param)
+
+
 def _prompt_logprobs(prompt: list[int], count: int) -> dict[str, Any]:
-    return ResponseMetadata("", prompt, LogprobOptions(True, count, 0))._input_logprobs()
+    """SGLang's lists. A token's entries depend on its id alone, so its positions share them."""
+    if not prompt:
+        return {}
+    first, *rest = prompt
+    own = {token: [logprob(token), token, None] for token in set(rest)}
+    lists: dict[str, Any] = {"input_token_logprobs": [[None, first, None], *map(own.get, rest)]}
+    # The formula puts each token first among its alternatives.
+    lists["input_token_ranks"] = [1] * len(prompt)
+    if count:
+        rows = {
+            token: [[value, each, None] for each, value in alternatives(token, count)]
+            for token in own
+        }
+        lists["input_top_logprobs"] = [None, *map(rows.get, rest)]
+    return lists

@@ -13,8 +13,9 @@ from typing import Any
 from tokenwire._engine import Engine
 from tokenwire._extras import require_extra
 
-_BACKLOG = 4096
-_CLEANUP_SECONDS = 5
+# The system lowers this to its own maximum. uvicorn listens again, so it must be told as well.
+BACKLOG = 65535
+_CLEANUP_SECONDS = 10
 
 
 def serve(engine: Engine, *, model: str | Sequence[str] | None = None, **options: Any) -> Server:
@@ -35,7 +36,7 @@ def listen(host: str, port: int) -> tuple[socket.socket, str]:
     """A listening socket and its URL."""
     ipv6 = ":" in host
     family = socket.AF_INET6 if ipv6 else socket.AF_INET
-    listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    listener = socket.create_server((host, port), family=family, backlog=BACKLOG)
     # Connections inherit this. Without it, small frames wait for the client's delayed ACK.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener, f"http://{f'[{host}]' if ipv6 else host}:{listener.getsockname()[1]}"
@@ -84,7 +85,7 @@ class Server:
                 access_log=False,
                 lifespan="off",
                 ws="none",
-                backlog=_BACKLOG,
+                backlog=BACKLOG,
                 timeout_graceful_shutdown=_CLEANUP_SECONDS,
             )
             config.load()
