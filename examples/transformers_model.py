@@ -2,7 +2,7 @@
 
     python examples/transformers_model.py
 
-Of the sampling options it follows `temperature` and `seed`.
+Of the sampling options it follows `temperature` and `seed`, and refuses the others.
 """
 
 import asyncio
@@ -19,6 +19,14 @@ from tokenwire.protocol import BackendOutput, Prologue, TopTokenLogprob
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
+# The fields that this engine does not follow, each with the value that asks for nothing.
+UNSUPPORTED = {
+    "top_p": 1, "top_k": -1, "min_p": 0, "frequency_penalty": 0, "presence_penalty": 0,
+    "repetition_penalty": 1, "length_penalty": 1, "best_of": 1, "use_beam_search": False,
+    "logit_bias": {}, "tools": [], "response_format": {"type": "text"}, "structured_outputs": {},
+    "guided_json": None, "guided_regex": None, "guided_choice": None, "guided_grammar": None,
+}  # fmt: skip
+
 
 class TransformersEngine:
     def __init__(self, name=MODEL):
@@ -28,6 +36,9 @@ class TransformersEngine:
         self.eos = [self.tokenizer.eos_token_id]
 
     async def generate(self, request):
+        for name, neutral in UNSUPPORTED.items():
+            if request.body.get(name) not in (None, neutral):
+                raise tw.InvalidRequestError(f"this server does not support {name}", name)
         prompts = [self.encode(each) for each in request.prompts or [self.render(request.messages)]]
         for prompt in prompts:
             yield Prologue(input_token_ids=prompt)
@@ -96,12 +107,13 @@ def score(logits, token, count):
 
 
 def score_prompt(logits, prompt, count):
-    own, top = [(None, prompt[0])], [None]
+    own, top, ranks = [(None, prompt[0])], [None], [0]
     for row, token in zip(logits, prompt[1:], strict=False):
         value, best = score(row, token, count)
         own.append((value, token))
         top.append(best)
-    return {"input_token_logprobs": own, "input_top_logprobs": top}
+        ranks.append(int((row >= row[token]).sum()))
+    return {"input_token_logprobs": own, "input_top_logprobs": top, "input_token_ranks": ranks}
 
 
 if __name__ == "__main__":

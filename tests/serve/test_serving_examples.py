@@ -63,6 +63,10 @@ def test_the_sglang_frontend_answers_as_the_engine_itself_would(tokenwire_serve,
         {"n": 2, "logprobs": 2},
         {"stop": [" the"], "stream": True, "stream_options": {"include_usage": True}},
         {"echo": True, "logprobs": 1},
+        {"prompt_logprobs": 3, "logprobs": 1},
+        {"prompt_logprobs": 1},
+        {"return_token_ids": True},
+        {"max_tokens": None, "min_tokens": 130},
         {"prompt": [104, 105], "echo": True},
     ):
         body = {"model": "m", "prompt": "a river", "max_tokens": 30} | fields
@@ -83,6 +87,37 @@ def test_the_sglang_frontend_needs_no_tokenizer(tokenwire_serve):
     assert "".join(choice.logprobs.tokens) == choice.message.content
     assert choice.logprobs.top_values.shape == (5, 2)
     assert post(f"{url}/v1/chat/completions", json=CHAT | {"max_tokens": 10**9}).status_code == 400
+
+
+@pytest.mark.parametrize(
+    ("fields", "parameters"),
+    [
+        ({"tools": [], "user": "u", "other": None}, {}),
+        ({"logit_bias": {"5": -100}}, {"logit_bias": {"5": -100}}),
+        ({"skip_special_tokens": False}, {"skip_special_tokens": False}),
+        ({"response_format": {"type": "json_object"}}, {"json_schema": '{"type": "object"}'}),
+        ({"guided_choice": ["a.", "b"]}, {"regex": r"(a\.|b)"}),
+        ({"guided_grammar": 'root ::= "a"'}, {"ebnf": 'root ::= "a"'}),
+    ],
+)
+def test_the_sglang_frontend_passes_fields_on(fields, parameters):
+    body = example("sglang_frontend")["generate_body"](tw.parse_request(CHAT | fields))
+    assert body["sampling_params"] == parameters | {"max_new_tokens": None}
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"tools": [{"type": "function", "function": {"name": "f"}}]},
+        {"best_of": 2},
+        {"reasoning_effort": "low"},
+        {"guided_whitespace_pattern": " "},
+    ],
+)
+def test_the_sglang_frontend_refuses_the_rest_by_name(fields):
+    with pytest.raises(tw.InvalidRequestError) as caught:
+        example("sglang_frontend")["generate_body"](tw.parse_request(CHAT | fields))
+    assert [caught.value.param] == list(fields)
 
 
 @pytest.fixture(scope="module")
