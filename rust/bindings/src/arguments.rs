@@ -74,7 +74,7 @@ pub fn text<'a>(name: &str, text: &'a Any<'_>) -> PyResult<Cow<'a, str>> {
 }
 
 /// A piece of a longer text, whose edges may be halves of surrogate pairs.
-#[inline]
+#[inline(always)]
 pub fn piece<'a>(name: &str, text: &'a Any<'_>) -> PyResult<(Cow<'a, str>, Halves)> {
     let text = text.cast::<PyString>().map_err(|_| wrong_type(name, "a str", text))?;
     if let Ok(valid) = text.to_str() {

@@ -39,14 +39,19 @@ impl PairJoiner {
     }
 
     /// The whole characters that this piece brings.
-    #[inline]
+    #[inline(always)]
     pub fn join<'a>(&mut self, text: &'a str, halves: Halves) -> Cow<'a, str> {
         if halves.is_empty() && (self.is_empty() || text.is_empty()) {
             return Cow::Borrowed(text);
         }
+        Cow::Owned(self.mend(text, halves))
+    }
+
+    #[cold]
+    fn mend(&mut self, text: &str, halves: Halves) -> String {
         let held = std::mem::replace(&mut self.0, halves.trailing);
         let seam: Vec<u16> = held.into_iter().chain(halves.leading).collect();
-        Cow::Owned(String::from_utf16_lossy(&seam) + text)
+        String::from_utf16_lossy(&seam) + text
     }
 
     /// Gives up waiting for the second half.

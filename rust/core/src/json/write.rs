@@ -111,6 +111,11 @@ pub(crate) fn find_unicode_line_break(text: &[u8]) -> Option<(Range<usize>, &'st
 
 #[inline(never)]
 fn escape_past_ascii<'a>(out: &'a mut Vec<u8>, mut text: &[u8]) -> &'a mut Vec<u8> {
+    // For one token, a plain look at each byte is quicker than setting up two searches.
+    let is_plain = |byte: &u8| !matches!(byte, ..0x20 | b'"' | b'\\' | 0xC2 | 0xE2);
+    if text.len() < 32 && text.iter().all(is_plain) {
+        return out.raw(text);
+    }
     while let Some((line_break, escape)) = find_unicode_line_break(text) {
         out.barely_escaped(&text[..line_break.start]).raw(escape);
         text = &text[line_break.end..];
