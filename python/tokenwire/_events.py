@@ -55,7 +55,7 @@ class ChoiceStatus:
     """`finish_reason` is the true cause, such as `eos` or `cancelled`, or `None` while going."""
 
     finish_reason: str | None = None
-    stop_reason: str | int | None = None
+    stop_reason: str | int | list[int] | None = None
     tokens: int = 0
 
 

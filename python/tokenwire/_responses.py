@@ -155,7 +155,7 @@ class ChatChoice(_Part):
     message: Message = field(default_factory=Message)
     finish_reason: str | None = None
     logprobs: Logprobs | None = None
-    stop_reason: str | int | None = None
+    stop_reason: str | int | list[int] | None = None
     token_ids: list[int] | None = None
     prompt_token_ids: list[int] | None = None
     extra: dict[str, Any] = field(default_factory=dict)
@@ -170,7 +170,7 @@ class CompletionChoice(_Part):
     text: str = ""
     finish_reason: str | None = None
     logprobs: Logprobs | None = None
-    stop_reason: str | int | None = None
+    stop_reason: str | int | list[int] | None = None
     token_ids: list[int] | None = None
     prompt_token_ids: list[int] | None = None
     extra: dict[str, Any] = field(default_factory=dict)

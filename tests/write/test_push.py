@@ -154,3 +154,9 @@ def test_an_annotated_error_keeps_its_status_but_not_its_diagnostic(stream):
         tw.aggregate(frames) if stream else gen.response()
     assert (caught.value.code, caught.value.partial.choices[0].message.content) == (503, "a")
     assert "secret" not in f"{frames} {caught.value.message} {caught.value.body}"
+
+
+def test_a_list_of_ids_may_be_the_stop_reason():
+    writer = generator(["a"])
+    frames = writer.push(p.BackendOutput([0], finish_reason="stop", stop_reason=[5, 6]))
+    assert tw.aggregate(frames).choices[0].stop_reason == writer.status().stop_reason == [5, 6]

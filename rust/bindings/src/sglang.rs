@@ -77,7 +77,7 @@ fn backend_output<'py>(py: Python<'py>, output: &Output) -> PyResult<Any<'py>> {
                 .as_ref()
                 .map(|text| FINISH_REASON.call(py, (text,)))
                 .transpose()?,
-            stop_reason_object(py, output.stop_reason.as_ref()),
+            stop_reason_object(py, output.stop_reason.as_ref())?,
             output.index,
             output.usage.map(|usage| usage_dict(py, usage)).transpose()?,
             engine_data(py, output)?,

@@ -374,7 +374,7 @@ impl DeltaGenerator {
             py,
             [
                 status.finish.map(Finish::cause),
-                stop_reason_object(py, status.stop_reason),
+                stop_reason_object(py, status.stop_reason)?,
                 status.tokens
             ]
         )

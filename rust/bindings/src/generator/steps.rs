@@ -2,13 +2,14 @@
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyInt, PyString};
+use pyo3::types::{PyBytes, PyInt, PyList, PyString};
 use tokenwire_core::generate::{Finish, Scores, StopReason};
 use tokenwire_core::vocabulary::TokenId;
 
 use super::options::field;
 use crate::arguments::{self, Any};
 use crate::arrays::Array;
+use crate::arrays::token_ids;
 use crate::errors::{OrRaise, wrong_type};
 
 /// Logprobs copied out of Python.
@@ -146,18 +147,25 @@ pub fn stop_reason(given: Option<&Any<'_>>) -> PyResult<Option<StopReason>> {
     let parse = |given: &Any<'_>| {
         if given.is_instance_of::<PyString>() {
             Ok(StopReason::Text(arguments::text("stop_reason", given)?.into()))
+        } else if given.is_instance_of::<PyList>() {
+            token_ids("stop_reason", given).map(|ids| StopReason::Tokens(ids.into()))
         } else if given.hasattr("__index__")? {
             arguments::count("stop_reason", given).map(StopReason::Token)
         } else {
-            Err(wrong_type("stop_reason", "a str or an int", given))
+            Err(wrong_type("stop_reason", "a str, an int or a list of ints", given))
         }
     };
     given.filter(|given| !given.is_none()).map(parse).transpose()
 }
 
-pub fn stop_reason_object<'py>(py: Python<'py>, reason: Option<&StopReason>) -> Option<Any<'py>> {
-    reason.map(|reason| match reason {
-        StopReason::Text(text) => PyString::new(py, text).into_any(),
-        StopReason::Token(id) => PyInt::new(py, *id).into_any(),
-    })
+pub fn stop_reason_object<'py>(
+    py: Python<'py>,
+    reason: Option<&StopReason>,
+) -> PyResult<Option<Any<'py>>> {
+    let object = |reason: &StopReason| match reason {
+        StopReason::Text(text) => Ok(PyString::new(py, text).into_any()),
+        StopReason::Token(id) => Ok(PyInt::new(py, *id).into_any()),
+        StopReason::Tokens(ids) => PyList::new(py, ids).map(Bound::into_any),
+    };
+    reason.map(object).transpose()
 }

@@ -155,6 +155,7 @@ impl Framer {
             match &choice.stop_reason {
                 Some(StopReason::Text(text)) => out.key("stop_reason").string(&**text),
                 Some(StopReason::Token(id)) => out.key("stop_reason").integer(*id),
+                Some(StopReason::Tokens(ids)) => out.key("stop_reason").integers(ids.to_vec()),
                 None => out,
             };
         } else {

@@ -152,6 +152,8 @@ impl Finish {
 pub enum StopReason {
     Text(Box<str>),
     Token(TokenId),
+    /// A sequence of ids, which Dynamo's SGLang worker reports.
+    Tokens(Box<[TokenId]>),
 }
 
 /// The logprobs of a step: one value and one row of alternatives for each id.
