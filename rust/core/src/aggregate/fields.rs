@@ -71,7 +71,7 @@ impl Fields {
     }
 
     /// The field called `key`. A new one is empty, and must be given a value.
-    #[inline]
+    #[inline(always)]
     pub(super) fn slot(&mut self, key: &[u8], kept: &mut usize) -> &mut Field {
         let map = self.0.get_or_insert_default();
         // Comparing a few keys is quicker than hashing one.

@@ -144,14 +144,26 @@ fn find<'a>(members: &[Member<'a>], key: &str) -> Option<&'a [u8]> {
 }
 
 /// Whether `content` is an object, or a list of which no item is text or a content part.
-fn is_json_answer(content: &[u8]) -> bool {
-    let (mut has_parts, mut has_data) = (false, content[0] == b'{');
-    json::items(content, |item| {
-        let has = |key: &&str| json::member(item, key).is_some();
-        has_parts |= item[0] == b'"' || ["type", "text", "thinking"].iter().any(has);
-        has_data |= !json::is_blank(item);
+fn is_json_answer(mut content: Reader<'_>) -> bool {
+    // A fault stops the reading at the first sign of a part, which is nearly always the first key.
+    const PART: Fault = Fault::Expected(&"no content part");
+    if content.kind() == Ok(Kind::Object) {
+        return true;
+    }
+    let mut has_data = false;
+    let list = content.array(|item| {
+        let text = item.spanned(|item| match item.kind()? {
+            Kind::String => Err(PART),
+            Kind::Object => item.object(|value, key| match &*key.bytes() {
+                b"type" | b"text" | b"thinking" => Err(PART),
+                _ => value.skip().map(drop),
+            }),
+            _ => item.skip().map(drop),
+        })?;
+        has_data |= !json::is_blank(text);
+        Ok(())
     });
-    has_data && !has_parts
+    list.is_ok() && has_data
 }
 
 struct Parser<'l> {
@@ -338,7 +350,7 @@ impl<'a> Parser<'_> {
             let is_string = reader.kind()? == Kind::String;
             match &*key.bytes() {
                 b"content" if is_string => delta.texts.content = Some(reader.string()?),
-                b"content" if is_json_answer(reader.clone().skip()?) => {
+                b"content" if is_json_answer(reader.clone()) => {
                     self.push(&mut delta.parts, Part::Json(reader.skip()?))?;
                 }
                 b"content" => self.parts(reader, &mut delta.parts, Part::Text)?,

@@ -1,7 +1,7 @@
 //! How much memory JSON takes once it is objects. Three bytes of `{},` become a dict of 64 bytes,
 //! so a limit on the text alone would not bound what the caller is handed.
 
-use super::Nesting;
+use super::Reader;
 
 /// What an empty list takes.
 pub const LIST_BYTES: usize = 56;
@@ -23,18 +23,21 @@ pub fn object_bytes(value: &[u8]) -> usize {
 }
 
 fn container_bytes(value: &[u8]) -> usize {
-    let (mut nesting, mut total) = (Nesting::default(), 0);
-    for (position, &byte) in value.iter().enumerate() {
-        total += match byte {
-            _ if nesting.in_string() => 0,
-            b'[' => LIST_BYTES + ITEM_BYTES,
-            b'{' if value.get(position + 1) == Some(&b'}') => EMPTY_DICT_BYTES,
-            b'{' => DICT_BYTES + ITEM_BYTES,
-            b',' => ITEM_BYTES,
-            b'"' => STRING_BYTES,
-            _ => 0,
-        };
-        nesting.advance(byte);
+    let (mut rest, mut total) = (value, 0);
+    while let Some((&byte, after)) = rest.split_first() {
+        rest = after;
+        match byte {
+            b'[' => total += LIST_BYTES + ITEM_BYTES,
+            b'{' if rest.starts_with(b"}") => total += EMPTY_DICT_BYTES,
+            b'{' => total += DICT_BYTES + ITEM_BYTES,
+            b',' => total += ITEM_BYTES,
+            b'"' => {
+                let mut reader = Reader::trusted(rest);
+                let _ = reader.rest_of_string();
+                (rest, total) = (reader.rest(), total + STRING_BYTES);
+            }
+            _ => {}
+        }
     }
     total
 }
