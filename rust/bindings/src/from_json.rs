@@ -6,7 +6,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString};
 use tokenwire_core::Error;
-use tokenwire_core::json::{self, Kind, Reader};
+use tokenwire_core::syntax::json::{self, Kind, Reader};
 
 use crate::arguments::{self, Any};
 use crate::errors::raise;

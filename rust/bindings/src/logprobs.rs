@@ -5,8 +5,8 @@ use std::sync::{Arc, OnceLock};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBytes, PyDict, PyList, PyString};
-use tokenwire_core::json::write::Json;
-use tokenwire_core::logprobs::{self as columns, Entry, Row, Section, Segments};
+use tokenwire_core::syntax::json::write::Json;
+use tokenwire_core::tokens::logprobs::{self as columns, Entry, Row, Section, Segments};
 use tokenwire_core::{Error, Limit};
 
 use crate::arguments::Any;

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyString};
 use tokenwire_core::aggregate::{Call, Choice, Field, Fields, Response};
 use tokenwire_core::chunk::{Api, CallDelta, Delta};
-use tokenwire_core::json::Text;
+use tokenwire_core::syntax::json::Text;
 use tokenwire_core::{Limit, Limits};
 
 use crate::arguments::Any;

@@ -6,7 +6,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
 use tokenwire_core::Error;
-use tokenwire_core::sse::{Decoder, Event, Keep};
+use tokenwire_core::syntax::sse::{Decoder, Event, Keep};
 
 use crate::arguments::{self, Any, optional_count, optional_text};
 use crate::errors::{OrRaise, items_or_error};

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 use tokenwire_core::generate::PairJoiner;
-use tokenwire_core::stop::{Cursor, StopSet};
+use tokenwire_core::tokens::stop::{Cursor, StopSet};
 
 use crate::arguments::{self, Any};
 use crate::errors::OrRaise;

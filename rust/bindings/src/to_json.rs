@@ -5,7 +5,7 @@ use std::io::Write;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
-use tokenwire_core::json::write::Json;
+use tokenwire_core::syntax::json::write::Json;
 
 use crate::arguments::{self, Any};
 use crate::errors::wrong_type;

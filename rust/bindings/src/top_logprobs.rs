@@ -4,7 +4,7 @@ use pyo3::buffer::{Element, PyBuffer};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
-use tokenwire_core::logprobs::{Kernel, Logit};
+use tokenwire_core::tokens::logprobs::{Kernel, Logit};
 
 use crate::arguments::Any;
 

@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use tokenwire_core::json::{self, Kind, Reader};
+use tokenwire_core::syntax::json::{self, Kind, Reader};
 
 use crate::arguments::Any;
 use crate::from_json::{Builder, shared_string};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyMapping, PyString};
-use tokenwire_core::vocabulary as core;
+use tokenwire_core::tokens::vocabulary as core;
 
 use crate::arguments::{self, Any};
 use crate::arrays::{plain_number, token_ids};

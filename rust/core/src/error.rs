@@ -3,7 +3,6 @@
 use std::fmt;
 
 use crate::Limit;
-use crate::json::{self, Reader};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Error {
@@ -28,26 +27,6 @@ impl Error {
     pub fn upstream_text(message: &str) -> Self {
         let message = if message.is_empty() { "unknown error" } else { message };
         Self::Upstream(Box::new(Upstream { message: message.to_owned(), ..Upstream::default() }))
-    }
-
-    /// Reads `report`, the valid JSON value that describes the failure, found within `body`.
-    pub fn upstream_json(report: &[u8], body: &[u8]) -> Self {
-        let first_of = |value, keys: &[&str]| {
-            keys.iter().find_map(|key| json::member(value, key).filter(|v| !json::is_blank(v)))
-        };
-        let described = first_of(report, &["message", "detail", "error"]).unwrap_or(report);
-        let message = match Reader::trusted(described).string() {
-            Ok(text) => text.decode().into_owned(),
-            Err(_) => String::from_utf8_lossy(described).into_owned(),
-        };
-        let kind = first_of(report, &["type", "error_type"]).or(first_of(body, &["error_type"]));
-        let code = first_of(report, &["code", "status_code"]).or(first_of(body, &["status_code"]));
-        Self::Upstream(Box::new(Upstream {
-            message,
-            kind: kind.map(<[u8]>::to_vec),
-            code: code.map(<[u8]>::to_vec),
-            body: Some(body.to_vec()),
-        }))
     }
 }
 

@@ -2,17 +2,15 @@
 
 pub mod aggregate;
 pub mod chunk;
-mod classes;
+pub mod dialect;
 mod error;
+pub mod event;
 pub mod generate;
-pub mod json;
 mod limits;
-pub mod logprobs;
-pub mod parse;
-pub mod sglang;
-pub mod sse;
-pub mod stop;
-pub mod vocabulary;
+pub mod markup;
+pub mod response;
+pub mod syntax;
+pub mod tokens;
 
 pub use error::{Error, Upstream};
 pub use limits::{Limit, Limits};

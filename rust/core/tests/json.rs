@@ -2,8 +2,9 @@
 
 use fastrand::Rng;
 use serde_json::Value;
-use tokenwire_core::json::write::{Json, compact_text};
-use tokenwire_core::{Limits, json};
+use tokenwire_core::Limits;
+use tokenwire_core::syntax::json;
+use tokenwire_core::syntax::json::write::{Json, compact_text};
 
 #[test]
 fn accepts_and_reads_what_serde_json_does() {

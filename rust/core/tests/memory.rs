@@ -6,8 +6,8 @@ use allocation_counter::{AllocationInfo, measure};
 use tokenwire_core::Limits;
 use tokenwire_core::aggregate::{Aggregator, OnError};
 use tokenwire_core::generate::{Generator, Output, Scores, Settings, Step, Stopping};
-use tokenwire_core::stop::{Cursor, StopSet};
-use tokenwire_core::vocabulary::Vocabulary;
+use tokenwire_core::tokens::stop::{Cursor, StopSet};
+use tokenwire_core::tokens::vocabulary::Vocabulary;
 
 fn event(choice: &str, beside: &str) -> String {
     format!("data: {{\"id\":\"c\",\"choices\":[{{\"index\":0,{choice}}}]{beside}}}\n\n")

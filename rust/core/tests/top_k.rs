@@ -1,7 +1,7 @@
 //! Every kernel that this processor can run, against a plain log-softmax.
 
 use fastrand::Rng;
-use tokenwire_core::logprobs::Kernel;
+use tokenwire_core::tokens::logprobs::Kernel;
 
 #[test]
 fn every_kernel_equals_a_plain_log_softmax() {

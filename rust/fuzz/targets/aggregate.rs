@@ -2,7 +2,7 @@
 #![no_main]
 
 use tokenwire_core::aggregate::{Aggregator, OnError};
-use tokenwire_core::logprobs::Logprobs;
+use tokenwire_core::tokens::logprobs::Logprobs;
 use tokenwire_fuzz::Case;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

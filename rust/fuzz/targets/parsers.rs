@@ -6,8 +6,8 @@ use std::sync::{Arc, LazyLock};
 use tokenwire_core::Limits;
 use tokenwire_core::aggregate::{Aggregator, OnError};
 use tokenwire_core::generate::{Finish, Generator, Settings, Step, Stopping};
-use tokenwire_core::parse::Parsers;
-use tokenwire_core::vocabulary::Vocabulary;
+use tokenwire_core::markup::Parsers;
+use tokenwire_core::tokens::vocabulary::Vocabulary;
 
 /// The tokens that follow the 128 ASCII characters, separated by `~`.
 const WORDS: &str = "<think>~</think>~<tool_call>~</tool_call>~<|python_tag|>~<function=~\

@@ -1,8 +1,8 @@
 //! The SGLang reader gives the same steps and the same error, whole and cut.
 #![no_main]
 
-use tokenwire_core::json;
-use tokenwire_core::sglang::StreamReader;
+use tokenwire_core::dialect::sglang::StreamReader;
+use tokenwire_core::syntax::json;
 use tokenwire_fuzz::Case;
 
 fn read(case: &Case<'_>, reads: Vec<&[u8]>) -> String {

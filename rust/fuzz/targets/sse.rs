@@ -1,7 +1,7 @@
 //! The SSE decoder gives the same blocks whole and cut, and the data that a naive reader finds.
 #![no_main]
 
-use tokenwire_core::sse::{Decoder, Keep};
+use tokenwire_core::syntax::sse::{Decoder, Keep};
 use tokenwire_core::{Error, Limits};
 use tokenwire_fuzz::Case;
 

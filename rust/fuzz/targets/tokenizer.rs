@@ -1,7 +1,7 @@
 //! Any tokenizer.json is refused, or gives a vocabulary that stores, loads and decodes.
 #![no_main]
 
-use tokenwire_core::vocabulary::{Detokenizer, TokenId, Vocabulary};
+use tokenwire_core::tokens::vocabulary::{Detokenizer, TokenId, Vocabulary};
 
 fn decode(vocabulary: &Vocabulary, mut state: Detokenizer, ids: &[TokenId]) -> String {
     let (mut text, mut scratch) = (String::new(), String::new());

@@ -4,10 +4,11 @@ use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
+use tokenwire_core::Limits;
 use tokenwire_core::generate::{Output, StopToken, Stopping};
-use tokenwire_core::parse::Parsers;
-use tokenwire_core::vocabulary::TokenId;
-use tokenwire_core::{Limits, json};
+use tokenwire_core::markup::Parsers;
+use tokenwire_core::syntax::json;
+use tokenwire_core::tokens::vocabulary::TokenId;
 
 use crate::arguments::{self, Any, optional_count, optional_text};
 use crate::arrays::{Array, check_ids, token_ids};

@@ -4,7 +4,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyInt, PyList, PyString};
 use tokenwire_core::generate::{Finish, Scores, StopReason};
-use tokenwire_core::vocabulary::TokenId;
+use tokenwire_core::tokens::vocabulary::TokenId;
 
 use super::options::field;
 use crate::arguments::{self, Any};

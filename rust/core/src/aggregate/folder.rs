@@ -6,8 +6,8 @@ use super::skeleton::{Input, Skeleton};
 use super::{OnError, Response, recognize};
 use crate::chunk::{Chunk, Delta, is_reportable, parsing_room};
 use crate::error::excerpt;
-use crate::json::{self, Fault, Reader};
-use crate::sse::Framing;
+use crate::syntax::json::{self, Fault, Reader};
+use crate::syntax::sse::Framing;
 use crate::{Error, Limit, Limits};
 
 /// A named event that is not a chunk.
@@ -256,7 +256,7 @@ impl Folder {
 fn event_error(event: &SideEvent) -> Error {
     let data = event.data.trim_ascii();
     match json::check(data.as_bytes(), &Limits::DEFAULT) {
-        Ok(value) if is_reportable(value) => Error::upstream_json(value, value),
+        Ok(value) if is_reportable(value) => crate::dialect::report::read_error(value, value),
         Err(_) if !data.is_empty() => Error::upstream_text(data),
         _ => Error::upstream_text(&event.comments.join(", ")),
     }

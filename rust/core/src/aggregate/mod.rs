@@ -1,33 +1,18 @@
 //! Any provider's stream in, one response out.
 
-mod arguments;
-mod audio;
-mod blocks;
-mod calls;
-mod choice;
-mod fields;
 mod folder;
-mod recognize;
-mod response;
-mod rules;
-mod skeleton;
-mod verdict;
 
-pub use arguments::Arguments;
-pub use blocks::Blocks;
-pub use calls::{Call, Calls};
-pub use choice::Choice;
-pub use fields::{Field, Fields};
+use crate::dialect::chat::{fast_path as skeleton, recognize};
+pub use crate::response::*;
 pub use folder::SideEvent;
-pub use response::Response;
 
 use crate::chunk::Delta;
+use crate::dialect::chat::fast_path::Input;
 use crate::error::excerpt;
-use crate::json::{self, Splitter};
-use crate::sse::{BYTE_ORDER_MARK, Decoder, Keep};
+use crate::syntax::json::{self, Splitter};
+use crate::syntax::sse::{BYTE_ORDER_MARK, Decoder, Keep};
 use crate::{Error, Limits};
 use folder::Folder;
-use skeleton::Input;
 
 /// Enough of a body's start to show in a message.
 const HEAD_BYTES: usize = 64;

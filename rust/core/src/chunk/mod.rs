@@ -1,16 +1,10 @@
 //! The streamed chunk: what one says is new, and its wire form.
 
-mod read;
 mod write;
 
-pub use read::{CallChunk, ChoiceChunk, Chunk, DeltaChunk, Member, Part, Texts, is_reportable};
-pub(crate) use read::{may_outgrow_room, parsing_room};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Api {
-    Chat,
-    Completions,
-}
+pub use crate::dialect::chat::chunk::*;
+pub use crate::dialect::report::is_reportable;
+pub use crate::event::Api;
 
 /// What is new in one choice. The aggregator reports these and the generator writes them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

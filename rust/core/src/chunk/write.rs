@@ -1,7 +1,7 @@
 //! A [`Delta`] as the JSON of a chunk.
 
 use super::{CallDelta, Delta};
-use crate::json::write::Json;
+use crate::syntax::json::write::Json;
 
 impl Delta {
     /// Writes a chat `delta` object. The first of a choice has the role.

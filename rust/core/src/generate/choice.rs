@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::engine_text;
-use super::entries::{PendingEntries, Scored, Speller};
 use super::settings::{Finish, Output, PLACEHOLDER_IDS, Scores, Step, StopReason, StopToken};
 use super::surrogates::PairJoiner;
 use super::usage::Reported;
 use crate::aggregate::Fields;
 use crate::chunk::{Api, Delta};
-use crate::parse::{Parser, Parsers};
-use crate::stop::{Cursor, StopSet};
-use crate::vocabulary::{Detokenizer, TokenId, Vocabulary};
+use crate::markup::{Parser, Parsers};
+use crate::tokens::logprobs::{PendingEntries, ScoredToken, Speller};
+use crate::tokens::stop::{Cursor, StopSet};
+use crate::tokens::vocabulary::{Detokenizer, TokenId, Vocabulary};
 
 /// What all choices of a request share.
 #[derive(Debug)]
@@ -37,7 +37,7 @@ impl Pipeline {
         Some(self.stop_tokens[position].1)
     }
 
-    fn speller(&self) -> Speller<'_> {
+    pub fn speller(&self) -> Speller<'_> {
         Speller::new(self.vocabulary.as_deref(), self.output.tokens_as_ids)
     }
 
@@ -239,8 +239,9 @@ impl ChoiceState {
         let id = step.ids[row];
         self.count(1);
         if let (Some(k), Some(scores)) = (pipeline.output.logprobs, &step.scores) {
-            let token = Scored { id, scores, row: Some(row), k, offset };
-            self.details().entries.push(pipeline.api, pipeline.speller(), &token);
+            let token =
+                ScoredToken { id, scores, row: Some(row), k, offset, speller: pipeline.speller() };
+            self.details().entries.push(pipeline.api.logprobs_shape(), &token);
         }
         if pipeline.output.token_ids && id < PLACEHOLDER_IDS {
             self.details().token_ids.push(id);
@@ -335,8 +336,8 @@ impl ChoiceState {
                 // The first token has no logprob, and its row may be left out.
                 let row = (position > 0).then(|| position + scores.values.len() - prompt.len());
                 let offset = self.offset.min(length.unwrap_or(u64::MAX));
-                let token = Scored { id, scores, row, k, offset };
-                self.details().entries.push(pipeline.api, pipeline.speller(), &token);
+                let token = ScoredToken { id, scores, row, k, offset, speller: pipeline.speller() };
+                self.details().entries.push(pipeline.api.logprobs_shape(), &token);
             }
             if let Some(vocabulary) = &pipeline.vocabulary {
                 let shows = |_: &[u8]| pipeline.output.keep_special_tokens;

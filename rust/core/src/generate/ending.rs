@@ -4,7 +4,7 @@ use super::frames::DONE;
 use super::{Finish, Generator, mistake};
 use crate::Error;
 use crate::aggregate::Response;
-use crate::json::write::Json;
+use crate::syntax::json::write::Json;
 
 /// The members of an error frame. `code` is JSON text.
 #[derive(Clone, Copy, Debug)]
@@ -47,7 +47,7 @@ impl Generator {
         if self.book.include_usage {
             self.write_usage(body.key("usage"));
         }
-        self.book.failure = Some(Error::upstream_json(&report, body.raw("}")));
+        self.book.failure = Some(crate::dialect::report::read_error(&report, body.raw("}")));
         if self.book.collector.is_none() {
             out.raw("data: ").raw(body).raw("\n\n").raw(DONE);
         }

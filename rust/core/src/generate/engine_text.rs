@@ -1,7 +1,7 @@
 //! Cutting an engine's own text at its tokens, so that stops can be judged token by token.
 
-use super::entries::Speller;
 use super::settings::Step;
+use crate::tokens::logprobs::Speller;
 
 /// Each id's part of `text`, if the tokens spell all of it. A token that the engine has hidden or
 /// is holding back gets no text, and a character goes to the token that completes it.

@@ -4,31 +4,11 @@ use super::choice::ChoiceState;
 use super::settings::{Finish, Settings, StopReason};
 use crate::aggregate::Fields;
 use crate::chunk::{Api, Channel, Delta};
-use crate::json::write::Json;
-use crate::vocabulary::TokenId;
+use crate::syntax::json::write::Json;
+pub use crate::syntax::sse::TextFrame;
+use crate::tokens::vocabulary::TokenId;
 
 pub(super) const DONE: &str = "data: [DONE]\n\n";
-
-/// A frame that holds only text: nearly every frame there is.
-#[derive(Clone, Copy, Debug)]
-pub struct TextFrame<'a> {
-    lead: &'a [u8],
-    text: &'a str,
-    tail: &'static str,
-    may_need_escapes: bool,
-}
-
-impl<'a> TextFrame<'a> {
-    /// The frame's bytes, if they can be had without writing any.
-    #[inline(always)]
-    pub fn parts(self) -> Option<[&'a [u8]; 3]> {
-        (!self.may_need_escapes).then_some([self.lead, self.text.as_bytes(), self.tail.as_bytes()])
-    }
-
-    pub fn write(self, out: &mut Vec<u8>) {
-        out.raw(self.lead).escaped(self.text).raw(self.tail);
-    }
-}
 
 #[derive(Debug)]
 pub(super) struct Framer {
@@ -84,7 +64,7 @@ impl Framer {
         if target != self.target {
             self.aim(target);
         }
-        TextFrame { lead: &self.lead, text, tail: self.tail, may_need_escapes }
+        TextFrame { lead: &self.lead, text, tail: self.tail.as_bytes(), may_need_escapes }
     }
 
     fn aim(&mut self, target: (usize, Channel)) {
@@ -140,7 +120,9 @@ impl Framer {
             Api::Completions => drop(out.raw(",\"text\":").string(&delta.content)),
         }
         match choice.details.as_mut().filter(|details| !details.entries.is_empty()) {
-            Some(details) => details.entries.write(self.api, out.raw(",\"logprobs\":")),
+            Some(details) => {
+                details.entries.write(self.api.logprobs_shape(), out.raw(",\"logprobs\":"))
+            }
             None => drop(out.raw(",\"logprobs\":null")),
         }
         if let Some(finish_reason) = delta.finish_reason.take() {

@@ -3,7 +3,6 @@
 mod choice;
 mod ending;
 mod engine_text;
-mod entries;
 mod frames;
 mod prompt_logprobs;
 mod sending;
@@ -23,8 +22,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use crate::aggregate::{Aggregator, Fields, OnError};
 use crate::chunk::Api;
-use crate::stop::StopSet;
-use crate::vocabulary::{Detokenizer, TokenId};
+use crate::tokens::stop::StopSet;
+use crate::tokens::vocabulary::{Detokenizer, TokenId};
 use crate::{Error, Limit, Limits};
 use choice::{ChoiceState, EngineCall, Pipeline};
 use frames::Framer;

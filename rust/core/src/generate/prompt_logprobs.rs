@@ -1,10 +1,10 @@
 //! vLLM's `prompt_logprobs`: for each token of the prompt, a map from ids to their logprobs.
 
-use super::entries::Scored;
 use super::{Generator, Scores, check_prompt_scores, mistake};
 use crate::Error;
-use crate::json::write::Json;
-use crate::vocabulary::{TokenId, Vocabulary};
+use crate::syntax::json::write::Json;
+use crate::tokens::logprobs::ScoredToken;
+use crate::tokens::vocabulary::{TokenId, Vocabulary};
 
 impl Generator {
     /// Puts the logprobs of the prompt of choice `index` into the next chunk, if they are wanted.
@@ -29,7 +29,14 @@ impl Generator {
         field.raw("{\"prompt_logprobs\":[null");
         let first_row = scores.values.len() + 1 - prompt.len();
         for (row, &id) in (first_row..).zip(&prompt[1..]) {
-            let token = Scored { id, scores, row: Some(row), k, offset: 0 };
+            let token = ScoredToken {
+                id,
+                scores,
+                row: Some(row),
+                k,
+                offset: 0,
+                speller: self.pipeline.speller(),
+            };
             let rank = ranks.and_then(|ranks| usize::try_from(ranks[row]).ok());
             write_position(field.comma(), vocabulary, &token, rank.filter(|&rank| rank > 0));
         }
@@ -43,7 +50,7 @@ impl Generator {
 fn write_position(
     out: &mut Vec<u8>,
     vocabulary: Option<&Vocabulary>,
-    token: &Scored<'_>,
+    token: &ScoredToken<'_>,
     rank: Option<usize>,
 ) {
     let row = token.row.map_or(0..0, |row| token.scores.cells(row..row + 1));

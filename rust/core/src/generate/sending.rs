@@ -4,9 +4,9 @@ use super::choice::{ChoiceState, Pipeline};
 use super::{Generator, TextFrame};
 use crate::Error;
 use crate::chunk::{Api, Channel};
-use crate::classes::ByteClasses;
-use crate::json::write::Json;
-use crate::vocabulary::TokenId;
+use crate::syntax::json::write::Json;
+use crate::tokens::classes::ByteClasses;
+use crate::tokens::vocabulary::TokenId;
 
 /// Without a stream to keep lively, chunks are made this many tokens at a time.
 const COLLECTED_INTERVAL: u64 = 256;

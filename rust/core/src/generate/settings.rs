@@ -1,16 +1,14 @@
 //! What a generator is told when it is made, and at each step.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use super::Halves;
 use crate::chunk::Api;
-use crate::parse::Parsers;
-use crate::vocabulary::{TokenId, Vocabulary};
+pub use crate::event::StopReason;
+use crate::markup::Parsers;
+pub use crate::tokens::logprobs::{PLACEHOLDER_IDS, Scores};
+use crate::tokens::vocabulary::{TokenId, Vocabulary};
 use crate::{Error, Limits};
-
-/// Ids from here on stand in for tokens that an engine gave only as text.
-pub const PLACEHOLDER_IDS: TokenId = 1 << 62;
 
 #[derive(Debug)]
 pub struct Settings {
@@ -143,40 +141,6 @@ impl Finish {
             cause @ ("tool_calls" | "function_call") if api == Api::Chat => cause,
             "stop" | "eos" if has_calls => "tool_calls",
             _ => "stop",
-        }
-    }
-}
-
-/// The stop string or token that matched.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum StopReason {
-    Text(Box<str>),
-    Token(TokenId),
-    /// A sequence of ids, which Dynamo's SGLang worker reports.
-    Tokens(Box<[TokenId]>),
-}
-
-/// The logprobs of a step: one value and one row of alternatives for each id.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Scores<'a> {
-    pub values: &'a [f64],
-    pub top_ids: &'a [TokenId],
-    pub top_values: &'a [f64],
-    pub width: usize,
-    /// For rows that are not all `width` long: where each starts, and where the last ends.
-    pub bounds: &'a [usize],
-    /// The engine's own bytes for the ids and `top_ids`, where the vocabulary has none.
-    pub spelled: &'a [Option<Vec<u8>>],
-    pub top_spelled: &'a [Option<Vec<u8>>],
-}
-
-impl Scores<'_> {
-    /// Where the alternatives of some rows are.
-    #[inline]
-    pub fn cells(&self, rows: Range<usize>) -> Range<usize> {
-        match self.bounds {
-            [] => rows.start * self.width..rows.end * self.width,
-            bounds => bounds[rows.start]..bounds[rows.end],
         }
     }
 }

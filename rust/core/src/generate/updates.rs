@@ -3,7 +3,8 @@
 use super::choice::ChoiceState;
 use super::usage::{self, Counts, Given, Reported};
 use super::{Generator, Step, mistake};
-use crate::{Error, json};
+use crate::Error;
+use crate::syntax::json;
 
 const RESPONSE_KEYS: [&str; 7] = ["id", "object", "created", "model", "choices", "usage", "error"];
 const CHOICE_KEYS: [&str; 8] =

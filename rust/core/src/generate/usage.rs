@@ -2,8 +2,8 @@
 
 use crate::Error;
 use crate::aggregate::Fields;
-use crate::json::write::Json;
-use crate::json::{self, Reader};
+use crate::syntax::json::write::Json;
+use crate::syntax::json::{self, Reader};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Counts {

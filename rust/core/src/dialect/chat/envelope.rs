@@ -1,0 +1,110 @@
+//! The bytes that all chunks of a written stream have in common.
+//!
+//! Nearly every chunk holds one piece of text and nothing else. Such a chunk is a lead, the text and
+//! a tail, and the lead is kept for as long as the text goes to the same block of the same choice.
+
+use super::pending::PendingChoice;
+use super::write::Style;
+use crate::event::{Api, Block, Header};
+use crate::syntax::json::write::Json;
+use crate::syntax::sse::TextFrame;
+
+#[derive(Clone, Debug)]
+pub(super) struct Envelope {
+    /// A chunk up to its text: `data: {"id":…,"choices":[{"index":0,"delta":{"content":"`.
+    lead: Vec<u8>,
+    /// The position of the choice, and the block, that `lead` leads to.
+    target: Option<(usize, Block)>,
+    /// What follows that block's text.
+    tail: &'static str,
+    /// The offsets in `lead` of the end of the header and of the first choice.
+    header_end: usize,
+    choices_start: usize,
+    pub style: Style,
+}
+
+const CHOICES: &str = ",\"choices\":[";
+
+impl Envelope {
+    pub fn new(style: Style) -> Self {
+        let (lead, choices_start) = (CHOICES.into(), CHOICES.len());
+        Self { lead, target: None, tail: "", header_end: 0, choices_start, style }
+    }
+
+    pub fn set_header(&mut self, header: &Header<'_>) {
+        let is_chat = self.style.api == Api::Chat;
+        let object = if is_chat { "chat.completion.chunk" } else { "text_completion" };
+        let mut lead = Vec::with_capacity(200 + header.model.len());
+        lead.raw("data: {").key("id").string(header.id).key("object").string(object);
+        lead.key("created").integer(header.created).key("model").string(header.model);
+        let header_end = lead.len();
+        self.choices_start = lead.raw(&self.lead[self.header_end..self.choices_start]).len();
+        (self.lead, self.header_end, self.target) = (lead, header_end, None);
+    }
+
+    pub fn set_fingerprint(&mut self, value: &[u8]) {
+        self.lead.truncate(self.header_end);
+        self.lead.raw(",\"system_fingerprint\":").one_line(value).raw(CHOICES);
+        (self.choices_start, self.target) = (self.lead.len(), None);
+    }
+
+    /// Starts a chunk and its list of choices.
+    pub fn open(&mut self, out: &mut Vec<u8>) {
+        // A stream may fail, or end, before anything has said what it is.
+        if self.header_end == 0 {
+            self.set_header(&Header { api: self.style.api, id: "", model: "", created: 0 });
+        }
+        out.raw(&self.lead[..self.choices_start]);
+    }
+
+    #[inline(always)]
+    pub fn leads_to(&self, position: usize, block: Block) -> bool {
+        self.target == Some((position, block))
+    }
+
+    pub fn forget_target(&mut self) {
+        self.target = None;
+    }
+
+    pub fn lead_to(&mut self, position: usize, block: Block, choice: &PendingChoice) {
+        macro_rules! tail {
+            ($closers:literal) => {
+                match self.style.ends_with_usage {
+                    true => concat!(
+                        $closers,
+                        ",\"logprobs\":null,\"finish_reason\":null}],\"usage\":null}\n\n"
+                    ),
+                    false => concat!($closers, ",\"logprobs\":null,\"finish_reason\":null}]}\n\n"),
+                }
+            };
+        }
+        self.target = Some((position, block));
+        self.lead.truncate(self.choices_start);
+        let lead = self.lead.raw("{\"index\":").integer(choice.delta.index);
+        self.tail = tail!("\"}");
+        match block {
+            _ if self.style.api == Api::Completions => {
+                lead.raw(",\"text\":\"");
+                self.tail = tail!("\"");
+            }
+            Block::Content => _ = lead.raw(",\"delta\":{\"content\":\""),
+            Block::Refusal => _ = lead.raw(",\"delta\":{\"refusal\":\""),
+            Block::Reasoning => {
+                let key = choice.reasoning_keys(&self.style).next().unwrap_or_default();
+                lead.raw(",\"delta\":{").key(key).raw("\"");
+            }
+            Block::Call(number) => {
+                let call = choice.wire_call(number);
+                let [function, arguments] = call.keys();
+                lead.raw(",\"delta\":{\"tool_calls\":[{\"index\":").integer(call.index);
+                lead.key(function).raw("{").key(arguments).raw("\"");
+                self.tail = tail!("\"}}]}");
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn text_frame<'a>(&'a self, text: &'a str, may_need_escapes: bool) -> TextFrame<'a> {
+        TextFrame { lead: &self.lead, text, tail: self.tail.as_bytes(), may_need_escapes }
+    }
+}

@@ -1,0 +1,142 @@
+//! Lists of reasoning blocks, such as `reasoning_details` and `thinking_blocks`.
+//!
+//! A block's text comes in pieces, and a signature or an encrypted payload seals it. Clients send
+//! the blocks back on the next turn, where the provider refuses one that was split or joined.
+
+use std::collections::BTreeMap;
+
+use super::rules::{self, Rule};
+use super::{Field, Fields};
+use crate::syntax::json;
+
+/// What a block costs besides its members: its map, its keys in `latest`, and a Python dict.
+const BLOCK_OVERHEAD: usize = 400;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Blocks {
+    /// Objects, and any other items as they came.
+    blocks: Vec<Field>,
+    /// The latest block for each index and type, and for each index, type and id.
+    latest: BTreeMap<Vec<u8>, usize>,
+    size: usize,
+}
+
+/// The members of one list item that decide which block it belongs to.
+#[derive(Default)]
+struct Piece<'a> {
+    index: Option<&'a [u8]>,
+    kind: Option<&'a [u8]>,
+    id: Option<&'a [u8]>,
+    /// The name and value of its signature or payload.
+    seal: Option<(&'static str, &'a [u8])>,
+    has_text: bool,
+}
+
+const SEALS: [&str; 2] = ["signature", "data"];
+
+impl<'a> Piece<'a> {
+    fn read(item: &'a [u8]) -> Self {
+        let mut piece = Self::default();
+        json::members(item, |key, value| match &*key.bytes() {
+            _ if json::is_blank(value) => {}
+            b"index" => piece.index = Some(value),
+            b"type" => piece.kind = Some(value),
+            b"id" => piece.id = Some(value),
+            key => match SEALS.iter().find(|name| name.as_bytes() == key) {
+                Some(name) => piece.seal = Some((name, value)),
+                None => piece.has_text |= matches!(rules::block(key), Rule::Concatenate),
+            },
+        });
+        piece
+    }
+
+    fn key(&self, id: Option<&[u8]>) -> Vec<u8> {
+        [self.index, self.kind, id].map(Option::unwrap_or_default).join(&b'\n')
+    }
+
+    fn continues(&self, block: &Fields) -> bool {
+        let agrees = |name, ours: Option<&[u8]>| {
+            ours.zip(block.raw(name)).is_none_or(|(ours, theirs)| ours == theirs)
+        };
+        if !(agrees("index", self.index) && agrees("type", self.kind) && agrees("id", self.id)) {
+            return false;
+        }
+        let is_sealed = SEALS.iter().any(|name| block.raw(name).is_some());
+        let has_same_id = self.id.is_some() && self.id == block.raw("id");
+        match self.seal {
+            Some((name, seal)) => agrees(name, Some(seal)) || (has_same_id && !self.has_text),
+            None => !(is_sealed && self.has_text),
+        }
+    }
+}
+
+impl Blocks {
+    pub fn iter(&self) -> impl Iterator<Item = &Field> {
+        self.blocks.iter()
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Merges a checked list.
+    pub(crate) fn merge(&mut self, list: &[u8], kept: &mut usize) {
+        let before = self.size;
+        json::items(list, |item| self.merge_item(item));
+        *kept = *kept + self.size - before;
+    }
+
+    fn merge_item(&mut self, item: &[u8]) {
+        if json::is_blank(item) {
+            return;
+        }
+        if item[0] != b'{' {
+            self.size += BLOCK_OVERHEAD + item.len() + json::object_bytes(item);
+            return self.blocks.push(Field::Raw(item.to_vec()));
+        }
+        let piece = Piece::read(item);
+        let position = self.find(&piece).unwrap_or_else(|| self.open(&piece));
+        let Field::Object(block) = &mut self.blocks[position] else { return };
+        let had_id = block.raw("id").is_some();
+        json::members(item, |key, value| {
+            let (key, size) = (key.bytes(), &mut self.size);
+            match (rules::block(&key), block.get(&key)) {
+                // A signed block whose thinking is hidden must go back with its empty text.
+                (Rule::Concatenate, None) if value == b"\"\"" => {
+                    block.slot(&key, size).merge(value, Rule::Concatenate, size);
+                }
+                // LiteLLM repeats the whole text beside the signature.
+                (Rule::Concatenate, Some(Field::Text(text)))
+                    if piece.seal.is_some()
+                        && json::as_text(value).is_some_and(|new| new == text.settled()) => {}
+                (rule, _) => block.merge(&key, value, rule, size),
+            }
+        });
+        if !had_id && piece.id.is_some() {
+            self.remember(piece.key(piece.id), position);
+        }
+    }
+
+    /// The block that a piece continues. Without an index or an id, that can only be the last.
+    fn find(&self, piece: &Piece<'_>) -> Option<usize> {
+        let latest = |id| self.latest.get(&piece.key(id)).copied();
+        let by_id = piece.id.and_then(|id| latest(Some(id)));
+        let position = by_id.or_else(|| piece.index.and_then(|_| latest(None)));
+        let position = position.or(self.blocks.len().checked_sub(1))?;
+        matches!(&self.blocks[position], Field::Object(block) if piece.continues(block))
+            .then_some(position)
+    }
+
+    fn open(&mut self, piece: &Piece<'_>) -> usize {
+        let position = self.blocks.len();
+        self.blocks.push(Field::Object(Fields::default()));
+        self.size += BLOCK_OVERHEAD;
+        self.remember(piece.key(None), position);
+        position
+    }
+
+    fn remember(&mut self, key: Vec<u8>, position: usize) {
+        self.size += key.len();
+        self.latest.insert(key, position);
+    }
+}

@@ -1,0 +1,251 @@
+//! JSON members merged by [`Rule`].
+
+use std::borrow::Cow;
+
+use indexmap::IndexMap;
+
+use super::rules::{Rule, Rules};
+use super::{Arguments, Blocks, audio, verdict};
+use crate::chunk::Member;
+use crate::syntax::json::{self, Reader, Text, write::Json};
+
+/// What a field costs besides its key and value: its map slot and two allocations.
+const FIELD_OVERHEAD: usize = size_of::<(usize, usize, Box<[u8]>, Field)>() + 48;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Field {
+    /// Checked JSON text.
+    Raw(Vec<u8>),
+    Text(Text),
+    Base64(Text),
+    Arguments(Box<Arguments>),
+    Blocks(Box<Blocks>),
+    Object(Fields),
+    /// A list, whose items are keyed by what identifies them.
+    Items(Fields),
+}
+
+/// Keys are UTF-8. Boxed, because most choices and messages have no such fields.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Fields(Option<Box<IndexMap<Box<[u8]>, Field>>>);
+
+impl Fields {
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], &Field)> {
+        self.0.iter().flat_map(|map| map.iter()).map(|(key, field)| (&**key, field))
+    }
+
+    pub fn contains(&self, key: &[u8]) -> bool {
+        self.0.as_ref().is_some_and(|map| map.contains_key(key))
+    }
+
+    pub(crate) fn get(&self, key: &[u8]) -> Option<&Field> {
+        self.0.as_ref()?.get(key)
+    }
+
+    /// The JSON text of a member that is kept whole.
+    pub(crate) fn raw(&self, key: &str) -> Option<&[u8]> {
+        match self.get(key.as_bytes())? {
+            Field::Raw(value) => Some(value),
+            _ => None,
+        }
+    }
+
+    /// Merges `members`, adding what that keeps to `kept`.
+    #[inline]
+    pub fn merge_all(&mut self, members: &[Member<'_>], rules: Rules, kept: &mut usize) {
+        for member in members {
+            let key = member.key.bytes();
+            self.merge(&key, member.value, rules(&key), kept);
+        }
+    }
+
+    pub fn merge(&mut self, key: &[u8], value: &[u8], rule: Rule, kept: &mut usize) {
+        match rule {
+            Rule::Drop => {}
+            _ if json::is_blank(value) => {}
+            Rule::ItemOf(list) => {
+                self.merge(list.as_bytes(), &[b"[", value, b"]"].concat(), Rule::Append, kept);
+            }
+            _ => self.slot(key, kept).merge(value, rule, kept),
+        }
+    }
+
+    /// The field called `key`. A new one is empty, and must be given a value.
+    #[inline(always)]
+    pub(crate) fn slot(&mut self, key: &[u8], kept: &mut usize) -> &mut Field {
+        let map = self.0.get_or_insert_default();
+        // Comparing a few keys is quicker than hashing one.
+        let position = match map.len() {
+            ..8 => map.keys().position(|known| **known == *key),
+            _ => map.get_index_of(key),
+        };
+        let position = position.unwrap_or_else(|| {
+            *kept += FIELD_OVERHEAD + key.len();
+            map.insert_full(key.into(), Field::Raw(Vec::new())).0
+        });
+        &mut map[position]
+    }
+
+    /// Merges the `wanted` members of a checked object, and objects within it, key by key.
+    pub fn merge_deeply(&mut self, object: &[u8], wanted: impl Fn(&[u8]) -> bool) {
+        fn deeply(_: &[u8]) -> Rule {
+            Rule::ByKey(deeply)
+        }
+        // Nothing is accounted for here, and replacing a value subtracts its size.
+        let mut kept = usize::MAX / 2;
+        json::members(object, |key, value| {
+            if wanted(&key.bytes()) {
+                self.merge(&key.bytes(), value, Rule::ByKey(deeply), &mut kept);
+            }
+        });
+    }
+
+    /// Writes the members into an open object.
+    #[inline]
+    pub fn write_members(&self, out: &mut Vec<u8>) {
+        if !self.is_empty() {
+            self.iter().for_each(|(key, field)| field.write(out.key(key)));
+        }
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
+    fn len(&self) -> usize {
+        self.0.as_ref().map_or(0, |map| map.len())
+    }
+}
+
+impl Field {
+    /// The value, if it is a string joined from pieces.
+    pub fn text(&self) -> Option<Cow<'_, str>> {
+        match self {
+            Self::Text(text) => Some(text.whole()),
+            Self::Base64(text) => Some(audio::without_inner_padding(text.whole())),
+            Self::Arguments(arguments) => Some(arguments.repaired(false)),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn merge(&mut self, value: &[u8], rule: Rule, kept: &mut usize) {
+        let string = || Reader::trusted(value).string().unwrap_or_default();
+        match (rule, value[0], &mut *self) {
+            (Rule::First, _, Self::Raw(first)) if !first.is_empty() => {}
+            (Rule::Append | Rule::Extend, b'[', Self::Raw(list))
+                if list.starts_with(b"[")
+                    && !(matches!(rule, Rule::Extend) && starts_with_items(value, list)) =>
+            {
+                list.pop();
+                list.push(b',');
+                list.extend_from_slice(&value[1..]);
+                *kept += raw_size(value) - 1 - json::LIST_BYTES;
+            }
+            (Rule::Concatenate, b'"', Self::Text(text))
+            | (Rule::Base64, b'"', Self::Base64(text)) => *kept += text.append(string()),
+            (Rule::Arguments, b'"', Self::Arguments(text)) => _ = text.append(string(), kept),
+            (Rule::Arguments, b'{', Self::Arguments(text)) => text.append_value(value, kept),
+            (Rule::ByKey(rules), b'{', Self::Object(fields)) => {
+                json::members(value, |key, value| {
+                    let key = key.bytes();
+                    fields.merge(&key, value, rules(&key), kept);
+                })
+            }
+            (Rule::ReplaceBy(name), b'[', Self::Items(items)) => json::items(value, |item| {
+                // JSON text cannot start with a zero byte, so an item without the member is new.
+                let unique = [&[0][..], &items.len().to_le_bytes()].concat();
+                let key = json::member(item, name).filter(|key| !json::is_blank(key));
+                items.merge(key.unwrap_or(&unique), item, Rule::Last, kept);
+            }),
+            (Rule::Blocks, b'[', Self::Blocks(blocks)) => blocks.merge(value, kept),
+            (Rule::Harshest, ..) => verdict::merge(self, value, kept),
+            _ => match Self::empty_for(rule, value[0]) {
+                Some(empty) => self.restart(empty, value, rule, kept),
+                None => self.replace(value, kept),
+            },
+        }
+    }
+
+    /// What `rule` gathers values in, if it takes those that start with `first_byte`.
+    fn empty_for(rule: Rule, first_byte: u8) -> Option<Self> {
+        Some(match (rule, first_byte) {
+            (Rule::Concatenate, b'"') => Self::Text(Text::default()),
+            (Rule::Base64, b'"') => Self::Base64(Text::default()),
+            (Rule::Arguments, b'"' | b'{') => Self::Arguments(Box::default()),
+            (Rule::ByKey(_), b'{') => Self::Object(Fields::default()),
+            (Rule::ReplaceBy(_), b'[') => Self::Items(Fields::default()),
+            (Rule::Blocks, b'[') => Self::Blocks(Box::default()),
+            _ => return None,
+        })
+    }
+
+    /// Changes the field's form. A whole value of the same type that it held is merged in first.
+    pub(crate) fn restart(&mut self, empty: Self, value: &[u8], rule: Rule, kept: &mut usize) {
+        let earlier = std::mem::replace(self, empty);
+        *kept -= earlier.size();
+        if let Self::Raw(earlier) = earlier
+            && earlier.first() == value.first()
+        {
+            self.merge(&earlier, rule, kept);
+        }
+        self.merge(value, rule, kept);
+    }
+
+    fn replace(&mut self, value: &[u8], kept: &mut usize) {
+        if matches!(self, Self::Raw(last) if last == value) {
+            return;
+        }
+        *kept = *kept + raw_size(value) - self.size();
+        match self {
+            Self::Raw(last) => value.clone_into(last),
+            _ => *self = Self::Raw(value.to_vec()),
+        }
+    }
+
+    fn write(&self, out: &mut Vec<u8>) {
+        match self {
+            Self::Raw(raw) => _ = out.raw(raw),
+            Self::Text(_) | Self::Base64(_) | Self::Arguments(_) => {
+                out.string(&*self.text().unwrap_or_default());
+            }
+            Self::Object(fields) => {
+                fields.write_members(out.raw("{"));
+                out.raw("}");
+            }
+            Self::Items(items) => {
+                out.raw("[");
+                items.iter().for_each(|(_, item)| item.write(out.comma()));
+                out.raw("]");
+            }
+            Self::Blocks(blocks) => {
+                out.raw("[");
+                blocks.iter().for_each(|block| block.write(out.comma()));
+                out.raw("]");
+            }
+        }
+    }
+
+    fn size(&self) -> usize {
+        match self {
+            Self::Raw(raw) => raw_size(raw),
+            Self::Text(text) | Self::Base64(text) => text.settled().len(),
+            Self::Arguments(arguments) => arguments.size(),
+            Self::Blocks(blocks) => blocks.size(),
+            Self::Object(fields) | Self::Items(fields) => {
+                fields.iter().map(|(key, field)| FIELD_OVERHEAD + key.len() + field.size()).sum()
+            }
+        }
+    }
+}
+
+/// What a whole value costs: its text, and the objects that a result makes of it.
+fn raw_size(value: &[u8]) -> usize {
+    value.len() + json::object_bytes(value)
+}
+
+/// Whether the checked list `longer` starts with all the items of `list`, spelled the same.
+fn starts_with_items(longer: &[u8], list: &[u8]) -> bool {
+    let rest = longer.strip_prefix(&list[..list.len() - 1]).map(<[u8]>::trim_ascii_start);
+    matches!(rest, Some([b',' | b']', ..]))
+}

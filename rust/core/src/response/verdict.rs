@@ -1,0 +1,42 @@
+//! Content-filter results. Azure judges each stretch of text by itself, so the verdict on the whole
+//! answer is the harshest one in each category.
+
+use super::Field;
+use super::rules::Rule;
+use crate::syntax::json::{self, Reader};
+
+/// Merges `value` into `field`. Merging the same value again changes nothing, which the fast path
+/// relies on.
+pub(crate) fn merge(field: &mut Field, value: &[u8], kept: &mut usize) {
+    match (value[0], &mut *field) {
+        (_, Field::Raw(known)) if known == value => {}
+        (b'{', Field::Object(fields)) => {
+            json::members(value, |key, value| {
+                fields.merge(&key.bytes(), value, Rule::Harshest, kept);
+            });
+        }
+        // The items are the blocklists that were checked, or the places that were flagged.
+        (b'[', Field::Items(items)) => json::items(value, |item| {
+            items.merge(json::member(item, "id").unwrap_or(item), item, Rule::Harshest, kept);
+        }),
+        (b'{', Field::Raw(known)) if known.starts_with(b"{") => {
+            field.restart(Field::Object(Default::default()), value, Rule::Harshest, kept);
+        }
+        (b'[', Field::Raw(known)) if known.starts_with(b"[") => {
+            field.restart(Field::Items(Default::default()), value, Rule::Harshest, kept);
+        }
+        (_, Field::Raw(known)) if !known.is_empty() && harshness(value) < harshness(known) => {}
+        _ => field.merge(value, Rule::Last, kept),
+    }
+}
+
+/// Orders flags, severities and scores. A word that is not listed is taken to be worse than safe.
+fn harshness(value: &[u8]) -> f64 {
+    match value {
+        b"false" | b"\"safe\"" => 0.0,
+        b"\"low\"" => 2.0,
+        b"\"medium\"" => 4.0,
+        b"true" | b"\"high\"" => 6.0,
+        _ => Reader::trusted(value).float().unwrap_or(1.0),
+    }
+}

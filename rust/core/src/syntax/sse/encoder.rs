@@ -1,0 +1,81 @@
+//! Events to bytes.
+
+use crate::Error;
+use crate::syntax::json::write::Json;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Event<'a> {
+    pub data: Option<&'a str>,
+    pub name: Option<&'a str>,
+    pub id: Option<&'a str>,
+    pub retry: Option<u64>,
+    pub comment: Option<&'a str>,
+}
+
+impl Event<'_> {
+    /// Writes the event. Data and comments get one field a line; a name or id that would need
+    /// several lines is refused.
+    pub fn write(&self, out: &mut Vec<u8>) -> Result<(), Error> {
+        if self.name.is_some_and(|name| name.contains(['\r', '\n'])) {
+            return Err(Error::Argument("event must not contain a line break".into()));
+        }
+        if self.id.is_some_and(|id| id.contains(['\r', '\n', '\0'])) {
+            return Err(Error::Argument("id must not contain a line break or NUL".into()));
+        }
+        let retry = self.retry.map(|milliseconds| milliseconds.to_string());
+        let fields = [
+            ("event: ", self.name),
+            ("id: ", self.id),
+            ("retry: ", retry.as_deref()),
+            (": ", self.comment),
+            ("data: ", self.data),
+        ];
+        for (field, value) in fields {
+            let Some(mut rest) = value.map(str::as_bytes) else { continue };
+            while let Some(end) = memchr::memchr2(b'\r', b'\n', rest) {
+                out.raw(field).raw(&rest[..end]).raw("\n");
+                rest = &rest[end + if rest[end..].starts_with(b"\r\n") { 2 } else { 1 }..];
+            }
+            out.raw(field).raw(rest).raw("\n");
+        }
+        out.raw("\n");
+        Ok(())
+    }
+}
+
+/// Writes an event whose data is one line, which `write_data` appends. An empty name is left out.
+#[inline]
+pub fn write_event(out: &mut Vec<u8>, name: &[u8], write_data: impl FnOnce(&mut Vec<u8>)) {
+    if !name.is_empty() {
+        out.raw("event: ").raw(name).raw("\n");
+    }
+    write_data(out.raw("data: "));
+    out.raw("\n\n");
+}
+
+/// An event that holds one piece of text between fixed bytes, as nearly every event does.
+#[derive(Clone, Copy, Debug)]
+pub struct TextFrame<'a> {
+    /// The bytes up to and including the opening quote of the text.
+    pub lead: &'a [u8],
+    /// The text, not yet escaped.
+    pub text: &'a str,
+    /// The bytes from the closing quote on.
+    pub tail: &'a [u8],
+    /// False if the text is known to need no escapes.
+    pub may_need_escapes: bool,
+}
+
+impl<'a> TextFrame<'a> {
+    /// The frame's bytes, if they can be had without writing any.
+    #[inline(always)]
+    pub fn parts(self) -> Option<[&'a [u8]; 3]> {
+        (!self.may_need_escapes).then_some([self.lead, self.text.as_bytes(), self.tail])
+    }
+
+    /// Appends the frame to `out`.
+    #[inline]
+    pub fn write(self, out: &mut Vec<u8>) {
+        out.raw(self.lead).escaped(self.text).raw(self.tail);
+    }
+}

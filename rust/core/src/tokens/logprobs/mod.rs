@@ -1,0 +1,200 @@
+//! Logprobs in columns: no object and no allocation for an entry.
+
+mod entries;
+mod read;
+mod scored;
+mod segments;
+mod spelling;
+mod store;
+mod top_k;
+mod write;
+
+pub use entries::Entry;
+pub use read::Budget;
+pub use scored::{PLACEHOLDER_IDS, PendingEntries, ScoredToken, Scores, Shape, Speller};
+pub use segments::Segments;
+pub use spelling::spell;
+pub use top_k::{Kernel, Logit};
+pub use write::{finite, write_top_map};
+
+use entries::Entries;
+
+/// Which of a chat choice's lists a row belongs to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Section {
+    #[default]
+    Content,
+    Refusal,
+    Reasoning,
+}
+
+impl Section {
+    pub const ALL: [Self; 3] = [Self::Content, Self::Refusal, Self::Reasoning];
+
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Content => "content",
+            Self::Refusal => "refusal",
+            Self::Reasoning => "reasoning_content",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct RowMark {
+    top_end: u32,
+    section: Section,
+    /// False where the legacy format had `null` in place of a map.
+    has_top: bool,
+}
+
+/// One row for each token, in arrival order, with ragged alternatives.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Logprobs {
+    sampled: Entries,
+    top: Entries,
+    rows: Vec<RowMark>,
+    offsets: Vec<i64>,
+    /// The server counted offsets from the start of each chunk.
+    offsets_restart: bool,
+    /// Which sections came as a list, even an empty one.
+    sections: [bool; 3],
+}
+
+/// A state to go back to.
+#[derive(Clone, Copy, Debug)]
+pub struct Checkpoint {
+    rows: usize,
+    offsets: usize,
+    sections: [bool; 3],
+}
+
+#[derive(Clone, Copy)]
+pub struct Row<'a> {
+    logprobs: &'a Logprobs,
+    index: usize,
+}
+
+impl<'a> Row<'a> {
+    pub fn sampled(self) -> Entry<'a> {
+        self.logprobs.sampled.get(self.index)
+    }
+
+    pub fn section(self) -> Section {
+        self.logprobs.rows[self.index].section
+    }
+
+    pub fn has_top(self) -> bool {
+        self.logprobs.rows[self.index].has_top
+    }
+
+    pub fn top(self) -> impl ExactSizeIterator<Item = Entry<'a>> {
+        let Self { logprobs, index } = self;
+        (logprobs.top_start(index)..logprobs.top_start(index + 1)).map(|at| logprobs.top.get(at))
+    }
+}
+
+impl Logprobs {
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    pub fn rows(&self) -> impl ExactSizeIterator<Item = Row<'_>> {
+        (0..self.len()).map(|index| Row { logprobs: self, index })
+    }
+
+    pub fn has_section(&self, section: Section) -> bool {
+        self.sections[section as usize]
+    }
+
+    /// Whether any list came, even an empty one.
+    pub fn has_lists(&self) -> bool {
+        self.sections.contains(&true)
+    }
+
+    /// The sampled tokens' logprobs, NaN for null.
+    pub fn values(&self) -> impl ExactSizeIterator<Item = f64> {
+        self.sampled.values()
+    }
+
+    /// The length of the longest row of alternatives.
+    pub fn width(&self) -> usize {
+        self.rows().map(|row| row.top().len()).max().unwrap_or(0)
+    }
+
+    /// Sampled tokens and alternatives together.
+    pub fn entry_count(&self) -> usize {
+        self.len() + self.top.len()
+    }
+
+    /// What the unknown members of all entries take as objects.
+    pub fn extra_object_bytes(&self) -> usize {
+        let entries = self.rows().flat_map(|row| row.top().chain([row.sampled()]));
+        let extras = entries.map(|entry| entry.extra).filter(|extra| !extra.is_empty());
+        extras.map(|extra| crate::syntax::json::object_bytes(&[b"{", extra, b"}"].concat())).sum()
+    }
+
+    /// The bytes in use.
+    #[inline]
+    pub fn size(&self) -> usize {
+        let marks = size_of_val(&*self.rows) + size_of_val(&*self.offsets);
+        self.sampled.size() + self.top.size() + marks
+    }
+
+    /// Where each token starts in the text, in characters: as sent if the server sent absolute
+    /// offsets, else the running length of the tokens.
+    pub fn text_offsets(&self) -> Vec<i64> {
+        let complete = self.offsets.len() == self.len();
+        if complete && !self.offsets_restart && self.offsets.iter().all(|&offset| offset >= 0) {
+            return self.offsets.clone();
+        }
+        let mut next = 0;
+        let running = self.rows().map(|row| {
+            let characters =
+                row.sampled().true_bytes().iter().filter(|&&b| b & 0xC0 != 0x80).count();
+            next += characters as i64;
+            next - characters as i64
+        });
+        running.collect()
+    }
+
+    fn top_start(&self, row: usize) -> usize {
+        row.checked_sub(1).map_or(0, |previous| self.rows[previous].top_end as usize)
+    }
+
+    /// Adds a row whose alternatives are those pushed since the last row.
+    #[inline]
+    fn push_row(&mut self, sampled: &Entry<'_>, section: Section, has_top: bool) {
+        self.sampled.push(sampled);
+        self.rows.push(RowMark { top_end: self.top.len() as u32, section, has_top });
+    }
+
+    pub fn checkpoint(&self) -> Checkpoint {
+        Checkpoint { rows: self.len(), offsets: self.offsets.len(), sections: self.sections }
+    }
+
+    pub fn restore(&mut self, checkpoint: Checkpoint) {
+        self.top.truncate(self.top_start(checkpoint.rows));
+        self.sampled.truncate(checkpoint.rows);
+        self.rows.truncate(checkpoint.rows);
+        self.offsets.truncate(checkpoint.offsets);
+        self.sections = checkpoint.sections;
+    }
+
+    pub fn append(&mut self, other: &Self) {
+        let shift = self.top.len() as u32;
+        self.rows
+            .extend(other.rows.iter().map(|row| RowMark { top_end: row.top_end + shift, ..*row }));
+        self.sampled.append(&other.sampled);
+        self.top.append(&other.top);
+        self.offsets.extend_from_slice(&other.offsets);
+        self.offsets_restart |= other.offsets_restart;
+        for (ours, theirs) in self.sections.iter_mut().zip(other.sections) {
+            *ours |= theirs;
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! Logprob entries that wait for their chunk, already as JSON.
+
+use std::ops::Range;
+
+use super::{finite, spell, write_top_map};
+use crate::syntax::json::write::Json;
+use crate::tokens::vocabulary::{Fragment, Fragments, TokenId, Vocabulary};
+
+/// Ids from here on stand in for tokens that an engine gave only as text.
+pub const PLACEHOLDER_IDS: TokenId = 1 << 62;
+
+/// The logprobs of a step: one value and one row of alternatives for each id.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Scores<'a> {
+    pub values: &'a [f64],
+    pub top_ids: &'a [TokenId],
+    pub top_values: &'a [f64],
+    pub width: usize,
+    /// For rows that are not all `width` long: where each starts, and where the last ends.
+    pub bounds: &'a [usize],
+    /// The engine's own bytes for the ids and `top_ids`, where the vocabulary has none.
+    pub spelled: &'a [Option<Vec<u8>>],
+    pub top_spelled: &'a [Option<Vec<u8>>],
+}
+
+impl Scores<'_> {
+    /// Where the alternatives of some rows are.
+    #[inline]
+    pub fn cells(&self, rows: Range<usize>) -> Range<usize> {
+        match self.bounds {
+            [] => rows.start * self.width..rows.end * self.width,
+            bounds => bounds[rows.start]..bounds[rows.end],
+        }
+    }
+}
+
+/// The two shapes in which OpenAI writes logprobs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    /// A list of entries, as in chat.
+    Chat,
+    /// Four parallel lists, as in completions.
+    Legacy,
+}
+
+/// How tokens are spelled in entries.
+#[derive(Clone, Copy, Debug)]
+pub struct Speller<'a> {
+    vocabulary: Option<&'a Vocabulary>,
+    fragments: Option<&'a Fragments>,
+    as_ids: bool,
+}
+
+impl<'a> Speller<'a> {
+    pub fn new(vocabulary: Option<&'a Vocabulary>, as_ids: bool) -> Self {
+        let fragments = vocabulary.filter(|_| !as_ids).map(Vocabulary::fragments);
+        Self { vocabulary, fragments, as_ids }
+    }
+
+    pub fn bytes(self, id: TokenId, spelled: Option<&'a [u8]>) -> Option<&'a [u8]> {
+        let known = self.vocabulary.filter(|vocabulary| (id as usize) < vocabulary.len());
+        known
+            .map(|vocabulary| vocabulary.bytes(id))
+            .or(spelled)
+            .or(self.vocabulary.map(|_| &[][..]))
+    }
+
+    #[inline(always)]
+    fn fragment<'s>(
+        self,
+        id: TokenId,
+        spelled: Option<&'a [u8]>,
+        scratch: &'s mut Vec<u8>,
+    ) -> Fragment<'s>
+    where
+        'a: 's,
+    {
+        match self.fragments.and_then(|fragments| fragments.get(id)) {
+            Some(fragment) => fragment,
+            None => self.spell_out(id, spelled, scratch),
+        }
+    }
+
+    fn spell_out<'s>(
+        self,
+        id: TokenId,
+        spelled: Option<&'a [u8]>,
+        scratch: &'s mut Vec<u8>,
+    ) -> Fragment<'s> {
+        let bytes = self.bytes(id, spelled);
+        let token = match bytes {
+            Some(bytes) if !self.as_ids || id >= PLACEHOLDER_IDS => spell(bytes),
+            _ => format!("token_id:{id}").into(),
+        };
+        scratch.clear();
+        Fragment::write(scratch, &token, bytes)
+    }
+}
+
+/// One token to write an entry for.
+#[derive(Clone, Copy, Debug)]
+pub struct ScoredToken<'a> {
+    pub id: TokenId,
+    pub scores: &'a Scores<'a>,
+    /// The token's row in `scores`; none for a prompt's first token.
+    pub row: Option<usize>,
+    pub k: usize,
+    pub offset: u64,
+    pub speller: Speller<'a>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Candidate<'a> {
+    pub id: TokenId,
+    pub logprob: f64,
+    spelled: Option<&'a [u8]>,
+}
+
+impl<'a> ScoredToken<'a> {
+    pub fn spelled(&self) -> Option<&'a [u8]> {
+        self.scores.spelled.get(self.row?)?.as_deref()
+    }
+
+    pub fn logprob(&self) -> f64 {
+        self.row.map_or(f64::NAN, |row| finite(self.scores.values[row]))
+    }
+
+    /// The first k of the row, without padding and repeats.
+    #[inline]
+    pub fn alternatives(&self) -> impl Iterator<Item = Candidate<'a>> + use<'a> {
+        let Scores { top_ids, top_values, top_spelled, .. } = *self.scores;
+        let row = self.row.map_or(0..0, |row| self.scores.cells(row..row + 1));
+        let (start, mut seen) = (row.start, [0u64; 16]);
+        let fresh = move |&at: &usize| {
+            let id = top_ids[at];
+            let (word, bit) = (&mut seen[(id >> 6 & 15) as usize], 1 << (id & 63));
+            let maybe_seen = std::mem::replace(word, *word | bit) & bit != 0;
+            id >= 0 && !(maybe_seen && top_ids[start..at].contains(&id))
+        };
+        row.filter(fresh).take(self.k).map(move |at| Candidate {
+            id: top_ids[at],
+            logprob: finite(top_values[at]),
+            spelled: top_spelled.get(at).and_then(Option::as_deref),
+        })
+    }
+}
+
+/// The items of chat's one list, or of the four legacy lists.
+#[derive(Clone, Debug, Default)]
+pub struct PendingEntries([Vec<u8>; 4]);
+
+impl PendingEntries {
+    pub fn is_empty(&self) -> bool {
+        self.0[0].is_empty()
+    }
+
+    pub fn push(&mut self, shape: Shape, token: &ScoredToken<'_>) {
+        let speller = token.speller;
+        if let (Some(fragments), Some(row)) = (speller.fragments, token.row) {
+            let ids = &token.scores.top_ids[token.scores.cells(row..row + 1)];
+            fragments.warm(&ids[..ids.len().min(token.k)]);
+        }
+        match shape {
+            Shape::Chat => self.push_chat(speller, token),
+            Shape::Legacy => self.push_legacy(speller, token),
+        }
+    }
+
+    fn push_chat(&mut self, speller: Speller<'_>, token: &ScoredToken<'_>) {
+        let (out, scratch) = (&mut self.0[0], &mut Vec::new());
+        let width = token.row.map_or(0, |row| token.scores.cells(row..row + 1).len());
+        out.reserve(96 * (token.k.min(width) + 1));
+        speller
+            .fragment(token.id, token.spelled(), scratch)
+            .open_entry(out.comma(), token.logprob());
+        out.raw(",\"top_logprobs\":[");
+        for other in token.alternatives() {
+            speller.fragment(other.id, other.spelled, scratch).open_entry(out, other.logprob);
+            out.raw("},");
+        }
+        out.pop_if(|last| *last == b',');
+        out.raw("]}");
+    }
+
+    /// As with OpenAI, the map also holds the sampled token.
+    fn push_legacy(&mut self, speller: Speller<'_>, token: &ScoredToken<'_>) {
+        let ([tokens, values, maps, offsets], scratch) = (&mut self.0, &mut Vec::new());
+        let sampled =
+            Candidate { id: token.id, logprob: token.logprob(), spelled: token.spelled() };
+        tokens.comma().raw(speller.fragment(sampled.id, sampled.spelled, scratch).token());
+        values.comma().float(sampled.logprob);
+        offsets.comma().integer(token.offset);
+        if token.row.is_none() {
+            maps.comma().raw("null");
+            return;
+        }
+        let absent = token.alternatives().all(|other| other.id != token.id);
+        let (mut keys, mut ends) = (Vec::with_capacity(256), Vec::with_capacity(token.k + 1));
+        for other in token.alternatives().chain(absent.then_some(sampled)) {
+            let start = keys.len();
+            keys.raw(speller.fragment(other.id, other.spelled, scratch).token());
+            ends.push((start..keys.len(), other.logprob));
+        }
+        let row: Vec<_> =
+            ends.into_iter().map(|(range, logprob)| (&keys[range], logprob)).collect();
+        write_top_map(maps.comma(), &row);
+    }
+
+    /// Writes the `logprobs` object and frees the entries.
+    pub fn write(&mut self, shape: Shape, out: &mut Vec<u8>) {
+        let keys: &[&str] = match shape {
+            Shape::Chat => &["{\"content\":["],
+            Shape::Legacy => &[
+                "{\"tokens\":[",
+                "],\"token_logprobs\":[",
+                "],\"top_logprobs\":[",
+                "],\"text_offset\":[",
+            ],
+        };
+        for (key, items) in keys.iter().zip(&mut self.0) {
+            out.raw(key).raw(std::mem::take(items));
+        }
+        out.raw("]}");
+    }
+}
