@@ -29,6 +29,7 @@ __all__ = [
     "loads",
     "step_batch",
     "top_k",
+    "wire_finish_reason",
 ]
 
 VERSION: str
@@ -248,6 +249,7 @@ class DeltaGenerator:
     def _alternatives(self) -> int | None: ...
     def _set_prompt(self, ids: _Ids) -> None: ...
 
+def wire_finish_reason(cause: str, *, chat: bool = True, has_calls: bool = False) -> str | None: ...
 def step_batch(
     generators: Iterable[DeltaGenerator],
     ids: _Ids | Iterable[_Ids],

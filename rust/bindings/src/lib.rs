@@ -25,7 +25,7 @@ mod _native {
     use crate::{
         aggregator::DeltaAggregator,
         from_json::loads,
-        generator::{DeltaGenerator, step_batch},
+        generator::{DeltaGenerator, step_batch, wire_finish_reason},
         logprobs::{Logprobs, load_logprobs},
         sglang::StreamReader,
         sse::{SSEDecoder, encode_sse},

@@ -2,6 +2,7 @@
 
 pub mod aggregate;
 pub mod chunk;
+pub mod decode;
 pub mod dialect;
 mod error;
 pub mod event;

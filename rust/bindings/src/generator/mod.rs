@@ -6,7 +6,8 @@ mod output;
 mod steps;
 
 pub use batch::step_batch;
-pub use steps::stop_reason_object;
+pub use options::{parsers, stop_conditions};
+pub use steps::{stop_reason_object, wire_finish_reason};
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -118,9 +119,9 @@ impl DeltaGenerator {
             prompts: options::prompts(prompt)?,
             prompt_tokens: optional_count("prompt_tokens", prompt_tokens)?,
             n: count_or("n", n, 1)?,
-            stop: options::stopping(stop, eos, output.no_stop_trim)?,
+            stop: options::stopping(stop_conditions(stop)?, eos, output.no_stop_trim)?,
             output: output.output,
-            parsers: options::parsers(parsing, &limits)?,
+            parsers: parsers(parsing, &limits)?,
             stream,
             stream_interval: count_or("stream_interval", stream_interval, 1)?,
             include_usage,

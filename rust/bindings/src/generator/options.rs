@@ -5,6 +5,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 use tokenwire_core::Limits;
+use tokenwire_core::decode::StopConditions;
 use tokenwire_core::generate::{Output, StopToken, Stopping};
 use tokenwire_core::markup::Parsers;
 use tokenwire_core::syntax::json;
@@ -44,41 +45,47 @@ fn require(class: &Import, name: &str, wanted: &str, given: &Any<'_>) -> PyResul
     if class.is_class_of(given)? { Ok(()) } else { Err(wrong_type(name, wanted, given)) }
 }
 
+/// The fields of a `StopConditions`.
+pub fn stop_conditions(given: Option<&Any<'_>>) -> PyResult<StopConditions> {
+    let Some(given) = given else { return Ok(StopConditions::default()) };
+    require(&STOP_CONDITIONS, "stop", "a StopConditions", given)?;
+    let ids = |name, ids: Option<Any<'_>>| ids.map_or(Ok(Vec::new()), |ids| token_ids(name, &ids));
+    let mut hidden_ids = ids("stop_token_ids_hidden", field!(given, "stop_token_ids_hidden"))?;
+    hidden_ids.extend(ids("stop_token_ids", field!(given, "stop_token_ids"))?);
+    let strings = field!(given, "stop").map(|strings| arguments::texts("stop", &strings));
+    Ok(StopConditions {
+        hidden_ids,
+        visible_ids: ids("stop_token_ids_visible", field!(given, "stop_token_ids_visible"))?,
+        ignore_eos: flag(field!(given, "ignore_eos"))? == Some(true),
+        max_tokens: optional_count("max_tokens", field!(given, "max_tokens").as_ref())?,
+        min_tokens: optional_count("min_tokens", field!(given, "min_tokens").as_ref())?
+            .unwrap_or(0),
+        strings: strings.transpose()?.unwrap_or_default(),
+        include_string: flag(field!(given, "include_stop_str_in_output"))? == Some(true),
+    })
+}
+
 pub fn stopping(
-    stop: Option<&Any<'_>>,
+    stop: StopConditions,
     eos: Option<&Any<'_>>,
     no_stop_trim: bool,
 ) -> PyResult<Stopping> {
-    let mut stopping = Stopping::default();
-    let mut tokens = Vec::new();
-    let mut add = |name, ids: Option<&Any<'_>>, kind| {
-        let ids = ids.map(|ids| token_ids(name, ids)).transpose()?;
-        tokens.extend(ids.into_iter().flatten().map(|id| (id, kind)));
-        PyResult::Ok(())
-    };
-    add("eos", eos, StopToken::Eos)?;
-    if let Some(stop) = stop {
-        require(&STOP_CONDITIONS, "stop", "a StopConditions", stop)?;
-        let trimmed = if no_stop_trim { StopToken::Visible } else { StopToken::Hidden };
-        add("stop_token_ids_hidden", field!(stop, "stop_token_ids_hidden").as_ref(), trimmed)?;
-        add("stop_token_ids", field!(stop, "stop_token_ids").as_ref(), trimmed)?;
-        add(
-            "stop_token_ids_visible",
-            field!(stop, "stop_token_ids_visible").as_ref(),
-            StopToken::Visible,
-        )?;
-        if flag(field!(stop, "ignore_eos"))? == Some(true) {
-            tokens.retain(|(_, kind)| *kind != StopToken::Eos);
-        }
-        stopping.max_tokens = optional_count("max_tokens", field!(stop, "max_tokens").as_ref())?;
-        stopping.min_tokens =
-            optional_count("min_tokens", field!(stop, "min_tokens").as_ref())?.unwrap_or(0);
-        let strings = field!(stop, "stop").map(|strings| arguments::texts("stop", &strings));
-        stopping.strings = strings.transpose()?.unwrap_or_default();
-        stopping.include_string =
-            no_stop_trim || flag(field!(stop, "include_stop_str_in_output"))? == Some(true);
-    }
-    Ok(Stopping { tokens, ..stopping })
+    let eos = eos.map(|ids| token_ids("eos", ids)).transpose()?.filter(|_| !stop.ignore_eos);
+    let trimmed = if no_stop_trim { StopToken::Visible } else { StopToken::Hidden };
+    let kinds = [
+        (eos.unwrap_or_default(), StopToken::Eos),
+        (stop.hidden_ids, trimmed),
+        (stop.visible_ids, StopToken::Visible),
+    ];
+    let tokens =
+        kinds.into_iter().flat_map(|(ids, kind)| ids.into_iter().map(move |id| (id, kind)));
+    Ok(Stopping {
+        max_tokens: stop.max_tokens,
+        min_tokens: stop.min_tokens,
+        strings: stop.strings,
+        include_string: no_stop_trim || stop.include_string,
+        tokens: tokens.collect(),
+    })
 }
 
 #[derive(Default)]
@@ -109,6 +116,7 @@ pub fn output(given: Option<&Any<'_>>) -> PyResult<OutputOptions> {
     })
 }
 
+/// The parsers that a `ParsingOptions` names.
 pub fn parsers(given: Option<&Any<'_>>, limits: &Limits) -> PyResult<Option<Parsers>> {
     let Some(given) = given else { return Ok(None) };
     require(&PARSING_OPTIONS, "parsing", "a ParsingOptions", given)?;

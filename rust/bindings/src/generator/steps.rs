@@ -3,6 +3,7 @@
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyInt, PyList, PyString};
+use tokenwire_core::event::{Api, Cause};
 use tokenwire_core::generate::{Finish, Scores, StopReason};
 use tokenwire_core::tokens::vocabulary::TokenId;
 
@@ -156,6 +157,18 @@ pub fn stop_reason(given: Option<&Any<'_>>) -> PyResult<Option<StopReason>> {
         }
     };
     given.filter(|given| !given.is_none()).map(parse).transpose()
+}
+
+/// The `finish_reason` that OpenAI's schema has for an engine's cause, or `None` for an error.
+#[pyfunction]
+#[pyo3(signature = (cause, *, chat=true, has_calls=false))]
+pub fn wire_finish_reason(
+    cause: &Any<'_>,
+    chat: bool,
+    has_calls: bool,
+) -> PyResult<Option<&'static str>> {
+    let cause = Cause::parse(&arguments::text("finish_reason", cause)?).or_raise(cause.py())?;
+    Ok(cause.finish_reason(if chat { Api::Chat } else { Api::Completions }, has_calls))
 }
 
 pub fn stop_reason_object<'py>(

@@ -13,7 +13,7 @@ mod finish;
 
 pub use delta::{CallDelta, Delta, Deltas};
 pub use failure::Failure;
-pub use finish::{Finish, StopReason};
+pub use finish::{Cause, Finish, StopReason};
 
 use crate::tokens::logprobs::{ScoredToken, Shape};
 use crate::tokens::vocabulary::TokenId;

@@ -9,7 +9,8 @@ use super::surrogates::PairJoiner;
 use super::usage::Reported;
 use crate::aggregate::Fields;
 use crate::chunk::{Api, Delta};
-use crate::markup::{Parser, Parsers};
+use crate::event::{Block, ChoiceEvent, ChoiceId, Event, Sink};
+use crate::markup::{Emitter, Parser, Parsers};
 use crate::tokens::logprobs::{PendingEntries, ScoredToken, Speller};
 use crate::tokens::stop::{Cursor, StopSet};
 use crate::tokens::vocabulary::{Detokenizer, TokenId, Vocabulary};
@@ -114,7 +115,7 @@ impl ChoiceState {
     pub fn call_index(&self, call: usize) -> usize {
         match self.details.as_ref().and_then(|details| details.calls.get(&call)) {
             Some(open) => open.index,
-            None => self.parser.as_ref().map_or(call, |parser| parser.free_index(call)),
+            None => self.parser.as_ref().map_or(call, |parser| parser.free_number(call)),
         }
     }
 
@@ -282,9 +283,12 @@ impl ChoiceState {
     #[inline]
     fn release(&mut self, pipeline: &Pipeline, text: &str) {
         match (&mut self.parser, &pipeline.parsers) {
-            (Some(parser), Some(parsers)) => {
-                parser.push(parsers, text, self.tokens, &mut self.pending)
-            }
+            (Some(parser), Some(parsers)) => parser.push(
+                parsers,
+                text,
+                self.tokens,
+                &mut Emitter::new(&mut self.pending, ChoiceId::default()),
+            ),
             _ => self.pending.content.push_str(text),
         }
     }
@@ -308,7 +312,7 @@ impl ChoiceState {
         self.release(pipeline, if pipeline.include_stop { "" } else { held });
         let mut has_calls = self.details.as_ref().is_some_and(|details| !details.calls.is_empty());
         if let (Some(parser), Some(parsers)) = (&mut self.parser, &pipeline.parsers) {
-            parser.finish(parsers, &mut self.pending);
+            parser.finish(parsers, &mut Emitter::new(&mut self.pending, ChoiceId::default()));
             has_calls |= parser.has_calls();
         }
         if matches!(finish, Finish::Cause(_)) {
@@ -348,6 +352,23 @@ impl ChoiceState {
         }
         self.offset = length.unwrap_or(self.offset);
         self.pending.content.push_str(text.unwrap_or(&decoded));
+    }
+}
+
+impl Sink for Delta {
+    fn event(&mut self, event: Event<'_>) {
+        let Event::Choice(_, event) = event else { return };
+        match event {
+            ChoiceEvent::Text(Block::Reasoning, text) => self.reasoning.push_str(text),
+            ChoiceEvent::Text(Block::Call(number), text) => {
+                self.call(number).arguments.push_str(text)
+            }
+            ChoiceEvent::Text(_, text) => self.content.push_str(text),
+            ChoiceEvent::OpenCall(head) => {
+                self.open_call(head.number, Some(head.id)).name = Some(head.name.into())
+            }
+            _ => {}
+        }
     }
 }
 

@@ -267,7 +267,7 @@ impl Generator {
             let calls = &mut choice.details.get_or_insert_default().calls;
             let state = calls.entry(piece.call).or_insert_with(|| {
                 if let (Some(parser), Some(parsers)) = (&mut choice.parser, &pipeline.parsers) {
-                    parser.reserve_index(parsers, call);
+                    parser.reserve_number(parsers, call);
                 }
                 choice.pending.open_call(call, piece.id.filter(|id| !id.is_empty()));
                 EngineCall { index: call, ..EngineCall::default() }

@@ -30,7 +30,11 @@ impl Generator {
             return None;
         }
         let channel = match &choice.parser {
-            Some(parser) => parser.channel_for(text, classes)?,
+            Some(parser) => match parser.block_for(text, classes)? {
+                crate::event::Block::Call(call) => Channel::Arguments { call },
+                crate::event::Block::Reasoning => Channel::Reasoning,
+                _ => Channel::Content,
+            },
             None => Channel::Content,
         };
         choice.tokens += 1;

@@ -1,6 +1,7 @@
 //! What the parsers of a call's body share.
 
-use crate::chunk::Delta;
+use super::Emitter;
+use crate::event::Block;
 
 /// How far a body parser got with its input.
 #[derive(Debug, PartialEq, Eq)]
@@ -14,7 +15,7 @@ pub(super) enum Progress {
 /// A call being read. Until its name is sent it may still turn out to be plain text.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Call {
-    pub index: usize,
+    pub number: usize,
     /// All its text so far, while it is not yet sent.
     pub unsent_text: Option<String>,
     pub may_open: bool,
@@ -32,17 +33,15 @@ impl Call {
     }
 
     /// Sends the id and name, unless the choice has all the calls it may have.
-    pub fn send(&mut self, name: &str, out: &mut Delta) -> bool {
+    pub fn send(&mut self, name: &str, out: &mut Emitter<'_>) -> bool {
         if self.may_open {
             self.unsent_text = None;
-            out.open_call(self.index, None).name = Some(name.to_owned());
+            out.open_call(self.number, name);
         }
         self.may_open
     }
 
-    pub fn send_arguments(&self, text: &str, out: &mut Delta) {
-        if !text.is_empty() {
-            out.call(self.index).arguments.push_str(text);
-        }
+    pub fn send_arguments(&self, text: &str, out: &mut Emitter<'_>) {
+        out.text(Block::Call(self.number), text);
     }
 }

@@ -1,7 +1,7 @@
 //! A call written as `{"name": …, "arguments": …}`. The arguments pass through as written.
 
+use super::Emitter;
 use super::call::{Call, Progress};
-use crate::chunk::Delta;
 use crate::syntax::json::{self, Nesting};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,11 +58,16 @@ impl JsonCall {
             && self.nesting.is_between_characters()
     }
 
-    pub fn advance(&mut self, input: &mut &str, call: &mut Call, out: &mut Delta) -> Progress {
+    pub fn advance(
+        &mut self,
+        input: &mut &str,
+        call: &mut Call,
+        out: &mut Emitter<'_>,
+    ) -> Progress {
         while let Some(byte) = input.bytes().next() {
             let going = match self.place {
-                Place::Within { role, bare } => self.take_value(input, role, bare, call, out),
-                _ => self.take_punctuation(input, byte, call, out),
+                Place::Within { role, bare } => self.read_value(input, role, bare, call, out),
+                _ => self.read_punctuation(input, byte, call, out),
             };
             if !going {
                 return Progress::Over(String::new());
@@ -72,12 +77,12 @@ impl JsonCall {
     }
 
     /// Returns whether the call goes on. A byte that does not fit is left in the input.
-    fn take_punctuation(
+    fn read_punctuation(
         &mut self,
         input: &mut &str,
         byte: u8,
         call: &mut Call,
-        out: &mut Delta,
+        out: &mut Emitter<'_>,
     ) -> bool {
         let is_end = byte == b'}' && matches!(self.place, Place::BeforeKey | Place::AfterValue);
         self.place = match (self.place, byte) {
@@ -91,7 +96,7 @@ impl JsonCall {
             (Place::BeforeObject, b'{') | (Place::AfterValue, b',') => Place::BeforeKey,
             (Place::BeforeColon(role), b':') => {
                 if role == Role::Unknown {
-                    out.content.push(':');
+                    out.content(":");
                 }
                 Place::BeforeValue(role)
             }
@@ -104,7 +109,13 @@ impl JsonCall {
         !is_end
     }
 
-    fn start_value(&mut self, role: Role, byte: u8, call: &mut Call, out: &mut Delta) -> bool {
+    fn start_value(
+        &mut self,
+        role: Role,
+        byte: u8,
+        call: &mut Call,
+        out: &mut Emitter<'_>,
+    ) -> bool {
         self.place = Place::Within { role, bare: !matches!(byte, b'"' | b'{' | b'[') };
         match role {
             Role::Label if byte != b'"' && !byte.is_ascii_digit() => false,
@@ -117,13 +128,13 @@ impl JsonCall {
         }
     }
 
-    fn take_value(
+    fn read_value(
         &mut self,
         input: &mut &str,
         role: Role,
         bare: bool,
         call: &mut Call,
-        out: &mut Delta,
+        out: &mut Emitter<'_>,
     ) -> bool {
         let (mut length, mut closed, mut broken) = (input.len(), false, false);
         for (offset, byte) in input.bytes().enumerate() {
@@ -149,12 +160,12 @@ impl JsonCall {
             Role::Key | Role::Name | Role::Label => self.token.push_str(piece),
             Role::Arguments if call.is_sent() => call.send_arguments(piece, out),
             Role::Arguments => self.early_arguments.push_str(piece),
-            Role::Unknown => out.content.push_str(piece),
+            Role::Unknown => out.content(piece),
         }
         !broken && (!closed || self.end_value(role, call, out))
     }
 
-    fn end_value(&mut self, role: Role, call: &mut Call, out: &mut Delta) -> bool {
+    fn end_value(&mut self, role: Role, call: &mut Call, out: &mut Emitter<'_>) -> bool {
         let token = std::mem::take(&mut self.token);
         let text = json::as_text(token.as_bytes()).unwrap_or_default();
         self.place = Place::AfterValue;
@@ -167,9 +178,9 @@ impl JsonCall {
                     _ if !call.is_sent() => return false,
                     _ => {
                         if std::mem::replace(&mut self.has_unknown, true) {
-                            out.content.push(',');
+                            out.content(",");
                         }
-                        out.content.push_str(&token);
+                        out.content(&token);
                         Role::Unknown
                     }
                 };
@@ -185,7 +196,7 @@ impl JsonCall {
         }
     }
 
-    fn send_if_known(&mut self, call: &mut Call, out: &mut Delta) -> bool {
+    fn send_if_known(&mut self, call: &mut Call, out: &mut Emitter<'_>) -> bool {
         match &self.name {
             Some(name) if !call.is_sent() && (self.has_arguments || !self.unmarked) => {
                 let sent = call.send(name, out);
@@ -199,10 +210,10 @@ impl JsonCall {
     }
 
     /// The text ends here. A key that was cut off is markup, unless it is no key we know.
-    pub fn finish(&self, call: &Call, out: &mut Delta) {
+    pub fn finish(&self, call: &Call, out: &mut Emitter<'_>) {
         let known = ["\"arguments\"", "\"parameters\"", "\"type\"", "\"id\""];
         if call.is_sent() && !known.iter().any(|key| key.starts_with(&self.token)) {
-            out.content.push_str(&self.token);
+            out.content(&self.token);
         }
     }
 

@@ -46,8 +46,8 @@ impl Lookahead {
         &self.text[self.space..]
     }
 
-    /// All that was consumed.
-    pub fn take(&mut self) -> String {
+    /// Returns all that was consumed, and starts afresh.
+    pub fn drain(&mut self) -> String {
         std::mem::take(self).text
     }
 }

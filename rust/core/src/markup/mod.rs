@@ -1,14 +1,20 @@
-//! Marked-up model text to reasoning, content and tool calls, reading each byte a bounded number
-//! of times. Nothing is an error: what does not parse goes out as content.
+//! Turns a model's marked-up text into the events of reasoning, content and tool calls.
+//!
+//! Each byte is read a bounded number of times, and the result does not depend on how the text is
+//! cut. Nothing is an error: what does not parse goes out as content. A call is closed when it is
+//! over, and reasoning when its closing marker comes, even if it had no text.
 
 mod call;
+mod emitter;
 mod formats;
 mod json_call;
 mod lookahead;
 mod schema;
 mod tag_call;
 
-use crate::chunk::{Channel, Delta};
+pub use emitter::Emitter;
+
+use crate::event::Block;
 use crate::tokens::classes::ByteClasses;
 use crate::tokens::stop::{Cursor, StopSet};
 use crate::{Error, Limit, Limits};
@@ -30,6 +36,7 @@ pub struct Parsers {
 }
 
 impl Parsers {
+    /// Looks the two parsers up by name. Without either name there is nothing to parse.
     pub fn new(
         reasoning: Option<&str>,
         tools: Option<&str>,
@@ -45,6 +52,7 @@ impl Parsers {
         Ok((reasoning.is_some() || tools.is_some()).then_some(parsers))
     }
 
+    /// Whether values are written as plain text, so that only the tools' schemas give their types.
     pub fn needs_schemas(&self) -> bool {
         self.tools.is_some_and(|format| matches!(format.body, Body::Tags(_)))
     }
@@ -54,10 +62,12 @@ impl Parsers {
         self.schemas = Schemas::read(tools);
     }
 
+    /// Whether reasoning is parsed.
     pub fn has_reasoning(&self) -> bool {
         self.reasoning.is_some()
     }
 
+    /// Whether `token` is markup, which must reach the parsers even if it is a special token.
     pub fn is_marker(&self, token: &[u8]) -> bool {
         let reasoning = self.reasoning.into_iter().flat_map(ReasoningFormat::markers);
         let mut markers = reasoning.chain(self.tools.into_iter().flat_map(ToolFormat::markers));
@@ -100,12 +110,13 @@ pub struct Parser {
     cursor: Cursor,
     lookahead: Lookahead,
     has_calls: bool,
-    /// Above the index of every call that is open, be it parsed here or by the engine.
+    /// Above the number of every call that is open, be it parsed here or by the engine.
     next_call: usize,
     thought: Thought,
 }
 
 impl Parser {
+    /// The state before any text.
     pub fn new(parsers: &Parsers) -> Self {
         let starts_open = parsers.reasoning.is_some_and(|format| format.starts_open);
         Self {
@@ -118,22 +129,23 @@ impl Parser {
         }
     }
 
+    /// Whether a call has been opened.
     pub fn has_calls(&self) -> bool {
         self.has_calls
     }
 
-    /// An index that no parsed call has, for the engine's own call number `call`.
-    pub fn free_index(&self, call: usize) -> usize {
+    /// A number that no parsed call has, for the engine's own call number `call`.
+    pub fn free_number(&self, call: usize) -> usize {
         if self.has_calls { self.next_call } else { call }
     }
 
-    /// Keeps the calls that are parsed from now on off `index`.
-    pub fn reserve_index(&mut self, parsers: &Parsers, index: usize) {
-        self.next_call = self.next_call.max(index + 1);
+    /// Keeps the calls that are parsed from now on off `number`.
+    pub fn reserve_number(&mut self, parsers: &Parsers, number: usize) {
+        self.next_call = self.next_call.max(number + 1);
         if let Phase::Call(_, state) = &mut self.phase
             && !state.0.is_sent()
         {
-            (state.0.index, state.0.may_open) =
+            (state.0.number, state.0.may_open) =
                 (self.next_call, self.next_call < parsers.max_calls);
         }
     }
@@ -143,17 +155,17 @@ impl Parser {
         match self.thought {
             Thought::None => 0,
             Thought::Going => tokens,
-            Thought::EndedAt(count) => count,
+            Thought::EndedAt(count) => count.min(tokens),
         }
     }
 
     /// Where all of `text` goes as it is, if it also leaves the parser as it is.
     #[inline(always)]
-    pub(crate) fn channel_for(&self, text: &str, classes: ByteClasses) -> Option<Channel> {
+    pub(crate) fn block_for(&self, text: &str, classes: ByteClasses) -> Option<Block> {
         let passes = |marker: &StopSet| marker.passes_token(self.cursor, text, classes);
         match &self.phase {
-            Phase::Content(open) => open.is_none_or(passes).then_some(Channel::Content),
-            Phase::Reasoning(close) => passes(close).then_some(Channel::Reasoning),
+            Phase::Content(open) => open.is_none_or(passes).then_some(Block::Content),
+            Phase::Reasoning(close) => passes(close).then_some(Block::Reasoning),
             Phase::Call(format, state) if !classes.meets(ByteClasses::ESCAPED) => {
                 let (call, reading) = &**state;
                 let passes = match (reading, &format.body) {
@@ -161,14 +173,14 @@ impl Parser {
                     (Reading::Tags(reading), Body::Tags(tags)) => reading.passes(tags, text),
                     (Reading::Tags(_), Body::Json) => false,
                 };
-                (passes && call.is_sent()).then_some(Channel::Arguments { call: call.index })
+                (passes && call.is_sent()).then_some(Block::Call(call.number))
             }
             _ => None,
         }
     }
 
     /// Takes more text, which ends within token number `tokens`.
-    pub fn push(&mut self, parsers: &Parsers, mut input: &str, tokens: u64, out: &mut Delta) {
+    pub fn push(&mut self, parsers: &Parsers, mut input: &str, tokens: u64, out: &mut Emitter<'_>) {
         while !input.is_empty() {
             let unread = self.advance(parsers, &mut input, tokens, out);
             self.push(parsers, &unread, tokens, out);
@@ -181,7 +193,7 @@ impl Parser {
         parsers: &Parsers,
         input: &mut &str,
         tokens: u64,
-        out: &mut Delta,
+        out: &mut Emitter<'_>,
     ) -> String {
         match self.phase {
             Phase::Start(format) => {
@@ -191,17 +203,18 @@ impl Parser {
                 }
             }
             Phase::Reasoning(close) => {
-                if search(close, &mut self.cursor, input, &mut out.reasoning) {
+                if search(close, &mut self.cursor, input, Block::Reasoning, out) {
+                    out.close(Block::Reasoning);
                     (self.phase, self.thought) = (answer(parsers), Thought::EndedAt(tokens));
                 }
             }
             Phase::Gap { format, expects_close } => {
                 return self.cross_gap(parsers, format, expects_close, input);
             }
-            Phase::Content(None) => out.content.push_str(std::mem::take(input)),
+            Phase::Content(None) => out.content(std::mem::take(input)),
             Phase::Content(Some(open)) => {
                 if let (true, Some(format)) =
-                    (search(open, &mut self.cursor, input, &mut out.content), parsers.tools)
+                    (search(open, &mut self.cursor, input, Block::Content, out), parsers.tools)
                 {
                     self.start_call(parsers, format, format.open.text().to_owned(), false);
                 }
@@ -217,7 +230,7 @@ impl Parser {
         format: &'static ReasoningFormat,
         opened: bool,
     ) -> String {
-        let consumed = self.lookahead.take();
+        let consumed = self.lookahead.drain();
         if opened || format.starts_open {
             (self.phase, self.thought) =
                 (Phase::Reasoning(format.close.searcher()), Thought::Going);
@@ -241,16 +254,16 @@ impl Parser {
         match self.lookahead.advance(input, &markers, separators) {
             Seen::Undecided => {}
             Seen::Marker(marker) if marker == format.close => {
-                self.lookahead.take();
+                self.lookahead.drain();
                 self.phase = Phase::Gap { format, expects_close: false };
             }
             Seen::Marker(marker) => {
-                let consumed = self.lookahead.take();
+                let consumed = self.lookahead.drain();
                 self.start_call(parsers, format, consumed, marker == "{");
             }
             Seen::Other => {
                 self.phase = content(format);
-                return self.lookahead.take();
+                return self.lookahead.drain();
             }
         }
         String::new()
@@ -264,7 +277,7 @@ impl Parser {
         unmarked: bool,
     ) {
         let call = Call {
-            index: self.next_call,
+            number: self.next_call,
             unsent_text: Some(text),
             may_open: self.next_call < parsers.max_calls,
         };
@@ -280,7 +293,7 @@ impl Parser {
         parsers: &Parsers,
         format: &'static ToolFormat,
         input: &mut &str,
-        out: &mut Delta,
+        out: &mut Emitter<'_>,
     ) -> String {
         let Phase::Call(_, state) = &mut self.phase else { return String::new() };
         let (call, reading) = &mut **state;
@@ -297,7 +310,7 @@ impl Parser {
             (Reading::Tags(_), Body::Json) => (Progress::Over(String::new()), 0),
         };
         if call.is_sent() {
-            (self.has_calls, self.next_call) = (true, self.next_call.max(call.index + 1));
+            (self.has_calls, self.next_call) = (true, self.next_call.max(call.number + 1));
         }
         match progress {
             Progress::Over(unread) => {
@@ -312,19 +325,22 @@ impl Parser {
         String::new()
     }
 
-    fn end_call(&mut self, out: &mut Delta) {
+    fn end_call(&mut self, out: &mut Emitter<'_>) {
         let Phase::Call(format, state) = &self.phase else { return };
         self.phase = match &state.0.unsent_text {
-            None => Phase::Gap { format, expects_close: !format.close.is_empty() },
+            None => {
+                out.close(Block::Call(state.0.number));
+                Phase::Gap { format, expects_close: !format.close.is_empty() }
+            }
             Some(text) => {
-                out.content.push_str(text);
+                out.content(text);
                 content(format)
             }
         };
     }
 
     /// The text ends here: lets out whatever is held.
-    pub fn finish(&mut self, parsers: &Parsers, out: &mut Delta) {
+    pub fn finish(&mut self, parsers: &Parsers, out: &mut Emitter<'_>) {
         let cursor = std::mem::take(&mut self.cursor);
         match &mut self.phase {
             &mut Phase::Start(format) => {
@@ -332,14 +348,14 @@ impl Parser {
                 self.push(parsers, &unread, 0, out);
                 self.finish(parsers, out);
             }
-            Phase::Reasoning(close) => out.reasoning.push_str(close.held(cursor)),
-            Phase::Content(open) => out.content.push_str(open.map_or("", |open| open.held(cursor))),
+            Phase::Reasoning(close) => out.text(Block::Reasoning, close.held(cursor)),
+            Phase::Content(open) => out.content(open.map_or("", |open| open.held(cursor))),
             Phase::Gap { format, expects_close } => {
                 let partial = self.lookahead.partial();
                 let cut_markup =
                     partial.is_empty() || (*expects_close && format.close.starts_with(partial));
-                let text = self.lookahead.take();
-                out.content.push_str(if self.has_calls && cut_markup { "" } else { &text });
+                let text = self.lookahead.drain();
+                out.content(if self.has_calls && cut_markup { "" } else { &text });
             }
             Phase::Call(format, state) => {
                 match (&mut **state, &format.body) {
@@ -364,11 +380,17 @@ fn content(format: &'static ToolFormat) -> Phase {
     Phase::Content((!format.whole_answer).then(|| format.open.searcher()))
 }
 
-/// Moves input to `text` up to a marker, and says whether one was found.
-fn search(marker: &StopSet, cursor: &mut Cursor, input: &mut &str, text: &mut String) -> bool {
+/// Emits input as text of `block` up to a marker, and says whether one was found.
+fn search(
+    marker: &StopSet,
+    cursor: &mut Cursor,
+    input: &mut &str,
+    block: Block,
+    out: &mut Emitter<'_>,
+) -> bool {
     let scan = marker.scan(cursor, input, true);
-    text.push_str(scan.released);
-    text.push_str(scan.passed);
+    out.text(block, scan.released);
+    out.text(block, scan.passed);
     *input = scan.rest;
     scan.matched.is_some()
 }

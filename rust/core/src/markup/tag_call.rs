@@ -1,10 +1,10 @@
 //! A call written as tags around plain values, which are turned into a JSON object as they come.
 
+use super::Emitter;
 use super::call::{Call, Progress};
 use super::formats::Tags;
 use super::lookahead::{Lookahead, Seen};
 use super::schema::{Schemas, Types};
-use crate::chunk::Delta;
 use crate::syntax::json::Nesting;
 use crate::syntax::json::write::{Json, needs_no_escapes};
 use crate::tokens::stop::Cursor;
@@ -37,14 +37,14 @@ pub(super) struct TagCall {
     has_parameters: bool,
 }
 
-pub(super) struct Context<'a> {
+pub(super) struct Context<'a, 's> {
     pub tags: &'static Tags,
     pub schemas: &'a Schemas,
     pub call: &'a mut Call,
-    pub out: &'a mut Delta,
+    pub out: &'a mut Emitter<'s>,
 }
 
-impl Context<'_> {
+impl Context<'_, '_> {
     fn send(&mut self, json: &str) {
         self.call.send_arguments(json, self.out);
     }
@@ -66,18 +66,18 @@ impl TagCall {
             && tags.parameter_end.searcher().passes(self.cursor, text)
     }
 
-    pub fn advance(&mut self, input: &mut &str, context: &mut Context<'_>) -> Progress {
+    pub fn advance(&mut self, input: &mut &str, context: &mut Context<'_, '_>) -> Progress {
         while !input.is_empty() {
             let unread = match self.place {
-                Place::BeforeFunction | Place::BeforeParameter => self.take_tag(input, context),
-                Place::Name | Place::Key => self.take_name(input, context),
+                Place::BeforeFunction | Place::BeforeParameter => self.read_tag(input, context),
+                Place::Name | Place::Key => self.read_name(input, context),
                 Place::ValueStart => {
                     *input = input.strip_prefix('\n').unwrap_or(input);
                     self.place = Place::Value;
                     None
                 }
                 Place::Value => {
-                    self.take_value(input, context);
+                    self.read_value(input, context);
                     None
                 }
             };
@@ -92,7 +92,7 @@ impl TagCall {
     }
 
     /// These return what was consumed beyond the call, if the call is over.
-    fn take_tag(&mut self, input: &mut &str, context: &mut Context<'_>) -> Option<String> {
+    fn read_tag(&mut self, input: &mut &str, context: &mut Context<'_, '_>) -> Option<String> {
         let Tags { function, function_end, parameter, .. } = *context.tags;
         let (markers, next): (&[_], _) = match self.place {
             Place::BeforeFunction => (&[function], Place::Name),
@@ -100,17 +100,17 @@ impl TagCall {
         };
         match self.lookahead.advance(input, markers, "") {
             Seen::Undecided => None,
-            Seen::Other => Some(self.lookahead.take()),
+            Seen::Other => Some(self.lookahead.drain()),
             Seen::Marker(marker) if marker == function_end => Some(String::new()),
             Seen::Marker(_) => {
-                context.call.note(&self.lookahead.take());
+                context.call.note(&self.lookahead.drain());
                 self.place = next;
                 None
             }
         }
     }
 
-    fn take_name(&mut self, input: &mut &str, context: &mut Context<'_>) -> Option<String> {
+    fn read_name(&mut self, input: &mut &str, context: &mut Context<'_, '_>) -> Option<String> {
         let room = MAX_NAME_BYTES.saturating_sub(self.token.len());
         let stop = input
             .char_indices()
@@ -137,7 +137,7 @@ impl TagCall {
         None
     }
 
-    fn start_value(&mut self, key: &str, context: &mut Context<'_>) {
+    fn start_value(&mut self, key: &str, context: &mut Context<'_, '_>) {
         self.typed =
             Some(context.schemas.types(&self.function, key)).filter(|types| !types.is_text());
         context.send(if std::mem::replace(&mut self.has_parameters, true) {
@@ -150,14 +150,14 @@ impl TagCall {
         (self.place, self.nesting) = (Place::ValueStart, Nesting::default());
     }
 
-    fn take_value(&mut self, input: &mut &str, context: &mut Context<'_>) {
+    fn read_value(&mut self, input: &mut &str, context: &mut Context<'_, '_>) {
         let scan = context.tags.parameter_end.searcher().scan(&mut self.cursor, input, true);
-        self.take_value_text(scan.released, context);
-        self.take_value_text(scan.passed, context);
+        self.read_value_text(scan.released, context);
+        self.read_value_text(scan.passed, context);
         // A JSON string cannot hold a line break, so a marker after one always ends the value.
         let quoted = self.typed.is_some() && self.nesting.is_in_nested_string();
         if let Some(marker) = scan.matched.filter(|marker| quoted && !marker.starts_with('\n')) {
-            self.take_value_text(marker, context);
+            self.read_value_text(marker, context);
         } else if scan.matched.is_some() {
             match self.typed.and_then(|types| types.convert(&self.token)) {
                 Some(json) => context.send(&json),
@@ -171,7 +171,7 @@ impl TagCall {
         *input = scan.rest;
     }
 
-    fn take_value_text(&mut self, text: &str, context: &mut Context<'_>) {
+    fn read_value_text(&mut self, text: &str, context: &mut Context<'_, '_>) {
         let Some(types) = self.typed else { return context.send_escaped(text) };
         self.token.push_str(text);
         text.bytes().for_each(|byte| self.nesting.advance(byte));
@@ -182,7 +182,7 @@ impl TagCall {
     }
 
     /// Sends a held value as the start of a string.
-    pub fn settle_for_text(&mut self, context: &mut Context<'_>) {
+    pub fn settle_for_text(&mut self, context: &mut Context<'_, '_>) {
         if self.typed.take().is_some() {
             context.send("\"");
             context.send_escaped(&std::mem::take(&mut self.token));
@@ -190,16 +190,17 @@ impl TagCall {
     }
 
     /// The text ends here. A value keeps what it has; a tag that was cut off is markup.
-    pub fn finish(&mut self, context: &mut Context<'_>) {
-        context.call.note(&self.lookahead.take());
+    pub fn finish(&mut self, context: &mut Context<'_, '_>) {
+        context.call.note(&self.lookahead.drain());
         context.call.note(&self.token);
         if self.place == Place::Key && self.token.trim().contains(char::is_whitespace) {
             // No key reads like this.
-            context.out.content.extend([context.tags.parameter, &self.token]);
+            context.out.content(context.tags.parameter);
+            context.out.content(&self.token);
         }
         if matches!(self.place, Place::ValueStart | Place::Value) {
             let held = context.tags.parameter_end.searcher().held(self.cursor);
-            self.take_value_text(if held == "\n" { "" } else { held }, context);
+            self.read_value_text(if held == "\n" { "" } else { held }, context);
             match self.typed {
                 Some(types) if !types.rules_out_all_but_text(&self.token) => {
                     context.send(&self.token)

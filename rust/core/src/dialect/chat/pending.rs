@@ -14,7 +14,9 @@ use crate::tokens::vocabulary::TokenId;
 
 /// Members that wait for their object, in the order in which they came.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Members(Option<Box<IndexMap<Box<[u8]>, Vec<u8>>>>);
+pub(super) struct Members(Option<Box<ValuesByKey>>);
+
+type ValuesByKey = IndexMap<Box<[u8]>, Vec<u8>>;
 
 impl Members {
     pub fn is_empty(&self) -> bool {
