@@ -1,4 +1,4 @@
-//! `tokenwire.sglang.StreamReader`.
+//! `tokenwire.sglang.StreamReader`, which converts the core's outputs to `BackendOutput`s.
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -26,14 +26,14 @@ impl StreamReader {
         Ok(Self(core::StreamReader::new(cumulative, arguments::limits(limits)?)))
     }
 
-    /// One output for each frame that `data` completes.
+    /// Returns one output for each frame that `data` completes.
     fn feed<'py>(&mut self, data: &Any<'py>) -> PyResult<Vec<Any<'py>>> {
         let mut outputs = Vec::new();
         self.0.feed(&arguments::bytes("data", data)?, &mut outputs);
         self.convert(data.py(), outputs)
     }
 
-    /// At the end of the input: a last frame that lacks its blank line. A cut stream raises.
+    /// Ends the input, and returns a last frame that lacks its blank line. A cut stream raises.
     fn flush<'py>(&mut self, py: Python<'py>) -> PyResult<Vec<Any<'py>>> {
         let mut outputs = Vec::new();
         self.0.flush(&mut outputs);

@@ -2,6 +2,8 @@
 
 pub mod aggregate;
 pub mod chunk;
+#[cfg(test)]
+mod cuts;
 pub mod decode;
 pub mod dialect;
 mod error;

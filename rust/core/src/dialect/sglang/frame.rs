@@ -1,19 +1,25 @@
-//! One frame of SGLang's `/generate`, as sent.
+//! Parses one frame of SGLang's `/generate`, without regard to the frames before it.
+//!
+//! A cumulative frame repeats long lists, so they are only checked here. The sequence then reads
+//! just the items that are new.
 
 use crate::event::StopReason;
 use crate::syntax::json::{self, Fault, Kind, Reader, Result, Str};
 use crate::tokens::vocabulary::TokenId;
 use crate::{Limit, Limits};
 
-/// `[logprob, token_id, text]`.
+/// A token with its logprob, which SGLang sends as `[logprob, token_id, text]`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Scored {
+    /// The logprob, or NaN if the server sent `null`.
     pub logprob: f64,
+    /// The token's id.
     pub id: TokenId,
+    /// The token's text, if the request asked for it.
     pub text: Option<String>,
 }
 
-/// Lists are checked JSON text, empty where missing; only their new items are read.
+/// The members of a frame. Each list is checked JSON text, and is empty if it is missing.
 #[derive(Debug, Default)]
 pub(super) struct Frame<'a> {
     pub index: Option<u32>,
@@ -73,7 +79,7 @@ impl<'a> Frame<'a> {
     }
 }
 
-/// A list's text, or nothing for an empty one.
+/// Checks a list and returns its text. An empty list gives no text, as a missing one does.
 fn list<'a>(reader: &mut Reader<'a>) -> Result<&'a [u8]> {
     let text = reader.spanned(|reader| reader.array(|reader| reader.skip().map(drop)))?;
     Ok(if json::is_blank(text) { &[] } else { text })
@@ -120,6 +126,7 @@ pub(super) fn scored(reader: &mut Reader<'_>) -> Result<Scored> {
     if position < 2 { Err(Fault::Expected(&"[logprob, token_id, text]")) } else { Ok(entry) }
 }
 
+/// Reads the alternatives for one token, which may be `null`.
 pub(super) fn top_row(reader: &mut Reader<'_>, limits: &Limits) -> Result<Vec<Scored>> {
     let mut row = Vec::new();
     reader.optional(|reader| {
@@ -140,6 +147,8 @@ pub(super) struct Finish {
     pub status_code: Option<u32>,
 }
 
+/// Reads a `finish_reason`. An abort is a failure if it has a status code, and otherwise a
+/// cancellation.
 pub(super) fn finish(finish: &[u8]) -> Result<Finish> {
     let field = |key| json::member(finish, key).filter(|value| *value != b"null");
     let kind = json::as_text(field("type").unwrap_or(finish));
