@@ -1,29 +1,42 @@
-//! The ways a stream fails.
+//! The one error type of the core.
+//!
+//! Each variant says whose fault the failure is, and becomes an exception of its own in Python. A
+//! message that quotes input shortens it and escapes its control characters.
 
 use std::fmt;
 
 use crate::Limit;
 
+/// Why a stream or a call failed.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Error {
+    /// The server reported a failure of its own.
     Upstream(Box<Upstream>),
+    /// The input ended before the response was complete. The text says where.
     Truncated(String),
+    /// The input is not what the API allows. The text says what was expected.
     Malformed(String),
+    /// The input exceeded this limit, which had this value.
     Limit(Limit, usize),
-    /// The caller's own mistake. The object it was made on is unchanged.
+    /// The caller passed something invalid. The object that was called is unchanged.
     Argument(String),
 }
 
-/// A failure that the server reported. All but `message` are JSON text.
+/// A failure that the server reported.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Upstream {
+    /// The server's description of the failure.
     pub message: String,
+    /// The error's type as JSON text, if the server gave one.
     pub kind: Option<Vec<u8>>,
+    /// The error's code or HTTP status as JSON text, if the server gave one.
     pub code: Option<Vec<u8>>,
+    /// The whole JSON text in which the report came.
     pub body: Option<Vec<u8>>,
 }
 
 impl Error {
+    /// Makes the error for a failure that the server reported in plain text.
     pub fn upstream_text(message: &str) -> Self {
         let message = if message.is_empty() { "unknown error" } else { message };
         Self::Upstream(Box::new(Upstream { message: message.to_owned(), ..Upstream::default() }))

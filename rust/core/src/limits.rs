@@ -1,21 +1,33 @@
 //! Bounds on everything that outside input can make grow.
+//!
+//! Every limit is on by default. An amount equal to a limit is allowed, and a greater one is an
+//! [`Error::Limit`].
 
 use crate::Error;
 
-/// Names one field of [`Limits`].
+/// Names one of the [`Limits`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Limit {
+    /// The size of one SSE event.
     EventBytes,
+    /// The size of a JSON body, and of all that is retained of one response.
     ResponseBytes,
+    /// The number of choices in a response.
     Choices,
+    /// The number of tool calls.
     ToolCalls,
+    /// How deeply JSON arrays and objects may nest.
     JsonDepth,
+    /// The number of stop strings.
     Stops,
+    /// The size of all stop strings together.
     StopBytes,
+    /// The number of alternatives for one token.
     TopLogprobs,
 }
 
 impl Limit {
+    /// Every limit, in the order of the variants.
     pub const ALL: [Self; 8] = [
         Self::EventBytes,
         Self::ResponseBytes,
@@ -27,6 +39,7 @@ impl Limit {
         Self::TopLogprobs,
     ];
 
+    /// The keyword by which Python's `Limits` sets this limit.
     pub fn name(self) -> &'static str {
         match self {
             Self::EventBytes => "event_bytes",
@@ -51,27 +64,33 @@ impl Limit {
     }
 }
 
+/// A value for each [`Limit`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits([usize; Limit::ALL.len()]);
 
 impl Limits {
+    /// The limits that apply unless the user sets others. They are in the order of [`Limit::ALL`].
     pub const DEFAULT: Self = Self([64 << 20, 1 << 30, 4096, 4096, 128, 1024, 64 << 10, 1024]);
 
+    /// Returns the value of one limit.
     #[inline]
     pub fn get(&self, limit: Limit) -> usize {
         self.0[limit as usize]
     }
 
+    /// Returns these limits with one changed. A value too high to take effect is lowered.
     #[must_use]
     pub fn with(mut self, limit: Limit, value: usize) -> Self {
         self.0[limit as usize] = value.min(limit.ceiling());
         self
     }
 
+    /// Makes the error for input that has exceeded `limit`.
     pub fn exceeded(&self, limit: Limit) -> Error {
         Error::Limit(limit, self.get(limit))
     }
 
+    /// Fails if `amount` exceeds `limit`.
     #[inline]
     pub fn check(&self, limit: Limit, amount: usize) -> Result<(), Error> {
         if amount > self.get(limit) { Err(self.exceeded(limit)) } else { Ok(()) }

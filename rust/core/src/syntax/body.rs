@@ -324,9 +324,8 @@ mod tests {
             ("<html>", &["error"]),
         ];
         for &(body, expected) in cases {
-            for cut in 0..=body.len() {
-                let (first, second) = body.as_bytes().split_at(cut);
-                assert_eq!(frames(&[first, second]), expected, "{body:?} cut at {cut}");
+            for reads in crate::cuts::byte_cuts(body.as_bytes()) {
+                assert_eq!(frames(&reads), expected, "{body:?} as {reads:?}");
             }
         }
     }

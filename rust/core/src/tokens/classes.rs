@@ -1,4 +1,8 @@
-//! A one-byte summary of a text, which settles most questions about a token without reading it.
+//! A one-byte summary of the kinds of byte in a text.
+//!
+//! The vocabulary stores one for each token. If it shares no class with the first bytes of the stop
+//! strings, no stop can start in the token, and its text need not be searched. A shared class
+//! proves nothing, so the text is then searched.
 
 use crate::syntax::json::write::find_unicode_line_break;
 
@@ -7,17 +11,19 @@ use crate::syntax::json::write::find_unicode_line_break;
 pub struct ByteClasses(u8);
 
 impl ByteClasses {
-    /// What a frame escapes.
+    /// The text holds something that must be escaped in a frame.
     pub const ESCAPED: Self = Self(1);
     /// The text is not whole UTF-8.
     pub const BROKEN: Self = Self(2);
 
+    /// Finds the classes of all bytes in `text`.
     pub fn of_text(text: &[u8]) -> Self {
         let broken = if std::str::from_utf8(text).is_err() { Self::BROKEN } else { Self(0) };
         let line_break = find_unicode_line_break(text).map_or(0, |_| Self::ESCAPED.0);
         text.iter().fold(Self(broken.0 | line_break), |classes, &byte| classes.with(byte))
     }
 
+    /// Adds the class of one byte.
     #[must_use]
     pub fn with(self, byte: u8) -> Self {
         let class = match byte {
@@ -32,6 +38,7 @@ impl ByteClasses {
         Self(self.0 | class)
     }
 
+    /// Whether the two have a class in common.
     #[inline]
     pub fn meets(self, other: Self) -> bool {
         self.0 & other.0 != 0

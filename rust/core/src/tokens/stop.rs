@@ -1,8 +1,12 @@
-//! Finding stop strings in text that arrives in pieces.
+//! Finds stop strings in text that arrives in pieces.
 //!
-//! An Aho-Corasick automaton of our own, because the amount of text to hold back is a state's
-//! depth, which the `aho-corasick` crate does not expose. Held text is always the start of some
-//! stop, so a stream's whole state is one node number.
+//! The stop that ends first wins, and of those that end together the longest does. With the stops
+//! `abcd` and `bc`, the text `abcd` stops at `bc`. The result is the same however the text is cut,
+//! and text is held back only while it could still become a stop.
+//!
+//! This is an Aho-Corasick automaton of our own, because the amount of text to hold back is a
+//! state's depth, which the `aho-corasick` crate does not expose. Held text is always the start of
+//! some stop, so a stream's whole state is one node number.
 
 use crate::tokens::classes::ByteClasses;
 use crate::{Error, Limit, Limits};
@@ -11,9 +15,10 @@ const ROOT: u32 = 0;
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Node {
-    /// Children are `first_child..` the next node's `first_child`.
+    /// This node's children run from here to the next node's `first_child`.
     first_child: u32,
-    fallback: u32,
+    /// The node for the longest proper suffix of this node's text that starts some stop.
+    failure_link: u32,
     /// This node spells `text[start..start + depth]`.
     start: u32,
     depth: u32,
@@ -24,8 +29,10 @@ struct Node {
 /// A compiled set of stop strings, shared by any number of [`Cursor`]s.
 #[derive(Clone, Debug, Default)]
 pub struct StopSet {
+    /// One bit for each byte with which some stop starts.
     first_bytes: [u64; 4],
     first_classes: ByteClasses,
+    /// All the stops in sorted order, end to end.
     text: Box<str>,
     nodes: Box<[Node]>,
     /// The byte that leads to each node.
@@ -39,15 +46,18 @@ pub struct Cursor(u32);
 /// The outcome of one piece of text. `released` and then `passed` are safe to send.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Scan<'s, 'p> {
-    /// Text that was held before this piece.
+    /// Text that was held before this piece and has turned out not to be a stop.
     pub released: &'s str,
+    /// The start of this piece, up to a match or to what must now be held.
     pub passed: &'p str,
+    /// The stop string that was found, if any.
     pub matched: Option<&'s str>,
-    /// What follows the match.
+    /// The part of this piece that follows the match.
     pub rest: &'p str,
 }
 
 impl StopSet {
+    /// Compiles the stops. It fails if one is empty, or if they exceed a limit.
     pub fn new<S: AsRef<str>>(stops: &[S], limits: &Limits) -> Result<Self, Error> {
         let mut stops: Vec<&str> = stops.iter().map(AsRef::as_ref).collect();
         if stops.iter().any(|stop| stop.is_empty()) {
@@ -91,11 +101,11 @@ impl StopSet {
             labels: labels.into(),
             ..Self::default()
         };
-        set.link();
+        set.add_failure_links();
         set
     }
 
-    fn link(&mut self) {
+    fn add_failure_links(&mut self) {
         for child in self.children(ROOT) {
             let byte = self.labels[child];
             self.first_bytes[usize::from(byte >> 6)] |= 1 << (byte & 63);
@@ -103,10 +113,10 @@ impl StopSet {
         }
         for parent in 1..self.labels.len() {
             for child in self.children(parent as u32) {
-                let fallback = self.next(self.nodes[parent].fallback, self.labels[child]);
-                let inherited = self.nodes[fallback as usize].match_length;
+                let failure_link = self.next(self.nodes[parent].failure_link, self.labels[child]);
+                let inherited = self.nodes[failure_link as usize].match_length;
                 let node = &mut self.nodes[child];
-                node.fallback = fallback;
+                node.failure_link = failure_link;
                 node.match_length = node.match_length.max(inherited);
             }
         }
@@ -132,11 +142,11 @@ impl StopSet {
             if let Some(child) = self.children(node).find(|&child| self.labels[child] == byte) {
                 return child as u32;
             }
-            node = self.nodes[node as usize].fallback;
+            node = self.nodes[node as usize].failure_link;
         }
     }
 
-    /// The text held at `cursor`.
+    /// The text that is held back at `cursor`, because it may be the start of a stop.
     #[inline]
     pub fn held(&self, cursor: Cursor) -> &str {
         if cursor.0 == ROOT {
@@ -152,13 +162,14 @@ impl StopSet {
         cursor.0 == ROOT && !piece.bytes().any(|byte| self.can_start(byte))
     }
 
-    /// [`passes`](Self::passes) for a token, whose classes mostly settle it.
+    /// Like [`passes`](Self::passes), but a token's classes usually make a search needless.
     #[inline(always)]
     pub(crate) fn passes_token(&self, cursor: Cursor, token: &str, classes: ByteClasses) -> bool {
         (cursor.0 == ROOT && !self.first_classes.meets(classes)) || self.passes(cursor, token)
     }
 
-    /// Moves over `piece`, up to the match that ends first. Unless `armed`, stops are plain text.
+    /// Moves the cursor over `piece`, up to the match that ends first. If `armed` is false, a stop
+    /// that ends in this piece counts as plain text.
     pub fn scan<'s, 'p>(
         &'s self,
         cursor: &mut Cursor,
@@ -190,7 +201,7 @@ impl StopSet {
             }
         }
         while node != ROOT && self.children(node).is_empty() {
-            node = self.nodes[node as usize].fallback;
+            node = self.nodes[node as usize].failure_link;
         }
         *cursor = Cursor(node);
         all_but(self.held(*cursor).len(), piece.len())
@@ -205,5 +216,94 @@ impl StopSet {
     ) -> Scan<'s, 'p> {
         let scan = self.scan(cursor, piece, armed);
         Scan { released: "", passed: &piece[..piece.len() - scan.rest.len()], ..scan }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cuts::text_cuts;
+
+    /// A name, the stops, the text, and then what is sent, what matches and what is left held.
+    type Row<'a> = (&'a str, &'a [&'a str], &'a str, &'a str, Option<&'a str>, &'a str);
+
+    const ROWS: &[Row<'_>] = &[
+        ("no stops", &[], "abc", "abc", None, ""),
+        ("no match", &["xy"], "abc", "abc", None, ""),
+        ("at the start", &["ab"], "abc", "", Some("ab"), ""),
+        ("in the middle", &["STOP"], "a STOP b", "a ", Some("STOP"), ""),
+        ("at the end", &["bc"], "abc", "a", Some("bc"), ""),
+        ("case matters", &["stop"], "STOP", "STOP", None, ""),
+        ("a stop given twice", &["b", "b"], "abc", "a", Some("b"), ""),
+        ("a start is held", &["STOP"], "a STO", "a ", None, "STO"),
+        ("a false start is released", &["STOP"], "STOMP", "STOMP", None, ""),
+        ("the longest start is held", &["abx", "by"], "cab", "c", None, "ab"),
+        ("a match within a false start", &["aab"], "aaab", "a", Some("aab"), ""),
+        ("another stop takes over", &["abx", "bcd"], "abcd", "a", Some("bcd"), ""),
+        ("the first to end wins", &["abcd", "bc"], "abcd", "a", Some("bc"), ""),
+        ("a prefix wins", &["abc", "ab"], "abc", "", Some("ab"), ""),
+        ("of two that end together the longer wins", &["bc", "abc"], "xabc", "x", Some("abc"), ""),
+        ("several bytes a character", &["水🍵"], "é水水🍵!", "é水", Some("水🍵"), ""),
+        ("characters that share their first bytes", &["水"], "氵氶", "氵氶", None, ""),
+    ];
+
+    /// Scans the pieces up to a match, and returns what is sent, the match and the cursor.
+    fn scan_all<'s>(
+        set: &'s StopSet,
+        pieces: &[&str],
+        scan: impl for<'p> Fn(&'s StopSet, &mut Cursor, &'p str) -> Scan<'s, 'p>,
+    ) -> (String, Option<&'s str>, Cursor) {
+        let (mut sent, mut cursor) = (String::new(), Cursor::default());
+        let matched = pieces.iter().find_map(|piece| {
+            let found = scan(set, &mut cursor, piece);
+            sent.extend([found.released, found.passed]);
+            found.matched
+        });
+        (sent, matched, cursor)
+    }
+
+    fn for_each_cut(check: impl Fn(&Row<'_>, &StopSet, &[&str])) {
+        for row in ROWS {
+            let set = StopSet::new(row.1, &Limits::DEFAULT).unwrap();
+            text_cuts(row.2).for_each(|pieces| check(row, &set, &pieces));
+        }
+    }
+
+    #[test]
+    fn text_is_sent_up_to_the_stop() {
+        for_each_cut(|&(name, _, _, sent, matched, held), set, pieces| {
+            let found = scan_all(set, pieces, |set, cursor, piece| set.scan(cursor, piece, true));
+            let found = (&*found.0, found.1, set.held(found.2));
+            assert_eq!(found, (sent, matched, held), "{name}: {pieces:?}");
+        });
+    }
+
+    #[test]
+    fn an_included_stop_is_sent_and_nothing_is_held() {
+        for_each_cut(|&(name, _, _, sent, matched, held), set, pieces| {
+            let found =
+                scan_all(set, pieces, |set, cursor, piece| set.scan_including(cursor, piece, true));
+            let expected = [sent, matched.unwrap_or(held)].concat();
+            assert_eq!((found.0, found.1), (expected, matched), "{name}: {pieces:?}");
+        });
+    }
+
+    #[test]
+    fn stops_that_are_not_armed_lose_no_text() {
+        for_each_cut(|&(name, _, text, ..), set, pieces| {
+            let (sent, matched, cursor) =
+                scan_all(set, pieces, |set, cursor, piece| set.scan(cursor, piece, false));
+            assert_eq!((&*(sent + set.held(cursor)), matched), (text, None), "{name}: {pieces:?}");
+        });
+    }
+
+    #[test]
+    fn bad_stops_are_refused() {
+        let limits = Limits::DEFAULT.with(Limit::Stops, 2).with(Limit::StopBytes, 4);
+        let error = |stops: &[&str]| StopSet::new(stops, &limits).err();
+        assert_eq!(error(&["ab", "cd"]), None);
+        assert_eq!(error(&["a", "b", "c"]), Some(Error::Limit(Limit::Stops, 2)));
+        assert_eq!(error(&["ab", "水"]), Some(Error::Limit(Limit::StopBytes, 4)));
+        assert!(matches!(error(&["a", ""]), Some(Error::Argument(_))));
     }
 }

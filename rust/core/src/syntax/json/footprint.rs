@@ -1,16 +1,18 @@
-//! How much memory JSON takes once it is objects. Three bytes of `{},` become a dict of 64 bytes,
-//! so a limit on the text alone would not bound what the caller is handed.
+//! Estimates how much memory JSON takes once it has become Python objects.
+//!
+//! The three bytes of `{},` become a dict of 64 bytes, so a limit on the text alone would not bound
+//! what the caller is handed.
 
 use super::Reader;
 
-/// What an empty list takes.
+/// The size of an empty Python list.
 pub const LIST_BYTES: usize = 56;
 /// No byte of JSON adds more than this to [`object_bytes`].
 pub const MAX_OBJECT_BYTES_PER_BYTE: usize = 128;
 
-/// A place in a container, and a number to fill it.
+/// The size of one slot in a container, together with a number that fills it.
 const ITEM_BYTES: usize = 40;
-/// What a string's header takes beyond a number's.
+/// How much larger a string's header is than a number.
 const STRING_BYTES: usize = 16;
 const EMPTY_DICT_BYTES: usize = 64;
 const DICT_BYTES: usize = 184;

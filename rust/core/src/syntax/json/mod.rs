@@ -1,7 +1,11 @@
-//! JSON as servers really send it.
+//! Reads and writes JSON as servers really send it.
 //!
-//! The reader is our own because streams need what jiter and serde_json refuse or hide: a
-//! surrogate pair split over two strings, `NaN` and `Infinity`, and the position of each value.
+//! The reader is our own because streams need what jiter and serde_json refuse or hide: a surrogate
+//! pair split over two strings, `NaN` and `Infinity`, and the position of each value.
+//!
+//! Values are passed around as slices of their text. A value is called checked, or valid, once
+//! [`check`] or [`Reader::skip`] has accepted it. Functions that take such a value do not limit its
+//! depth again.
 
 mod footprint;
 mod reader;
@@ -42,7 +46,7 @@ pub fn items<'a>(value: &'a [u8], mut visit: impl FnMut(&'a [u8])) {
     let _ = Reader::trusted(value).array(|reader| reader.skip().map(&mut visit));
 }
 
-/// The last member called `name` of a valid object.
+/// Finds the member called `name` in a valid object. If there are several, the last one wins.
 pub fn member<'a>(value: &'a [u8], name: &str) -> Option<&'a [u8]> {
     let mut found = None;
     members(value, |key, value| {
@@ -53,7 +57,7 @@ pub fn member<'a>(value: &'a [u8], name: &str) -> Option<&'a [u8]> {
     found
 }
 
-/// The text of a valid string value.
+/// Decodes a valid value if it is a string.
 pub fn as_text(value: &[u8]) -> Option<std::borrow::Cow<'_, str>> {
     Reader::trusted(value).string().ok().map(Str::decode)
 }
@@ -67,6 +71,7 @@ pub struct Nesting {
 }
 
 impl Nesting {
+    /// Moves past one byte.
     #[inline]
     pub fn advance(&mut self, byte: u8) {
         if self.in_string {
@@ -92,10 +97,12 @@ impl Nesting {
         self.in_string && self.depth > 0
     }
 
+    /// Whether this is within a string.
     pub fn in_string(&self) -> bool {
         self.in_string
     }
 
+    /// Whether every string, array and object that was opened has been closed.
     pub fn is_closed(&self) -> bool {
         self.depth == 0 && !self.in_string
     }

@@ -1,25 +1,38 @@
-//! A pull reader over one JSON text.
+//! A pull reader over one JSON text: the caller asks for the kind of value that it expects next.
+//!
+//! The reader allocates nothing, and its recursion is bounded by the limit on depth. A fault is
+//! small and cheap, and becomes a message only when [`Reader::explain`] is called.
 
 use super::string::{Str, find_special};
 use crate::error::excerpt;
 use crate::{Error, Limit, Limits};
 
+/// The result of reading JSON.
 pub type Result<T> = std::result::Result<T, Fault>;
 
-/// Why reading stopped. The reader stays at the place.
+/// Why reading stopped. The reader's position is left where it happened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
+    /// Something else stands where this was expected. The second reference keeps a fault small.
     Expected(&'static &'static str),
+    /// The text exceeds this limit.
     Limit(Limit),
 }
 
+/// The type of a JSON value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
+    /// The value `null`.
     Null,
+    /// `true` or `false`.
     Bool,
+    /// A number, which may also be `NaN`, `Infinity` or `-Infinity`.
     Number,
+    /// A string.
     String,
+    /// An array.
     Array,
+    /// An object.
     Object,
 }
 
@@ -36,6 +49,7 @@ const DECIMALS: [(u32, u32); 256] = {
     table
 };
 
+/// A position in a JSON text. Clone it to look ahead.
 #[derive(Clone, Debug)]
 pub struct Reader<'a> {
     bytes: &'a [u8],
@@ -45,23 +59,25 @@ pub struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
+    /// Makes a reader for text from outside, whose depth is limited.
     #[inline]
     pub fn new(bytes: &'a [u8], limits: &Limits) -> Self {
         Self { bytes, position: 0, depth_left: limits.get(Limit::JsonDepth), within_line: false }
     }
 
-    /// For text that has already passed a depth check.
+    /// Makes a reader for text that has already passed a depth check.
     #[inline]
     pub fn trusted(bytes: &'a [u8]) -> Self {
         Self { bytes, position: 0, depth_left: usize::MAX, within_line: false }
     }
 
-    /// For reading straight from SSE bytes, where a line end is not white space.
+    /// Makes a reader for raw SSE bytes, where a line end is not white space.
     #[inline]
     pub fn within_line(bytes: &'a [u8], depth_left: usize) -> Self {
         Self { bytes, position: 0, depth_left, within_line: true }
     }
 
+    /// The number of bytes that have been read.
     #[inline]
     pub fn position(&self) -> usize {
         self.position
@@ -137,6 +153,7 @@ impl<'a> Reader<'a> {
         length != 0
     }
 
+    /// Tells the type of the next value from its first byte, without consuming it.
     #[inline(always)]
     pub fn kind(&mut self) -> Result<Kind> {
         Ok(match self.peek() {
@@ -162,11 +179,13 @@ impl<'a> Reader<'a> {
         if self.null() { Ok(None) } else { read(self).map(Some) }
     }
 
+    /// Fails unless only white space is left.
     pub fn end(&mut self) -> Result<()> {
         self.peek();
         if self.rest().is_empty() { Ok(()) } else { Err(Fault::Expected(&"the end of the JSON")) }
     }
 
+    /// Reads a string, without decoding it.
     #[inline(always)]
     pub fn string(&mut self) -> Result<Str<'a>> {
         if self.peek() != b'"' {
@@ -185,10 +204,11 @@ impl<'a> Reader<'a> {
             self.position += length + 1;
             return Ok(Str::new(&rest[..length], true));
         }
-        self.rest_of_awkward_string(length)
+        self.rest_of_escaped_string(length)
     }
 
-    fn rest_of_awkward_string(&mut self, checked: usize) -> Result<Str<'a>> {
+    /// Reads on after `checked` plain bytes, in a string that has escapes or is not ASCII.
+    fn rest_of_escaped_string(&mut self, checked: usize) -> Result<Str<'a>> {
         let start = self.position;
         self.position += checked;
         loop {
@@ -209,6 +229,7 @@ impl<'a> Reader<'a> {
         Ok(Str::new(&self.bytes[start..self.position - 1], false))
     }
 
+    /// Reads any number as the nearest float.
     #[inline]
     pub fn float(&mut self) -> Result<f64> {
         self.peek();
@@ -223,7 +244,7 @@ impl<'a> Reader<'a> {
         Ok(value)
     }
 
-    /// The spellings of Python's `json.dumps`.
+    /// Reads NaN or an infinity, as Python's `json.dumps` spells them.
     fn non_finite(&mut self) -> Result<f64> {
         [("NaN", f64::NAN), ("Infinity", f64::INFINITY), ("-Infinity", f64::NEG_INFINITY)]
             .into_iter()
@@ -231,6 +252,7 @@ impl<'a> Reader<'a> {
             .ok_or(Fault::Expected(&"a number"))
     }
 
+    /// Reads an integer that fits in `T`. A fraction or an exponent is a fault.
     #[inline]
     pub fn integer<T: TryFrom<i64>>(&mut self) -> Result<T> {
         const FAULT: Fault = Fault::Expected(&"an integer in range");
@@ -301,15 +323,15 @@ impl<'a> Reader<'a> {
     }
 
     fn skip_any(&mut self) -> Result<&'a [u8]> {
-        self.spanned(Self::pass_value)
+        self.spanned(Self::skip_value)
     }
 
     #[inline(always)]
-    fn pass_value(&mut self) -> Result<()> {
+    fn skip_value(&mut self) -> Result<()> {
         let known = match self.peek() {
             b'"' => return self.string().map(drop),
             b'-' | b'0'..=b'9' | b'N' | b'I' => return self.skip_number(),
-            b'[' | b'{' => return self.pass_container(),
+            b'[' | b'{' => return self.skip_container(),
             b'n' => self.eat(b"null"),
             b'f' => self.eat(b"false"),
             _ => self.eat(b"true"),
@@ -318,10 +340,10 @@ impl<'a> Reader<'a> {
     }
 
     #[inline(never)]
-    fn pass_container(&mut self) -> Result<()> {
+    fn skip_container(&mut self) -> Result<()> {
         match self.peek() {
-            b'[' => self.array(Self::pass_value),
-            _ => self.object(|reader, _| reader.pass_value()),
+            b'[' => self.array(Self::skip_value),
+            _ => self.object(|reader, _| reader.skip_value()),
         }
     }
 
@@ -347,6 +369,7 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
+    /// Undoes [`descend`](Self::descend), once the caller has consumed the container's end.
     #[inline]
     pub fn ascend(&mut self) {
         self.depth_left += 1;

@@ -1,4 +1,7 @@
-//! Finding the JSON values in a body that is not SSE.
+//! Finds where each JSON value ends in a body that arrives in pieces.
+//!
+//! Only brackets and strings are followed, so each byte is looked at once. A value that exceeds the
+//! limit on responses is discarded without being stored.
 
 use super::Nesting;
 use crate::{Error, Limit, Limits, recycle};
@@ -8,7 +11,7 @@ use crate::{Error, Limit, Limits, recycle};
 pub struct Splitter {
     value: Vec<u8>,
     nesting: Nesting,
-    /// Discarding a value that outgrew the limit.
+    /// The rest of a value that exceeded the limit is being discarded.
     skipping: bool,
 }
 
@@ -18,11 +21,12 @@ impl Splitter {
         &self.value
     }
 
+    /// Whether a value has begun and not yet ended.
     pub fn is_mid_value(&self) -> bool {
         !self.nesting.is_closed()
     }
 
-    /// Whether `byte` goes to this splitter, as part or start of a value.
+    /// Whether `byte` would start a value or continue one.
     pub fn takes(&self, byte: u8) -> bool {
         self.is_mid_value() || matches!(byte, b'{' | b'[')
     }

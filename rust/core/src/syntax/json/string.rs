@@ -1,4 +1,7 @@
-//! Finding the end of JSON strings and decoding them.
+//! Finds the ends of JSON strings, and decodes them.
+//!
+//! Most strings are ASCII with no escapes, and those are borrowed from the input. Decoding never
+//! fails: a lone surrogate or invalid UTF-8 becomes U+FFFD.
 
 use std::borrow::Cow;
 
@@ -61,7 +64,7 @@ fn find_special_by_words<const ASCII: bool>(bytes: &[u8]) -> usize {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Str<'a> {
     raw: &'a [u8],
-    /// ASCII with no escapes.
+    /// The string is ASCII and has no escapes.
     plain: bool,
 }
 
@@ -71,11 +74,13 @@ impl<'a> Str<'a> {
         Self { raw, plain }
     }
 
+    /// The bytes between the quotes, as they were sent.
     #[inline]
     pub fn raw(self) -> &'a [u8] {
         self.raw
     }
 
+    /// Whether the string is `""`.
     #[inline]
     pub fn is_empty(self) -> bool {
         self.raw.is_empty()
@@ -115,6 +120,7 @@ impl<'a> Str<'a> {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Text {
     text: String,
+    /// The first half of a surrogate pair whose second half may be in the next string.
     high_surrogate: Option<u16>,
 }
 
@@ -130,6 +136,7 @@ impl Text {
         self.text.len() - before
     }
 
+    /// Appends text that is already decoded.
     pub fn push_str(&mut self, piece: &str) {
         self.settle();
         self.text.push_str(piece);
@@ -198,6 +205,7 @@ impl Text {
         }
     }
 
+    /// Whether nothing has been appended, not even half of a surrogate pair.
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.text.is_empty() && self.high_surrogate.is_none()

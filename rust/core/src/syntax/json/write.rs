@@ -1,39 +1,47 @@
-//! Writing strict JSON.
+//! Writes strict JSON into a byte buffer.
+//!
+//! What is written never holds a raw line break, so it can be the data of an SSE event. The writer
+//! keeps no state: the buffer's last byte tells whether a comma is needed.
 
 use std::ops::Range;
 
 use super::string::find_special;
 use super::{Kind, Reader, Result};
 
-/// Appending to a JSON text under construction.
+/// Methods that append to a JSON text under construction. They can be chained.
 pub trait Json {
+    /// Appends `text` unchanged.
     fn raw(&mut self, text: impl AsRef<[u8]>) -> &mut Self;
-    /// The inside of a string, without quotes. `text` is UTF-8. Unicode's line breaks are escaped
-    /// too, because some clients split a stream into lines at them.
+    /// Appends UTF-8 `text` as the inside of a string, without quotes. Unicode's line breaks are
+    /// escaped too, because some clients split a stream into lines at them.
     fn escaped(&mut self, text: impl AsRef<[u8]>) -> &mut Self;
     /// Escapes only what JSON must, for text that will itself stand inside a string.
     fn barely_escaped(&mut self, text: impl AsRef<[u8]>) -> &mut Self;
-    /// Checked JSON text from elsewhere, made fit for one line of SSE but not spelled anew.
+    /// Appends checked JSON text from elsewhere so that it fits on one line of SSE. Line breaks are
+    /// removed or escaped, invalid UTF-8 becomes U+FFFD, and the rest keeps its spelling.
     fn one_line(&mut self, value: &[u8]) -> &mut Self;
-    /// A comma, unless this is the first item of its container.
+    /// Appends a comma, unless the next item is the first of its container.
     fn comma(&mut self) -> &mut Self;
 
+    /// Appends UTF-8 `text` as a string, with its quotes.
     #[inline]
     fn string(&mut self, text: impl AsRef<[u8]>) -> &mut Self {
         self.raw("\"").escaped(text).raw("\"")
     }
 
-    /// The next key of an object, with its comma and colon.
+    /// Appends the next key of an object, with its comma and colon.
     #[inline]
     fn key(&mut self, name: impl AsRef<[u8]>) -> &mut Self {
         self.comma().string(name).raw(":")
     }
 
+    /// Appends an integer.
     #[inline]
     fn integer(&mut self, value: impl itoa::Integer) -> &mut Self {
         self.raw(itoa::Buffer::new().format(value))
     }
 
+    /// Appends an array of integers.
     fn integers<T: itoa::Integer>(&mut self, values: impl IntoIterator<Item = T>) -> &mut Self {
         self.raw("[");
         for value in values {
@@ -42,7 +50,7 @@ pub trait Json {
         self.raw("]")
     }
 
-    /// A number, or `null` for what JSON cannot spell.
+    /// Appends a number. NaN and the infinities become `null`, since JSON cannot spell them.
     #[inline]
     fn float(&mut self, value: f64) -> &mut Self {
         if value.is_finite() {
@@ -112,12 +120,13 @@ impl Json for Vec<u8> {
     }
 }
 
+/// Whether `text` has no quote, backslash or control character, which JSON must escape.
 #[inline]
 pub fn needs_no_escapes(text: &str) -> bool {
     find_special::<false>(text.as_bytes()) == text.len()
 }
 
-/// Where the first of U+0085, U+2028 and U+2029 is, and its escape.
+/// Finds the first U+0085, U+2028 or U+2029, and returns its place and its escape.
 pub(crate) fn find_unicode_line_break(text: &[u8]) -> Option<(Range<usize>, &'static str)> {
     memchr::memchr2_iter(0xC2, 0xE2, text).find_map(|at| match text[at..] {
         [0xC2, 0x85, ..] => Some((at..at + 2, "\\u0085")),
@@ -184,10 +193,40 @@ fn copy(reader: &mut Reader<'_>, out: &mut Vec<u8>, string: fn(&mut Vec<u8>, &[u
     Ok(())
 }
 
-/// A valid value as compact, strict JSON text, such as a call's arguments.
+/// Returns a valid value, such as a call's arguments, as compact and strict JSON text.
 pub fn compact_text(value: &[u8]) -> String {
     let mut out = Vec::with_capacity(value.len());
     let string = |out: &mut Vec<u8>, text: &[u8]| _ = out.raw("\"").barely_escaped(text).raw("\"");
     let _ = copy(&mut Reader::trusted(value), &mut out, string);
     String::from_utf8_lossy(&out).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_line_changes_only_what_would_break_a_line() {
+        let rows: &[(&str, &[u8], &str)] = &[
+            (
+                "spelling is kept",
+                br#"{"a": 1.50, "b":"\u0041\n"}"#,
+                r#"{"a": 1.50, "b":"\u0041\n"}"#,
+            ),
+            ("LF and indentation", b"{\n  \"a\": [\n\t1\n  ]\n}", r#"{"a": [1]}"#),
+            ("CR and CRLF", b"[1,\r2,\r\n3]", "[1,2,3]"),
+            ("spaces in a string", b"[\n \" a \" \n]", r#"[" a "]"#),
+            ("text past ASCII", "\"é — 水\"".as_bytes(), "\"é — 水\""),
+            (
+                "Unicode's breaks",
+                "\"\u{85} \u{2028} \u{2029}\"".as_bytes(),
+                r#""\u0085 \u2028 \u2029""#,
+            ),
+            ("after a backslash", "\"\\\\\u{2028}\"".as_bytes(), r#""\\\u2028""#),
+            ("invalid UTF-8", b"\"a\xE6\xB0\"", "\"a\u{FFFD}\""),
+        ];
+        for &(name, value, expected) in rows {
+            assert_eq!(std::str::from_utf8(Vec::new().one_line(value)), Ok(expected), "{name}");
+        }
+    }
 }

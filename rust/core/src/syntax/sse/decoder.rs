@@ -1,10 +1,14 @@
-//! Bytes, cut anywhere, to blocks of fields.
+//! Decodes bytes into blocks, each of which is the fields before one blank line.
+//!
+//! The blocks are the same however the input is cut. Each byte is searched once, and a block that
+//! exceeds the limit on events is discarded without being stored.
 
 use std::sync::Arc;
 
 use super::BYTE_ORDER_MARK;
 use crate::{Error, Limit, Limits, recycle};
 
+/// A buffer that has grown past this size is freed instead of reused.
 const REUSED_BUFFER_BYTES: usize = 64 << 10;
 /// Keep-alive comments may come for ever with no blank line, so only this much of a run is kept.
 const LEADING_COMMENT_BYTES: usize = 4 << 10;
@@ -12,16 +16,20 @@ const LEADING_COMMENT_BYTES: usize = 4 << 10;
 /// What a decoder keeps beyond the standard's fields.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Keep {
+    /// Comments are kept, but a long run of them before any field may be shortened.
     Events,
+    /// Every comment is kept, and counts toward the limit.
     AllComments,
-    /// Lines that are not SSE but look like a failing server's last words.
+    /// As with `Events`, and also lines that are not SSE but look like a server's error report.
     Strays,
 }
 
 /// How the latest `data` line was spelled.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Framing {
+    /// No space followed the colon.
     pub tight: bool,
+    /// The block's blank line ended in CRLF.
     pub crlf: bool,
 }
 
@@ -36,22 +44,27 @@ pub struct Block {
 }
 
 impl Block {
+    /// The `event:` field, which is empty if the block has none.
     pub fn name(&self) -> &[u8] {
         &self.name
     }
 
+    /// The `data:` lines joined with LF, or `None` if the block has none.
     pub fn data(&self) -> Option<&[u8]> {
         self.data.strip_suffix(b"\n")
     }
 
+    /// The text of each comment line.
     pub fn comments(&self) -> impl Iterator<Item = &[u8]> {
         self.comments.split_inclusive(|&byte| byte == b'\n').map(|line| &line[..line.len() - 1])
     }
 
+    /// The lines that [`Keep::Strays`] has kept, joined with LF.
     pub fn strays(&self) -> Option<&[u8]> {
         self.strays.strip_suffix(b"\n")
     }
 
+    /// Whether the block has neither a field nor a comment.
     #[inline]
     pub fn is_empty(&self) -> bool {
         !self.has_fields && self.comments.is_empty()
@@ -71,23 +84,25 @@ impl Block {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {
-    /// Before the first byte of a block; `block` may still hold the previous one.
+    /// No byte of the next block has come, so `block` may still hold the previous one.
     Between,
+    /// A block has begun.
     Inside,
-    /// Discarding a block that outgrew the limit.
-    Skipping {
-        mid_line: bool,
-    },
+    /// The rest of a block that exceeded the limit is being discarded.
+    Skipping { mid_line: bool },
 }
 
+/// An incremental decoder for one SSE stream.
 #[derive(Debug)]
 pub struct Decoder {
     keep: Keep,
     max_size: usize,
     state: State,
+    /// No line has ended yet, so a byte-order mark may still come.
     first_line: bool,
     /// The last read ended in CR, which may be half of a CRLF.
     after_cr: bool,
+    /// The start of a line whose end has not come yet.
     partial_line: Vec<u8>,
     block: Block,
     last_id: Option<Arc<str>>,
@@ -97,6 +112,7 @@ pub struct Decoder {
 }
 
 impl Decoder {
+    /// Makes a decoder for the start of a stream.
     pub fn new(limits: &Limits, keep: Keep) -> Self {
         Self {
             keep,
@@ -118,15 +134,17 @@ impl Decoder {
         &self.block
     }
 
-    /// One id can apply to any number of events, so they share it.
+    /// The latest `id:` field. It applies to all later events, so they share it.
     pub fn last_id(&self) -> Option<&Arc<str>> {
         self.last_id.as_ref()
     }
 
+    /// The latest valid `retry:` field, in milliseconds.
     pub fn retry(&self) -> Option<u64> {
         self.retry
     }
 
+    /// How the latest event was spelled.
     pub fn framing(&self) -> Framing {
         self.framing
     }
@@ -136,7 +154,7 @@ impl Decoder {
         self.saw_sse
     }
 
-    /// Whether whole events can be taken from the input without telling the decoder.
+    /// Whether whole events can be taken from the input without looks_like_error the decoder.
     #[inline]
     pub fn is_between_blocks(&self) -> bool {
         self.state == State::Between && !self.after_cr
@@ -210,20 +228,21 @@ impl Decoder {
         inside
     }
 
-    /// Takes the line that ends with `piece`, and says whether it was blank.
+    /// Parses the line that ends with `piece`, and says whether it was blank.
     fn complete_line(&mut self, piece: &[u8]) -> bool {
         if self.partial_line.is_empty() {
-            return self.take_line(piece);
+            return self.parse_line(piece);
         }
         let mut line = std::mem::take(&mut self.partial_line);
         line.extend_from_slice(piece);
-        let blank = self.take_line(&line);
+        let blank = self.parse_line(&line);
         recycle(&mut line, REUSED_BUFFER_BYTES);
         self.partial_line = line;
         blank
     }
 
-    fn take_line(&mut self, mut line: &[u8]) -> bool {
+    /// Adds one whole line to the block, and says whether it was blank.
+    fn parse_line(&mut self, mut line: &[u8]) -> bool {
         if std::mem::take(&mut self.first_line) {
             line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
         }
@@ -253,8 +272,8 @@ impl Decoder {
                 return false;
             }
             field => {
-                let telling = field == b"error" || matches!(line[0], b'{' | b'<');
-                if self.keep == Keep::Strays && (telling || !block.strays.is_empty()) {
+                let looks_like_error = field == b"error" || matches!(line[0], b'{' | b'<');
+                if self.keep == Keep::Strays && (looks_like_error || !block.strays.is_empty()) {
                     push_line(&mut block.strays, line);
                     block.has_fields = true;
                 }

@@ -1,20 +1,26 @@
-//! Events to bytes.
+//! Writes events as bytes. No text in an [`Event`] can start another field or event.
 
 use crate::Error;
 use crate::syntax::json::write::Json;
 
+/// An event to write. A field that is `None` is left out.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Event<'a> {
+    /// The data, which may span lines.
     pub data: Option<&'a str>,
+    /// The `event:` field.
     pub name: Option<&'a str>,
+    /// The `id:` field, which a client sends back when it reconnects.
     pub id: Option<&'a str>,
+    /// How many milliseconds a client should wait before it reconnects.
     pub retry: Option<u64>,
+    /// A comment, which may span lines. Clients ignore it.
     pub comment: Option<&'a str>,
 }
 
 impl Event<'_> {
-    /// Writes the event. Data and comments get one field a line; a name or id that would need
-    /// several lines is refused.
+    /// Appends the event to `out`. Each line of the data or the comment becomes a field of its own.
+    /// It fails, and writes nothing, if the name or id holds a line break or the id holds NUL.
     pub fn write(&self, out: &mut Vec<u8>) -> Result<(), Error> {
         if self.name.is_some_and(|name| name.contains(['\r', '\n'])) {
             return Err(Error::Argument("event must not contain a line break".into()));
@@ -43,7 +49,8 @@ impl Event<'_> {
     }
 }
 
-/// Writes an event whose data is one line, which `write_data` appends. An empty name is left out.
+/// Writes an event whose data `write_data` appends. An empty name is left out. The caller must make
+/// sure that neither the name nor the data holds a line break.
 #[inline]
 pub fn write_event(out: &mut Vec<u8>, name: &[u8], write_data: impl FnOnce(&mut Vec<u8>)) {
     if !name.is_empty() {

@@ -1,4 +1,7 @@
-//! A packed list of logprob entries: 17 bytes and the token's text for a usual one.
+//! A packed list of logprob entries.
+//!
+//! A usual entry takes 17 bytes and its token's text. Its `bytes` are stored only if they differ
+//! from that text.
 
 use std::borrow::Cow;
 
@@ -7,20 +10,22 @@ use super::spelling::unspell;
 /// One token with its logprob.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Entry<'a> {
-    /// UTF-8.
+    /// The token's spelling, as UTF-8.
     pub token: &'a [u8],
+    /// The logprob, or `None` if it was `null` or missing.
     pub logprob: Option<f64>,
     /// The `bytes` field, where the server sent one.
     pub bytes: Option<&'a [u8]>,
+    /// The token's id, if the server sent one.
     pub id: Option<u32>,
-    /// The id came as `id`, not `token_id`.
+    /// Whether the id came as `id` and not as `token_id`.
     pub short_id_key: bool,
     /// Unknown members as strict JSON, without braces.
     pub extra: &'a [u8],
 }
 
 impl<'a> Entry<'a> {
-    /// The id, also where only a `token_id:N` spelling gives it.
+    /// The token's id, from its own field or else from a spelling such as `token_id:42`.
     pub fn known_id(&self) -> Option<u32> {
         let spelled =
             || std::str::from_utf8(self.token.strip_prefix(b"token_id:")?).ok()?.parse().ok();

@@ -1,4 +1,8 @@
-//! Logprobs in columns: no object and no allocation for an entry.
+//! Reads, holds and writes the logprobs of tokens.
+//!
+//! A response can have millions of entries, so they are held in columns, with no allocation for
+//! each. Both of OpenAI's shapes are read into the same [`Logprobs`], which can be written in
+//! either.
 
 mod entries;
 mod read;
@@ -22,15 +26,20 @@ use entries::Entries;
 /// Which of a chat choice's lists a row belongs to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Section {
+    /// The tokens of the answer.
     #[default]
     Content,
+    /// The tokens of a refusal.
     Refusal,
+    /// The tokens of the model's reasoning.
     Reasoning,
 }
 
 impl Section {
+    /// Every section, in the order in which they are written.
     pub const ALL: [Self; 3] = [Self::Content, Self::Refusal, Self::Reasoning];
 
+    /// The key of this section's list in chat's `logprobs` object.
     pub fn key(self) -> &'static str {
         match self {
             Self::Content => "content",
@@ -42,13 +51,14 @@ impl Section {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct RowMark {
+    /// Where this row's alternatives end in `Logprobs::top`.
     top_end: u32,
     section: Section,
     /// False where the legacy format had `null` in place of a map.
     has_top: bool,
 }
 
-/// One row for each token, in arrival order, with ragged alternatives.
+/// One row for each token, in the order of arrival. Each row has any number of alternatives.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Logprobs {
     sampled: Entries,
@@ -61,7 +71,7 @@ pub struct Logprobs {
     sections: [bool; 3],
 }
 
-/// A state to go back to.
+/// A state of a [`Logprobs`] to which it can be restored.
 #[derive(Clone, Copy, Debug)]
 pub struct Checkpoint {
     rows: usize,
@@ -69,6 +79,7 @@ pub struct Checkpoint {
     sections: [bool; 3],
 }
 
+/// One sampled token with its alternatives.
 #[derive(Clone, Copy)]
 pub struct Row<'a> {
     logprobs: &'a Logprobs,
@@ -76,18 +87,22 @@ pub struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
+    /// The token that was sampled.
     pub fn sampled(self) -> Entry<'a> {
         self.logprobs.sampled.get(self.index)
     }
 
+    /// The list that the row came in.
     pub fn section(self) -> Section {
         self.logprobs.rows[self.index].section
     }
 
+    /// False if the legacy shape had `null` in place of this row's alternatives.
     pub fn has_top(self) -> bool {
         self.logprobs.rows[self.index].has_top
     }
 
+    /// The alternatives, in the order in which they were sent.
     pub fn top(self) -> impl ExactSizeIterator<Item = Entry<'a>> {
         let Self { logprobs, index } = self;
         (logprobs.top_start(index)..logprobs.top_start(index + 1)).map(|at| logprobs.top.get(at))
@@ -95,18 +110,22 @@ impl<'a> Row<'a> {
 }
 
 impl Logprobs {
+    /// The number of rows.
     pub fn len(&self) -> usize {
         self.rows.len()
     }
 
+    /// Whether there are no rows.
     pub fn is_empty(&self) -> bool {
         self.rows.is_empty()
     }
 
+    /// The rows of all sections, in the order of arrival.
     pub fn rows(&self) -> impl ExactSizeIterator<Item = Row<'_>> {
         (0..self.len()).map(|index| Row { logprobs: self, index })
     }
 
+    /// Whether a list came for this section, even an empty one.
     pub fn has_section(&self, section: Section) -> bool {
         self.sections[section as usize]
     }
@@ -116,7 +135,7 @@ impl Logprobs {
         self.sections.contains(&true)
     }
 
-    /// The sampled tokens' logprobs, NaN for null.
+    /// The logprob of each sampled token, with NaN for `null`.
     pub fn values(&self) -> impl ExactSizeIterator<Item = f64> {
         self.sampled.values()
     }
@@ -126,19 +145,19 @@ impl Logprobs {
         self.rows().map(|row| row.top().len()).max().unwrap_or(0)
     }
 
-    /// Sampled tokens and alternatives together.
+    /// The number of sampled tokens and alternatives together.
     pub fn entry_count(&self) -> usize {
         self.len() + self.top.len()
     }
 
-    /// What the unknown members of all entries take as objects.
+    /// An estimate of the memory that the entries' unknown members take as Python objects.
     pub fn extra_object_bytes(&self) -> usize {
         let entries = self.rows().flat_map(|row| row.top().chain([row.sampled()]));
         let extras = entries.map(|entry| entry.extra).filter(|extra| !extra.is_empty());
         extras.map(|extra| crate::syntax::json::object_bytes(&[b"{", extra, b"}"].concat())).sum()
     }
 
-    /// The bytes in use.
+    /// The number of bytes that the rows take in memory.
     #[inline]
     pub fn size(&self) -> usize {
         let marks = size_of_val(&*self.rows) + size_of_val(&*self.offsets);
@@ -173,10 +192,12 @@ impl Logprobs {
         self.rows.push(RowMark { top_end: self.top.len() as u32, section, has_top });
     }
 
+    /// Marks the present state, so that a read that fails can be undone.
     pub fn checkpoint(&self) -> Checkpoint {
         Checkpoint { rows: self.len(), offsets: self.offsets.len(), sections: self.sections }
     }
 
+    /// Drops everything that was added since `checkpoint`.
     pub fn restore(&mut self, checkpoint: Checkpoint) {
         self.top.truncate(self.top_start(checkpoint.rows));
         self.sampled.truncate(checkpoint.rows);
@@ -185,6 +206,7 @@ impl Logprobs {
         self.sections = checkpoint.sections;
     }
 
+    /// Adds the rows of `other` after these.
     pub fn append(&mut self, other: &Self) {
         let shift = self.top.len() as u32;
         self.rows

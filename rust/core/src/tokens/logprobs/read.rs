@@ -1,4 +1,7 @@
-//! Reading a choice's `logprobs`, in the chat shape or the legacy one.
+//! Reads a choice's `logprobs`, in the chat shape or the legacy one.
+//!
+//! Nearly all entries are spelled alike and take a fast path. Any other is read again from its
+//! start by the general path, which gives the same result. The budget is checked as the rows grow.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
@@ -11,14 +14,16 @@ use crate::{Limit, Limits};
 /// How far one read may grow a [`Logprobs`].
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {
+    /// The most bytes that the logprobs may take in memory.
     pub size: usize,
     row_width: usize,
 }
 
 impl Budget {
-    /// Records are indexed by `u32`, and two budgets' worth may be joined.
+    /// The highest size. Records are indexed by `u32`, and two budgets' worth may be joined.
     pub const MAX_SIZE: usize = (1 << 31) - 1;
 
+    /// Makes the budget that `limits` allow for a whole response.
     pub fn new(limits: &Limits) -> Self {
         let size = limits.get(Limit::ResponseBytes).min(Self::MAX_SIZE);
         Self { size, row_width: limits.get(Limit::TopLogprobs) }
@@ -55,7 +60,8 @@ impl<'a> Items<'a> {
 }
 
 impl Logprobs {
-    /// Appends the rows of a `logprobs` object. On a fault, restore a checkpoint.
+    /// Appends the rows of a `logprobs` object. After a fault some rows may have been added, so the
+    /// caller must restore a checkpoint.
     pub fn read(&mut self, reader: &mut Reader<'_>, budget: Budget) -> Result<()> {
         let rows_before = self.len();
         let mut lists = Lists::default();
@@ -227,12 +233,12 @@ fn is_entry(value: &[u8]) -> bool {
     json::member(value, "token").is_some_and(|token| token[0] == b'"')
 }
 
-/// An id, or nothing for a placeholder such as -1.
+/// Reads an id. A placeholder such as -1 gives `None`.
 fn token_id(reader: &mut Reader<'_>) -> Result<Option<u32>> {
     Ok(Reader::trusted(reader.skip()?).integer().ok())
 }
 
-/// An entry in any spelling.
+/// The members of an entry, which may come in any order and spelling.
 #[derive(Default)]
 struct EntryParts<'a> {
     token: Str<'a>,

@@ -1,4 +1,6 @@
 //! Logprobs that go on growing while snapshots of them are held.
+//!
+//! Taking a snapshot copies no rows, and a snapshot never changes.
 
 use std::sync::Arc;
 
@@ -22,10 +24,12 @@ impl From<Logprobs> for Segments {
 }
 
 impl Segments {
+    /// The number of rows in all segments.
     pub fn row_count(&self) -> usize {
         self.closed_rows + self.open.len()
     }
 
+    /// The number of bytes that all segments take in memory.
     #[inline]
     pub fn size(&self) -> usize {
         self.closed_size + self.open.size()
@@ -69,7 +73,7 @@ impl Segments {
         self.closed.push(last);
     }
 
-    /// All the rows in one piece.
+    /// Returns all the rows in one piece. They are copied only if there are several segments.
     pub fn joined(&self) -> Arc<Logprobs> {
         if self.closed.is_empty() {
             return Arc::clone(&self.open);

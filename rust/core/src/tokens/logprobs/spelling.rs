@@ -5,6 +5,7 @@ use std::fmt::Write;
 
 const PREFIX: &str = "bytes:";
 
+/// Returns a token's text if it is whole UTF-8, and otherwise its `bytes:` spelling.
 pub fn spell(bytes: &[u8]) -> Cow<'_, str> {
     if let Ok(text) = std::str::from_utf8(bytes) {
         return Cow::Borrowed(text);
@@ -20,6 +21,7 @@ pub fn spell(bytes: &[u8]) -> Cow<'_, str> {
     Cow::Owned(spelled)
 }
 
+/// Returns the bytes that [`spell`] was given.
 pub(super) fn unspell(token: &[u8]) -> Cow<'_, [u8]> {
     let Some(mut rest) = token.strip_prefix(PREFIX.as_bytes()) else { return Cow::Borrowed(token) };
     let mut bytes = Vec::new();

@@ -84,6 +84,7 @@ impl<'a> Input<'a> {
 }
 
 impl Logprobs {
+    /// Returns the stored form, which every later version of tokenwire can load.
     pub fn store(&self) -> Vec<u8> {
         let mut out = vec![VERSION];
         out.extend(self.sections.map(u8::from));
@@ -100,6 +101,7 @@ impl Logprobs {
         out
     }
 
+    /// Reads a stored form. It fails if the data is damaged or has an unknown version.
     pub fn load(stored: &[u8]) -> Result<Self, Error> {
         let fault = match stored {
             [VERSION, rest @ ..] => match Input(rest).logprobs() {

@@ -13,12 +13,14 @@ const BLOCK: usize = 512;
 #[repr(align(64))]
 pub struct Scratch([[[f32; LANES]; BLOCK / LANES]; 2]);
 
+/// A float type in which an engine can give its logits.
 pub trait Logit: Copy + PartialOrd + Into<f64> + Send + Sync {
+    /// The logit of a token that cannot be sampled, which is negative infinity.
     const MASKED: Self;
 
     /// The block's maximum, and the sum of `exp(logit - max)`, in which NaN counts as masked. The
     /// sum means nothing if the block has a logit above `max`.
-    fn weigh<const FMA: bool>(
+    fn max_and_sum_exp<const FMA: bool>(
         block: &[Self; BLOCK],
         max: Self,
         scratch: &mut Scratch,
@@ -31,7 +33,7 @@ impl Logit for f32 {
     /// Each term is a power of two times `2^fraction`, within 2e-7. Two short loops overlap their
     /// iterations better than one long one.
     #[inline(always)]
-    fn weigh<const FMA: bool>(
+    fn max_and_sum_exp<const FMA: bool>(
         block: &[Self; BLOCK],
         max: Self,
         scratch: &mut Scratch,
@@ -71,7 +73,11 @@ impl Logit for f32 {
 impl Logit for f64 {
     const MASKED: Self = Self::NEG_INFINITY;
 
-    fn weigh<const FMA: bool>(block: &[Self; BLOCK], max: Self, _: &mut Scratch) -> (Self, f64) {
+    fn max_and_sum_exp<const FMA: bool>(
+        block: &[Self; BLOCK],
+        max: Self,
+        _: &mut Scratch,
+    ) -> (Self, f64) {
         let unmasked = block.iter().filter(|&&logit| logit > Self::MASKED);
         (maximum(block), unmasked.map(|logit| (logit - max).exp()).sum())
     }
@@ -104,14 +110,15 @@ fn fold_lanes<T: Copy>(mut lanes: [T; LANES], join: impl Fn(T, T) -> T) -> T {
     lanes[0]
 }
 
-struct Survey<T> {
+/// What one pass over a row of logits has found.
+struct Summary<T> {
     block_maxima: Vec<T>,
     max: T,
     sum_exp: f64,
 }
 
 #[inline(always)]
-fn survey<T: Logit, const FMA: bool>(logits: &[T], normalized: bool) -> Survey<T> {
+fn summarize<T: Logit, const FMA: bool>(logits: &[T], normalized: bool) -> Summary<T> {
     let (blocks, remainder) = logits.as_chunks::<BLOCK>();
     let mut padded = [T::MASKED; BLOCK];
     padded[..remainder.len()].copy_from_slice(remainder);
@@ -120,12 +127,12 @@ fn survey<T: Logit, const FMA: bool>(logits: &[T], normalized: bool) -> Survey<T
     let scratch = &mut Scratch(Default::default());
     for (position, block_max) in block_maxima.iter_mut().enumerate() {
         let block = blocks.get(position).unwrap_or(&padded);
-        // Few blocks bring a new maximum, and only those are weighed twice.
+        // Few blocks bring a new maximum, and only those are summed twice.
         loop {
             let (found, weight) = if normalized {
                 (maximum(block), 0.0)
             } else {
-                T::weigh::<FMA>(block, max, scratch)
+                T::max_and_sum_exp::<FMA>(block, max, scratch)
             };
             if found <= max {
                 *block_max = found;
@@ -136,19 +143,19 @@ fn survey<T: Logit, const FMA: bool>(logits: &[T], normalized: bool) -> Survey<T
             max = found;
         }
     }
-    Survey { block_maxima, max, sum_exp }
+    Summary { block_maxima, max, sum_exp }
 }
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx512f,fma")]
-fn survey_avx512<T: Logit>(logits: &[T], normalized: bool) -> Survey<T> {
-    survey::<T, true>(logits, normalized)
+fn summarize_avx512<T: Logit>(logits: &[T], normalized: bool) -> Summary<T> {
+    summarize::<T, true>(logits, normalized)
 }
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2,fma")]
-fn survey_avx2<T: Logit>(logits: &[T], normalized: bool) -> Survey<T> {
-    survey::<T, true>(logits, normalized)
+fn summarize_avx2<T: Logit>(logits: &[T], normalized: bool) -> Summary<T> {
+    summarize::<T, true>(logits, normalized)
 }
 
 /// An instruction set that this processor has.
@@ -179,39 +186,42 @@ impl Kernel {
         wide.into_iter().flatten().chain([Instructions::Baseline]).map(Self)
     }
 
+    /// The fastest kernel that can run here.
     pub fn best() -> Self {
         Self::available().next().unwrap_or(Self(Instructions::Baseline))
     }
 
-    fn survey<T: Logit>(self, logits: &[T], normalized: bool) -> Survey<T> {
+    fn summarize<T: Logit>(self, logits: &[T], normalized: bool) -> Summary<T> {
         match self.0 {
             // SAFETY: a `Kernel` exists only for features that `available` has detected.
             #[cfg(target_arch = "x86_64")]
-            Instructions::Avx512 => unsafe { survey_avx512(logits, normalized) },
+            Instructions::Avx512 => unsafe { summarize_avx512(logits, normalized) },
             // SAFETY: as above.
             #[cfg(target_arch = "x86_64")]
-            Instructions::Avx2 => unsafe { survey_avx2(logits, normalized) },
+            Instructions::Avx2 => unsafe { summarize_avx2(logits, normalized) },
             Instructions::Baseline => {
-                survey::<T, { cfg!(target_arch = "aarch64") }>(logits, normalized)
+                summarize::<T, { cfg!(target_arch = "aarch64") }>(logits, normalized)
             }
         }
     }
 
-    /// The best `k` ids with their logprobs, best first, and the row's log-sum-exp.
+    /// Returns the best `k` ids with their logprobs, best first, and the row's log-sum-exp. Of
+    /// equal logits the lower id comes first. If `normalized` is true, the logits are taken to be
+    /// logprobs already. It fails if the row holds positive infinity or is fully masked.
     pub fn top_logprobs<T: Logit>(
         self,
         logits: &[T],
         k: usize,
         normalized: bool,
     ) -> Result<(Vec<(usize, f64)>, f64), Error> {
-        let survey = self.survey(logits, normalized);
-        let max: f64 = survey.max.into();
+        let summary = self.summarize(logits, normalized);
+        let max: f64 = summary.max.into();
         if max.is_infinite() {
             let fault = if max > 0.0 { "holds +inf" } else { "is fully masked" };
             return Err(Error::Argument(fault.into()));
         }
-        let (shift, log_sum) = if normalized { (0.0, 0.0) } else { (max, survey.sum_exp.ln()) };
-        let mut best = select(logits, &survey.block_maxima, k);
+        let (shift, log_sum) = if normalized { (0.0, 0.0) } else { (max, summary.sum_exp.ln()) };
+        let mut best = select(logits, &summary.block_maxima, k);
         best.iter_mut().for_each(|(_, value)| *value = *value - shift - log_sum);
         Ok((best, shift + log_sum))
     }

@@ -1,4 +1,6 @@
-//! Writing logprobs in OpenAI's two shapes.
+//! Writes logprobs in OpenAI's two shapes.
+//!
+//! The output is strict JSON: a logprob that is not finite is replaced with one that is.
 
 use super::{Entry, Logprobs, Section};
 use crate::syntax::json::write::Json;
@@ -6,7 +8,7 @@ use crate::syntax::json::write::Json;
 /// OpenAI's stand-in for a token too unlikely to have a logprob.
 const UNLIKELY: f64 = -9999.0;
 
-/// A logprob that JSON can spell.
+/// Returns a logprob that JSON can spell. NaN and negative infinity become OpenAI's -9999.
 #[inline]
 pub fn finite(logprob: f64) -> f64 {
     if logprob > f64::NEG_INFINITY { logprob.min(f64::MAX) } else { UNLIKELY }
@@ -55,6 +57,7 @@ impl Entry<'_> {
 }
 
 impl Logprobs {
+    /// Appends chat's `logprobs` object, which has a list of entries for each section.
     pub fn write_chat(&self, out: &mut Vec<u8>) {
         out.raw("{");
         for section in Section::ALL {
@@ -77,6 +80,7 @@ impl Logprobs {
         out.raw("}");
     }
 
+    /// Appends the `logprobs` object of completions, which is made of parallel lists.
     pub fn write_legacy(&self, out: &mut Vec<u8>) {
         out.raw("{\"tokens\":[");
         for row in self.rows() {

@@ -1,4 +1,7 @@
-//! The `decoder` of a tokenizer.json, as steps that act on one token at a time.
+//! Turns the `decoder` of a tokenizer.json into steps that act on one token at a time.
+//!
+//! The steps run only while a vocabulary is built. A decoder whose result would depend on more than
+//! a token and whether it comes first is refused.
 
 use std::borrow::Cow;
 
@@ -35,7 +38,8 @@ enum Bytes {
     Fallback,
 }
 
-/// Text steps, then at most one step to bytes, then at most one byte stripped from the whole text.
+/// A decoder applies its text steps, then at most one step from text to bytes, and then strips at
+/// most one byte from the start of the whole text.
 #[derive(Debug, Default)]
 pub(super) struct Decoder {
     steps: Vec<Step>,
@@ -132,7 +136,8 @@ impl Decoder {
         Ok(())
     }
 
-    pub fn treats_first_apart(&self) -> bool {
+    /// Whether a token can decode differently at the start of a text.
+    pub fn has_first_forms(&self) -> bool {
         let apart = |step: &Step| match step {
             Step::Metaspace { strips_first, .. } => *strips_first,
             Step::WordPiece { .. } | Step::JoinWithSpaces => true,
@@ -145,7 +150,7 @@ impl Decoder {
         self.stripped_start.is_some()
     }
 
-    /// Puts the bytes of `token` in `out`. Returns false if replacements blow it up.
+    /// Puts the bytes of `token` in `out`. Returns false if replacements make it too large.
     pub fn decode(&self, token: &str, added: bool, first: bool, out: &mut Vec<u8>) -> bool {
         let mut token = Cow::Borrowed(token);
         for step in &self.steps {

@@ -1,4 +1,7 @@
-//! Token ids to text, a token at a time.
+//! Turns token ids into text, one token at a time.
+//!
+//! The text is always whole UTF-8. The bytes of an unfinished character wait for the next token,
+//! and bytes that can never be valid become U+FFFD.
 
 use super::{Role, TokenId, Vocabulary};
 use crate::tokens::classes::ByteClasses;

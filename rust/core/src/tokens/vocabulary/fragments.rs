@@ -1,4 +1,6 @@
-//! Each token's share of a logprob entry, ready to copy.
+//! Holds each token's `token` and `bytes` as JSON, so that a logprob entry is written by copying.
+//!
+//! All fragments lie end to end in one buffer, which never changes once it is built.
 
 use super::{Table, TokenId};
 use crate::syntax::json::write::Json;
@@ -7,7 +9,8 @@ use crate::tokens::logprobs::spell;
 /// Copying this many bytes and dropping the excess is quicker than copying an exact length.
 const STRIDE: usize = 32;
 
-/// A token as a JSON string, then its bytes as a JSON list, then anything.
+/// A token as a JSON string, followed by its bytes as a JSON list. The slice may go on past them,
+/// which lets a copy have a fixed length.
 #[derive(Clone, Copy, Debug)]
 pub struct Fragment<'a> {
     json: &'a [u8],
@@ -31,12 +34,13 @@ impl<'a> Fragment<'a> {
         }
     }
 
+    /// The token as a JSON string, with its quotes.
     #[inline]
     pub fn token(self) -> &'a [u8] {
         &self.json[..self.token_length]
     }
 
-    /// Writes an entry but for its closing brace.
+    /// Writes a logprob entry, all but its closing brace.
     #[inline(always)]
     pub fn open_entry(self, out: &mut Vec<u8>, logprob: f64) {
         copy_start(out.raw("{\"token\":"), self.json, self.token_length);
@@ -54,6 +58,7 @@ fn copy_start(out: &mut Vec<u8>, source: &[u8], length: usize) {
     }
 }
 
+/// The fragment of every token in a vocabulary.
 #[derive(Debug)]
 pub struct Fragments {
     json: Vec<u8>,

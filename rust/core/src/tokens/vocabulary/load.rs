@@ -1,4 +1,7 @@
-//! Reading a tokenizer.json of format version 1.0 or 2.0.
+//! Builds a vocabulary from a tokenizer.json of format version 1.0 or 2.0.
+//!
+//! Only what decoding needs is read: the model's tokens, the added tokens and the decoder. An added
+//! token replaces a model's token with the same id.
 
 use super::decoder::Decoder;
 use super::{Role, Table, Vocabulary};
@@ -6,11 +9,11 @@ use crate::syntax::json::{self, Fault, Kind, Reader, Str};
 use crate::syntax::sse::BYTE_ORDER_MARK;
 use crate::{Error, Limits};
 
-/// Ids size the table, so a file may leave only this many of them unused.
+/// The highest id decides the table's size, so a file may leave only this many ids unused.
 const MAX_UNUSED_IDS: usize = 1 << 20;
 
 #[derive(Clone, Copy, Default)]
-struct Listed<'a> {
+struct ListedToken<'a> {
     text: Str<'a>,
     role: Role,
     added: bool,
@@ -20,11 +23,13 @@ struct Listed<'a> {
 struct File<'a> {
     version: Option<&'a [u8]>,
     decoder: Option<&'a [u8]>,
-    vocab: Option<Vec<(u32, Listed<'a>)>>,
-    added: Vec<(u32, Listed<'a>)>,
+    vocab: Option<Vec<(u32, ListedToken<'a>)>>,
+    added: Vec<(u32, ListedToken<'a>)>,
 }
 
 impl Vocabulary {
+    /// Reads the contents of a tokenizer.json. It fails if they are invalid, or if the decoder
+    /// cannot be applied to one token at a time.
     pub fn from_tokenizer_json(text: &[u8]) -> Result<Self, Error> {
         let limits = Limits::DEFAULT;
         let mut reader = Reader::new(text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text), &limits);
@@ -76,11 +81,11 @@ impl<'a> File<'a> {
         if length > vocab.len() + self.added.len() + MAX_UNUSED_IDS {
             return Err(format!("token id {} is far beyond the number of tokens", length - 1));
         }
-        let mut by_id = vec![Listed::default(); length];
+        let mut by_id = vec![ListedToken::default(); length];
         listed().for_each(|(id, token)| by_id[*id as usize] = *token);
 
         let mut table = Table::default();
-        let mut first = decoder.treats_first_apart().then(Table::default);
+        let mut first = decoder.has_first_forms().then(Table::default);
         let mut bytes = Vec::new();
         for (id, token) in by_id.iter().enumerate() {
             let text = token.text.decode();
@@ -104,9 +109,9 @@ impl<'a> File<'a> {
     }
 }
 
-/// A map from token to id, or Unigram's list of `[token, score]`.
-fn vocab<'a>(reader: &mut Reader<'a>) -> json::Result<Vec<(u32, Listed<'a>)>> {
-    let ordinary = |text| Listed { text, role: Role::Ordinary, added: false };
+/// Reads a map from token to id, or Unigram's list of `[token, score]`.
+fn vocab<'a>(reader: &mut Reader<'a>) -> json::Result<Vec<(u32, ListedToken<'a>)>> {
+    let ordinary = |text| ListedToken { text, role: Role::Ordinary, added: false };
     let mut tokens = Vec::new();
     if reader.kind()? == Kind::Array {
         reader.array(|reader| {
@@ -128,7 +133,7 @@ fn vocab<'a>(reader: &mut Reader<'a>) -> json::Result<Vec<(u32, Listed<'a>)>> {
     Ok(tokens)
 }
 
-fn added_token<'a>(reader: &mut Reader<'a>) -> json::Result<(u32, Listed<'a>)> {
+fn added_token<'a>(reader: &mut Reader<'a>) -> json::Result<(u32, ListedToken<'a>)> {
     let (mut id, mut text, mut role) = (None, None, Role::Ordinary);
     reader.object(|reader, key| {
         match &*key.bytes() {
@@ -141,5 +146,5 @@ fn added_token<'a>(reader: &mut Reader<'a>) -> json::Result<(u32, Listed<'a>)> {
     })?;
     let (id, text) =
         id.zip(text).ok_or(Fault::Expected(&"id and content in the added token before"))?;
-    Ok((id, Listed { text, role, added: true }))
+    Ok((id, ListedToken { text, role, added: true }))
 }

@@ -1,4 +1,8 @@
-//! A tokenizer flattened to one table from id to bytes.
+//! A tokenizer, flattened to one table from token id to bytes.
+//!
+//! All of the tokenizer's decoding rules are applied when the table is built, so decoding a token
+//! is a look-up. A vocabulary never changes, and any number of streams can share it. An id that it
+//! does not have decodes to nothing.
 
 mod decoder;
 mod detokenize;
@@ -14,12 +18,12 @@ use std::sync::OnceLock;
 use crate::Error;
 use crate::tokens::classes::ByteClasses;
 
-/// Token ids are never negative; -1 is padding in rows of alternatives.
+/// The id of a token. Real ids are never negative, and -1 pads rows of alternatives.
 pub type TokenId = i64;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Role {
-    /// A gap between ids.
+    /// No token has this id.
     #[default]
     Absent,
     Ordinary,
@@ -37,7 +41,9 @@ struct Token {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 struct Table {
     tokens: Vec<Token>,
+    /// The tokens that are whole UTF-8, end to end.
     text: String,
+    /// The bytes of all other tokens, end to end.
     broken: Vec<u8>,
 }
 
@@ -74,7 +80,7 @@ impl Table {
 }
 
 impl Token {
-    /// Whether it is whole UTF-8, and so in `Table::text`.
+    /// Whether the token is whole UTF-8, and so is stored in `Table::text`.
     #[inline]
     fn is_whole(self) -> bool {
         !self.classes.meets(ByteClasses::BROKEN)
@@ -86,12 +92,13 @@ impl Token {
     }
 }
 
+/// The bytes of every token of one model.
 #[derive(Debug, Default)]
 pub struct Vocabulary {
     table: Table,
     /// How tokens read at the very start of a text, if differently: without their leading space.
     first: Option<Table>,
-    /// The start is the first byte of text, not the first token.
+    /// Whether `first` applies until a token gives some bytes, and not just to the first token.
     starts_at_first_byte: bool,
     fragments: OnceLock<Fragments>,
 }
@@ -104,6 +111,8 @@ impl PartialEq for Vocabulary {
 }
 
 impl Vocabulary {
+    /// Makes a vocabulary from the bytes of each token, in the order of their ids. It fails if a
+    /// token is too large, or if `special` holds an id that no token has.
     pub fn from_tokens<T: AsRef<[u8]>>(tokens: &[T], special: &[TokenId]) -> Result<Self, Error> {
         let mut table = Table::default();
         tokens.iter().try_for_each(|token| table.push(token.as_ref(), Role::Ordinary))?;
@@ -116,21 +125,23 @@ impl Vocabulary {
         Ok(Self { table, ..Self::default() })
     }
 
+    /// The number of ids, including any that no token has.
     pub fn len(&self) -> usize {
         self.table.tokens.len()
     }
 
+    /// Whether there are no tokens.
     pub fn is_empty(&self) -> bool {
         self.table.tokens.is_empty()
     }
 
-    /// The token's bytes within a text; none for an id beyond the vocabulary.
+    /// The bytes that a token has in the middle of a text. They are empty for an unknown id.
     #[inline]
     pub fn bytes(&self, id: TokenId) -> &[u8] {
         self.table.bytes(self.table.token(id))
     }
 
-    /// The tokens as JSON, built when logprobs are first written.
+    /// The tokens as JSON, which are built when logprobs are first written.
     #[inline]
     pub(crate) fn fragments(&self) -> &Fragments {
         self.fragments.get_or_init(|| Fragments::new(&self.table))

@@ -10,6 +10,7 @@ use crate::Error;
 const VERSION: u8 = 1;
 
 impl Vocabulary {
+    /// Returns the stored form, which every later version of tokenwire can load.
     pub fn store(&self) -> Vec<u8> {
         let mut out = vec![VERSION, self.first.is_some().into(), self.starts_at_first_byte.into()];
         for (id, token) in self.table.tokens.iter().enumerate() {
@@ -22,6 +23,7 @@ impl Vocabulary {
         out
     }
 
+    /// Reads a stored form. It fails if the data is damaged or has an unknown version.
     pub fn load(stored: &[u8]) -> Result<Self, Error> {
         let fault = match stored {
             [VERSION, rest @ ..] => match Self::load_version_1(rest) {
