@@ -1,22 +1,26 @@
-//! Reading plain arguments, with errors that name them.
+//! Reads plain Python arguments as Rust values. An error names the argument at fault.
+//!
+//! Reading an argument can run the caller's own code, so every error that is replaced by a clearer
+//! one goes through [`attempt`], which lets an interrupt pass.
 
 use std::borrow::Cow;
 
 use pyo3::exceptions::{PyException, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyByteArray, PyBytes, PyIterator, PyMemoryView, PyString};
+use pyo3::types::{PyBool, PyByteArray, PyBytes, PyInt, PyIterator, PyMemoryView, PyString};
 use tokenwire_core::generate::Halves;
 use tokenwire_core::{Limit, Limits};
 
 use crate::errors::wrong_type;
 use crate::imports::Import;
 
+/// Any Python object.
 pub type Any<'py> = Bound<'py, PyAny>;
 
 static LIMITS: Import = Import::new("tokenwire._limits", "Limits");
 
-/// The outcome of trying whether an object can do something. Only an `Exception` means that it
-/// cannot: a `KeyboardInterrupt` and its like go on.
+/// Turns a failed operation into `None`, for a caller that has another way or a better message.
+/// An error that is no `Exception`, such as `KeyboardInterrupt`, is passed on.
 #[inline]
 pub fn attempt<T>(py: Python<'_>, outcome: PyResult<T>) -> PyResult<Option<T>> {
     match outcome {
@@ -25,6 +29,7 @@ pub fn attempt<T>(py: Python<'_>, outcome: PyResult<T>) -> PyResult<Option<T>> {
     }
 }
 
+/// Iterates over the argument `name`, or says that it must be `wanted`.
 pub fn iterate<'py>(
     name: &str,
     wanted: &str,
@@ -33,6 +38,7 @@ pub fn iterate<'py>(
     attempt(given.py(), given.try_iter())?.ok_or_else(|| wrong_type(name, wanted, given))
 }
 
+/// Reads a `tokenwire.Limits`. A value too large for the machine means no limit.
 pub fn limits(limits: Option<&Any<'_>>) -> PyResult<Limits> {
     let Some(given) = limits else { return Ok(Limits::DEFAULT) };
     if !LIMITS.is_class_of(given)? {
@@ -44,7 +50,7 @@ pub fn limits(limits: Option<&Any<'_>>) -> PyResult<Limits> {
     })
 }
 
-/// Mutable buffers are copied, since another thread could change them meanwhile.
+/// Reads a bytes-like argument. Mutable buffers are copied, since another thread could change them.
 #[inline]
 pub fn bytes<'a>(name: &str, data: &'a Any<'_>) -> PyResult<Cow<'a, [u8]>> {
     match data.cast::<PyBytes>() {
@@ -63,7 +69,7 @@ fn copied_bytes(name: &str, data: &Any<'_>) -> PyResult<Vec<u8>> {
     }
 }
 
-/// Lone surrogates become U+FFFD.
+/// Reads a `str`. Lone surrogates become U+FFFD.
 #[inline]
 pub fn text<'a>(name: &str, text: &'a Any<'_>) -> PyResult<Cow<'a, str>> {
     let text = text.cast::<PyString>().map_err(|_| wrong_type(name, "a str", text))?;
@@ -73,7 +79,7 @@ pub fn text<'a>(name: &str, text: &'a Any<'_>) -> PyResult<Cow<'a, str>> {
     }
 }
 
-/// A piece of a longer text, whose edges may be halves of surrogate pairs.
+/// Reads a piece of a longer text, whose edges may be halves of surrogate pairs.
 #[inline(always)]
 pub fn piece<'a>(name: &str, text: &'a Any<'_>) -> PyResult<(Cow<'a, str>, Halves)> {
     let text = text.cast::<PyString>().map_err(|_| wrong_type(name, "a str", text))?;
@@ -88,6 +94,7 @@ pub fn optional_text<'a>(name: &str, given: Option<&'a Any<'_>>) -> PyResult<Opt
     given.map(|given| text(name, given)).transpose()
 }
 
+/// The UTF-16 code units of a string, lone surrogates included.
 #[cold]
 pub fn code_units(text: &Bound<'_, PyString>) -> PyResult<Vec<u16>> {
     let encoded = text.call_method1("encode", ("utf-16-le", "surrogatepass"))?;
@@ -95,7 +102,7 @@ pub fn code_units(text: &Bound<'_, PyString>) -> PyResult<Vec<u16>> {
     Ok(units.iter().copied().map(u16::from_le_bytes).collect())
 }
 
-/// One string, or an iterable of them.
+/// Reads one string, or an iterable of them.
 pub fn texts(name: &str, given: &Any<'_>) -> PyResult<Vec<String>> {
     if given.is_instance_of::<PyString>() {
         return Ok(vec![text(name, given)?.into_owned()]);
@@ -105,7 +112,7 @@ pub fn texts(name: &str, given: &Any<'_>) -> PyResult<Vec<String>> {
     items.map(|item| Ok(text(&each, &item?)?.into_owned())).collect()
 }
 
-/// A non-negative integer of any integer type but `bool`.
+/// Reads a non-negative integer of any integer type but `bool`.
 #[inline]
 pub fn count<T: TryFrom<i64>>(name: &str, given: &Any<'_>) -> PyResult<T> {
     let value = attempt(given.py(), given.extract::<i64>())?
@@ -121,7 +128,9 @@ pub fn optional_count<T: TryFrom<i64>>(name: &str, given: Option<&Any<'_>>) -> P
 fn bad_count(name: &str, given: &Any<'_>) -> PyErr {
     match attempt(given.py(), given.call_method0("__index__")) {
         Err(interruption) => interruption,
-        Ok(Some(value)) if !given.is_instance_of::<PyBool>() => {
+        Ok(Some(value))
+            if value.is_exact_instance_of::<PyInt>() && !given.is_instance_of::<PyBool>() =>
+        {
             let fault =
                 if value.lt(0).unwrap_or(false) { "must not be negative" } else { "is too large" };
             PyValueError::new_err(format!("{name} {fault}: {value}"))

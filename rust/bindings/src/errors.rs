@@ -1,4 +1,4 @@
-//! The core's errors as Python exceptions.
+//! Turns the core's errors into the exceptions of `tokenwire._errors`.
 
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
@@ -13,6 +13,7 @@ static TRUNCATED: Import = Import::new(MODULE, "TruncatedStreamError");
 static MALFORMED: Import = Import::new(MODULE, "MalformedStreamError");
 static LIMIT: Import = Import::new(MODULE, "LimitExceededError");
 
+/// Makes the exception object for `error`, without raising it.
 pub fn exception<'py>(py: Python<'py>, error: &Error) -> PyResult<Bound<'py, PyAny>> {
     let message = error.to_string();
     match error {
@@ -29,17 +30,20 @@ pub fn exception<'py>(py: Python<'py>, error: &Error) -> PyResult<Bound<'py, PyA
     }
 }
 
+/// The error to raise for `error`. If making it fails, that failure is raised instead.
 #[cold]
 pub fn raise(py: Python<'_>, error: &Error) -> PyErr {
     exception(py, error).map_or_else(|failure| failure, PyErr::from_value)
 }
 
+/// A `TypeError` that names the argument, the type it needs and the type it has.
 #[cold]
 pub fn wrong_type(name: &str, wanted: &str, found: &Bound<'_, PyAny>) -> PyErr {
     let found = found.get_type().name().map_or_else(|_| "that".to_owned(), |n| n.to_string());
     PyTypeError::new_err(format!("{name} must be {wanted}, not {found}"))
 }
 
+/// Converts a result of the core into a result for Python.
 pub trait OrRaise<T> {
     fn or_raise(self, py: Python<'_>) -> PyResult<T>;
 }
@@ -51,7 +55,7 @@ impl<T> OrRaise<T> for Result<T, Error> {
     }
 }
 
-/// A call that returns a list gives what came before a failure, and raises only with nothing.
+/// Returns the items that came before a failure. The failure is raised once there are none left.
 pub fn items_or_error<T>(py: Python<'_>, items: Vec<T>, error: Option<&Error>) -> PyResult<Vec<T>> {
     match error {
         Some(error) if items.is_empty() => Err(raise(py, error)),

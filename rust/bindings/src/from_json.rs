@@ -1,18 +1,16 @@
-//! JSON text to Python objects.
+//! Turns JSON text into Python objects.
+//!
+//! Exceptions carry JSON too, so this module uses no other binding.
 
 use std::sync::Mutex;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString};
-use tokenwire_core::Error;
 use tokenwire_core::syntax::json::{self, Kind, Reader};
 
-use crate::arguments::{self, Any};
-use crate::errors::raise;
-
 /// Converts JSON that the core has checked.
-pub fn trusted_value<'py>(py: Python<'py>, text: &[u8]) -> PyResult<Any<'py>> {
+pub fn trusted_value<'py>(py: Python<'py>, text: &[u8]) -> PyResult<Bound<'py, PyAny>> {
     Builder::run(py, text, Builder::value)
 }
 
@@ -33,24 +31,30 @@ pub fn shared_string<'py>(py: Python<'py>, text: &[u8]) -> PyResult<Bound<'py, P
     }
 }
 
+/// Makes a Python object for each value that a JSON reader passes over.
 pub struct Builder<'py> {
     pub py: Python<'py>,
-    /// A Python error, carried past the reader as a fault.
-    failure: Option<PyErr>,
+    /// The Python error that stopped the reader, whose own faults cannot hold one.
+    pub failure: Option<PyErr>,
 }
 
 impl<'py> Builder<'py> {
+    pub fn new(py: Python<'py>) -> Self {
+        Self { py, failure: None }
+    }
+
     /// Runs `build` over JSON that the core has checked.
     pub fn run<'j, T>(
         py: Python<'py>,
         text: &'j [u8],
         build: impl FnOnce(&mut Self, &mut Reader<'j>) -> json::Result<T>,
     ) -> PyResult<T> {
-        let mut builder = Self { py, failure: None };
+        let mut builder = Self::new(py);
         let value = build(&mut builder, &mut Reader::trusted(text));
         value.map_err(|_| builder.failure.unwrap_or_else(|| PyValueError::new_err("invalid JSON")))
     }
 
+    /// Keeps a Python error in `failure`, and stops the reader with a fault in its place.
     pub fn carry<T>(&mut self, result: PyResult<T>) -> json::Result<T> {
         result.map_err(|failure| {
             self.failure = Some(failure);
@@ -58,7 +62,8 @@ impl<'py> Builder<'py> {
         })
     }
 
-    pub fn value(&mut self, reader: &mut Reader<'_>) -> json::Result<Any<'py>> {
+    /// Converts the reader's next value.
+    pub fn value(&mut self, reader: &mut Reader<'_>) -> json::Result<Bound<'py, PyAny>> {
         let py = self.py;
         Ok(match reader.kind()? {
             Kind::String => PyString::new(py, &reader.string()?.decode()).into_any(),
@@ -90,7 +95,8 @@ impl<'py> Builder<'py> {
     }
 }
 
-fn other_number<'py>(py: Python<'py>, text: &[u8]) -> PyResult<Any<'py>> {
+/// Converts a number that does not fit in an `i64`.
+fn other_number<'py>(py: Python<'py>, text: &[u8]) -> PyResult<Bound<'py, PyAny>> {
     // Python refuses integers of thousands of digits; those become floats.
     let whole = text.iter().all(|byte| matches!(byte, b'-' | b'0'..=b'9'));
     match whole.then(|| py.get_type::<PyInt>().call1((text,))) {
@@ -99,20 +105,4 @@ fn other_number<'py>(py: Python<'py>, text: &[u8]) -> PyResult<Any<'py>> {
         None => {}
     }
     Ok(PyFloat::new(py, Reader::trusted(text).float().unwrap_or(f64::NAN)).into_any())
-}
-
-/// Parses JSON with a bounded depth. A syntax error is a `ValueError`.
-#[pyfunction]
-#[pyo3(signature = (data, limits=None, /))]
-pub fn loads<'py>(data: &Any<'py>, limits: Option<&Any<'py>>) -> PyResult<Any<'py>> {
-    let (py, limits) = (data.py(), arguments::limits(limits)?);
-    let text = arguments::bytes("data", data)?;
-    let mut reader = Reader::new(&text, &limits);
-    let mut builder = Builder { py, failure: None };
-    let value = builder.value(&mut reader).and_then(|value| reader.end().map(|()| value));
-    value.map_err(|fault| match (builder.failure, reader.explain(fault, "invalid JSON", &limits)) {
-        (Some(failure), _) => failure,
-        (None, Error::Malformed(message)) => PyValueError::new_err(message),
-        (None, error) => raise(py, &error),
-    })
 }

@@ -1,4 +1,6 @@
-//! The Python classes and functions that Rust calls, each imported on first use.
+//! Imports the Python classes and functions that Rust calls.
+//!
+//! Each is imported on first use, because the package is still loading when this extension is.
 
 use pyo3::call::PyCallArgs;
 use pyo3::prelude::*;

@@ -7,6 +7,7 @@ mod errors;
 mod from_json;
 mod generator;
 mod imports;
+mod loads;
 mod logprobs;
 mod records;
 mod response;
@@ -24,8 +25,8 @@ mod _native {
     #[pymodule_export]
     use crate::{
         aggregator::DeltaAggregator,
-        from_json::loads,
         generator::{DeltaGenerator, step_batch, wire_finish_reason},
+        loads::loads,
         logprobs::{Logprobs, load_logprobs},
         sglang::StreamReader,
         sse::{SSEDecoder, encode_sse},

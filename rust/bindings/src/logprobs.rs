@@ -1,4 +1,6 @@
-//! `Logprobs`: Python views of the core's columns, each built when first asked for.
+//! Shows the core's columns of logprobs to Python as the `Logprobs` class.
+//!
+//! A list or array is built only when it is asked for, and only if it fits in `response_bytes`.
 
 use std::sync::{Arc, OnceLock};
 
@@ -54,7 +56,8 @@ impl Logprobs {
         self.joined.get_or_init(|| self.segments.joined())
     }
 
-    fn afford(&self, py: Python<'_>, items: usize, bytes_each: usize) -> PyResult<()> {
+    /// Refuses a view that would take more than `response_bytes`.
+    fn check_size(&self, py: Python<'_>, items: usize, bytes_each: usize) -> PyResult<()> {
         if items.saturating_mul(bytes_each) > self.response_bytes {
             return Err(raise(py, &Error::Limit(Limit::ResponseBytes, self.response_bytes)));
         }
@@ -72,7 +75,7 @@ impl Logprobs {
         let list = self.views[view as usize].get_or_try_init(py, || {
             let objects =
                 if has_rows { self.columns().entry_count() } else { self.columns().len() };
-            self.afford(py, objects, OBJECT_BYTES)?;
+            self.check_size(py, objects, OBJECT_BYTES)?;
             PyList::new(py, items.collect::<PyResult<Vec<_>>>()?).map(Bound::unbind)
         })?;
         if !has_rows {
@@ -104,7 +107,7 @@ impl Logprobs {
         item: impl Fn(Entry<'_>) -> [u8; 8] + Copy,
     ) -> PyResult<Any<'py>> {
         let (height, width) = (self.columns().len(), self.columns().width());
-        self.afford(py, height, width * 8)?;
+        self.check_size(py, height, width * 8)?;
         let padded = |row| Row::top(row).map(item).chain(std::iter::repeat(padding)).take(width);
         let flat = Self::array(py, dtype, height * width, self.columns().rows().flat_map(padded))?;
         flat.call_method1("reshape", (height, width))
@@ -119,8 +122,8 @@ impl Logprobs {
         if !self.columns().has_section(section) {
             return Ok(None);
         }
-        self.afford(py, self.columns().entry_count(), 4 * OBJECT_BYTES)?;
-        self.afford(py, self.columns().extra_object_bytes(), 1)?;
+        self.check_size(py, self.columns().entry_count(), 4 * OBJECT_BYTES)?;
+        self.check_size(py, self.columns().extra_object_bytes(), 1)?;
         let top = |entry: Entry<'_>| {
             record!(
                 TOP_LOGPROB,
@@ -250,7 +253,7 @@ impl Logprobs {
 
     fn _to_dict<'py>(&self, py: Python<'py>, legacy: bool) -> PyResult<Any<'py>> {
         if !legacy {
-            self.afford(py, self.columns().extra_object_bytes(), 1)?;
+            self.check_size(py, self.columns().extra_object_bytes(), 1)?;
         }
         trusted_value(py, &self.json(legacy))
     }
@@ -298,14 +301,22 @@ fn extra<'py>(py: Python<'py>, entry: &Entry<'_>) -> PyResult<Any<'py>> {
     trusted_value(py, object.raw("}"))
 }
 
-/// Of alternatives that are spelled alike, the likeliest is kept.
-fn top_map<'py>(py: Python<'py>, row: Row<'_>) -> PyResult<Bound<'py, PyDict>> {
-    let map = PyDict::new(py);
-    for entry in row.top() {
+/// The legacy map from token to logprob. The core decides between tokens that are spelled alike.
+fn top_map<'py>(py: Python<'py>, row: Row<'_>) -> PyResult<Any<'py>> {
+    let logprob = |entry: &Entry<'_>| entry.logprob.unwrap_or(f64::NAN);
+    let quoted = row.top().map(|entry| {
+        let mut token = Vec::with_capacity(entry.token.len() + 2);
+        token.string(entry.token);
+        (token, logprob(&entry))
+    });
+    let mut json = Vec::new();
+    columns::write_top_map(&mut json, &quoted.collect::<Vec<_>>());
+    let map = trusted_value(py, &json)?;
+    // The core writes a stand-in for a null or infinite logprob, but Python can hold the real one.
+    for entry in row.top().filter(|entry| !logprob(entry).is_finite()) {
         let token = token(py, &entry)?;
-        match map.get_item(&token)? {
-            Some(known) if known.extract::<Option<f64>>()? >= entry.logprob => {}
-            _ => map.set_item(token, entry.logprob)?,
+        if map.get_item(&token)?.eq(columns::finite(logprob(&entry)))? {
+            map.set_item(token, entry.logprob)?;
         }
     }
     Ok(map)

@@ -1,4 +1,4 @@
-//! Making instances of the package's slotted dataclasses without running their `__init__`, which
+//! Makes instances of the package's slotted dataclasses without running their `__init__`, which
 //! only stores its arguments and takes four times as long.
 
 use pyo3::exceptions::PyTypeError;

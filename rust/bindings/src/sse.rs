@@ -1,4 +1,5 @@
-//! `SSEDecoder` and `encode_sse`.
+//! Gives Python the core's reader and writer of server-sent events, as `SSEDecoder` and
+//! `encode_sse`.
 
 use std::sync::Arc;
 

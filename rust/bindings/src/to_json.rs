@@ -1,4 +1,4 @@
-//! Python objects to JSON text.
+//! Writes Python objects as JSON text. A type that JSON lacks goes through `tokenwire._simplify`.
 
 use std::io::Write;
 

@@ -1,4 +1,6 @@
-//! The native half of `top_logprobs`.
+//! Runs the core's top-k kernel over the rows of an array, for `tokenwire.top_logprobs`.
+//!
+//! The Python side checks the arguments and wraps the results in numpy arrays.
 
 use pyo3::buffer::{Element, PyBuffer};
 use pyo3::exceptions::PyValueError;
@@ -6,7 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
 use tokenwire_core::tokens::logprobs::{Kernel, Logit};
 
-use crate::arguments::Any;
+use crate::arguments::{Any, attempt};
 
 /// Below this many logits, letting go of the interpreter costs more than it gives.
 const DETACH_LOGITS: usize = 1 << 16;
@@ -17,11 +19,10 @@ type Columns<'py> = [Bound<'py, PyByteArray>; 3];
 /// Takes an aligned, C-contiguous `[vocab]` or `[rows, vocab]` array of float32 or float64.
 #[pyfunction]
 pub fn top_k<'py>(logits: &Any<'py>, k: usize, normalized: bool) -> PyResult<Columns<'py>> {
-    match PyBuffer::<f32>::get(logits) {
-        Ok(buffer) => rows(logits.py(), &buffer, k, normalized, |x| (x as f32).to_ne_bytes()),
-        Err(_) => {
-            rows(logits.py(), &PyBuffer::<f64>::get(logits)?, k, normalized, f64::to_ne_bytes)
-        }
+    let py = logits.py();
+    match attempt(py, PyBuffer::<f32>::get(logits))? {
+        Some(buffer) => rows(py, &buffer, k, normalized, |x| (x as f32).to_ne_bytes()),
+        None => rows(py, &PyBuffer::<f64>::get(logits)?, k, normalized, f64::to_ne_bytes),
     }
 }
 

@@ -1,4 +1,4 @@
-//! Usage JSON as `CompletionUsage`, in one pass.
+//! Turns the JSON of a response's usage into a `CompletionUsage`, in one pass.
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -7,8 +7,8 @@ use tokenwire_core::syntax::json::{self, Kind, Reader};
 use crate::arguments::Any;
 use crate::from_json::{Builder, shared_string};
 use crate::records::Record;
-use crate::response::MODULE;
 
+const MODULE: &str = "tokenwire._responses";
 static USAGE: Record<6> = Record::new(MODULE, "CompletionUsage");
 static PROMPT_DETAILS: Record<3> = Record::new(MODULE, "PromptTokensDetails");
 static COMPLETION_DETAILS: Record<5> = Record::new(MODULE, "CompletionTokensDetails");
@@ -28,14 +28,14 @@ const COMPLETION_KEYS: &[&str] = &[
     "rejected_prediction_tokens",
 ];
 
-/// Takes a checked object, or no bytes for no usage.
+/// Converts a JSON object that the core has checked. Empty text means that there was no usage.
 pub fn usage<'py>(py: Python<'py>, text: &[u8]) -> PyResult<Option<Any<'py>>> {
     let read =
         |builder: &mut _, reader: &mut Reader<'_>| counts(builder, reader, &USAGE, USAGE_KEYS);
     (!text.is_empty()).then(|| Builder::run(py, text, read)).transpose()
 }
 
-/// The class's fields are `keys` and then `extra`.
+/// Reads an object into `class`, whose fields are `keys` and then `extra` for all other members.
 fn counts<'py, const N: usize>(
     builder: &mut Builder<'py>,
     reader: &mut Reader<'_>,

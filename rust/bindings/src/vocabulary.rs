@@ -1,11 +1,12 @@
-//! `Vocabulary` and `Detokenizer`.
+//! Gives Python the core's table of tokens as `Vocabulary`, and its incremental decoding of ids as
+//! `Detokenizer`.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyMapping, PyString};
+use pyo3::types::{PyBytes, PyString};
 use tokenwire_core::tokens::vocabulary as core;
 
 use crate::arguments::{self, Any};
@@ -16,6 +17,7 @@ use crate::imports::Import;
 static READ_FILE: Import = Import::new("tokenwire._tokenizer_files", "read_file");
 static READ_TOKENIZER: Import = Import::new("tokenwire._tokenizer_files", "read_tokenizer");
 static LOAD: Import = Import::new("tokenwire._native", "load_vocabulary");
+static MAPPING: Import = Import::new("collections.abc", "Mapping");
 static SET: Import = Import::new("collections.abc", "Set");
 static KEYS_VIEW: Import = Import::new("collections.abc", "KeysView");
 
@@ -63,9 +65,11 @@ impl Vocabulary {
     #[staticmethod]
     #[pyo3(signature = (tokens, *, special=None), text_signature = "(tokens, *, special=())")]
     fn from_bytes(tokens: &Any<'_>, special: Option<&Any<'_>>) -> PyResult<Self> {
-        let by_id = match tokens.cast::<PyMapping>() {
-            Ok(mapping) => mapped_tokens(mapping)?,
-            Err(_) => listed_tokens(tokens)?,
+        // A cast to `PyMapping` would swallow an interrupt that came during its check.
+        let by_id = if MAPPING.is_class_of(tokens)? {
+            mapped_tokens(tokens)?
+        } else {
+            listed_tokens(tokens)?
         };
         let special = special.map(|ids| token_ids("special", ids)).transpose()?.unwrap_or_default();
         let vocabulary = core::Vocabulary::from_tokens(&by_id, &special);
@@ -101,18 +105,18 @@ impl Vocabulary {
 }
 
 fn listed_tokens(tokens: &Any<'_>) -> PyResult<Vec<Vec<u8>>> {
-    let refusal = || wrong_type("tokens", "a list of bytes in id order, or a mapping", tokens);
+    let wanted = "a list of bytes in id order, or a mapping";
     // A set's order is arbitrary. A mapping's keys count as a set, but they do have an order.
     if SET.is_class_of(tokens)? && !KEYS_VIEW.is_class_of(tokens)? {
-        return Err(refusal());
+        return Err(wrong_type("tokens", wanted, tokens));
     }
-    let items = tokens.try_iter().map_err(|_| refusal())?;
+    let items = arguments::iterate("tokens", wanted, tokens)?;
     items.map(|token| Ok(arguments::bytes("each of tokens", &token?)?.into_owned())).collect()
 }
 
 /// An id that the mapping leaves out gets no bytes.
-fn mapped_tokens(mapping: &Bound<'_, PyMapping>) -> PyResult<Vec<Vec<u8>>> {
-    let items = mapping.items()?;
+fn mapped_tokens(mapping: &Any<'_>) -> PyResult<Vec<Vec<u8>>> {
+    let items = mapping.call_method0("items")?.try_iter()?.collect::<PyResult<Vec<_>>>()?;
     let mut by_id = Vec::new();
     for item in &items {
         let (key, value): (Any<'_>, Any<'_>) = item.extract()?;
