@@ -1,4 +1,4 @@
-"""Finding a tokenizer.json's text. Each function returns a name for messages, and UTF-8."""
+"""Finds a tokenizer.json's text. Each function returns a name for messages, and UTF-8."""
 
 import json
 import os
@@ -13,9 +13,12 @@ def read_file(path: str | os.PathLike[str]) -> tuple[str, bytes]:
     text = file.read_bytes()
     if text.startswith(b"version https://git-lfs"):
         raise ValueError(f"{file}: this is a Git LFS pointer; run `git lfs pull`")
-    if not (encoding := json.detect_encoding(text)).startswith("utf-8"):
-        text = text.decode(encoding, "replace").encode()
-    return str(file), text
+    try:
+        return str(file), text.decode(json.detect_encoding(text)).encode()
+    except UnicodeDecodeError as error:
+        raise ValueError(
+            f"{file}: {error}; the file is damaged or was not saved as UTF-8"
+        ) from None
 
 
 def read_tokenizer(tokenizer: Any) -> tuple[str, bytes]:

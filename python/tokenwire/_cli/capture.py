@@ -1,6 +1,7 @@
-"""From a stream as people save one to the bytes that the server sent."""
+"""Recovers the bytes that a server sent from a stream as people save one."""
 
 import codecs
+import json
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -8,13 +9,6 @@ from itertools import chain
 _STATUS_LINE = re.compile(rb"HTTP/[\d.]+ +(\d{3})[^\r\n]*")
 _END_OF_HEADERS = re.compile(rb"\r*\n\r*\n|\r\r(?=[^\r\n])")
 _MAX_HEADER_BYTES = 1 << 20
-
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
 
 
 class Capture:
@@ -52,19 +46,5 @@ def _at_least(count: int, head: bytes, reads: Iterator[bytes]) -> bytes:
 
 def _as_utf8(reads: Iterator[bytes]) -> Iterator[bytes]:
     head = _at_least(4, b"", reads)
-    if encoding := _wide_encoding(head):
-        texts = codecs.iterdecode(chain([head], reads), encoding, "replace")
-        yield from (text.encode() for text in texts)
-    else:
-        yield from filter(None, chain([head.removeprefix(codecs.BOM_UTF8)], reads))
-
-
-def _wide_encoding(head: bytes) -> str | None:
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    # Without a mark, the zero halves of ASCII characters give UTF-16 away.
-    zeros = [byte == 0 for byte in head[:4]]
-    if zeros == [False, True] * 2:
-        return "utf-16-le"
-    return "utf-16-be" if zeros == [True, False] * 2 else None
+    texts = codecs.iterdecode(chain([head], reads), json.detect_encoding(head), "replace")
+    yield from (text.encode() for text in texts)
