@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from typing import Any, Protocol, runtime_checkable
 
-from tokenwire._errors import UpstreamError
+from tokenwire._faults import DroppedConnectionError, StatusError
 from tokenwire._request import Request
+
+# Stored pickles look for the two exceptions in this module.
+__all__ = ["DroppedConnectionError", "Engine", "StatusError"]
 
 
 @runtime_checkable
@@ -19,13 +22,3 @@ class Engine(Protocol):
         The iterator is closed as soon as the answer is complete or the client has left.
         """
         ...
-
-
-class StatusError(UpstreamError):
-    """Raised by a scripted engine for an error response that has headers of its own."""
-
-    headers: Mapping[str, str] = {}
-
-
-class DroppedConnectionError(ConnectionAbortedError):
-    """Raised by a scripted engine to have the frontend hang up in mid-response."""

@@ -1,4 +1,5 @@
 import json
+import pickle
 
 import pytest
 
@@ -63,3 +64,8 @@ def test_rows_keep_the_mockers_oddities():
     unsorted, saturated = metadata(True, 2).meta_info([49, last], 2)["output_top_logprobs"]
     assert [entry[0] for entry in unsorted] == pytest.approx([-1.0, -0.11])
     assert [entry[1] for entry in saturated] == [last, last]
+
+
+def test_a_pickle_that_names_the_public_module_opens():
+    stored = b"ctokenwire.sglang\nLogprobOptions\n)\x81(I01\nI2\nI0\nlb."
+    assert pickle.loads(stored) == LogprobOptions(True, 2, 0)

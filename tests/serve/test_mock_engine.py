@@ -110,6 +110,12 @@ def test_generate_has_no_stop_id_within_min_new_tokens(url, fewest, length):
     assert generate(url, sampling).json()["output_ids"] == ids[:length]
 
 
+def test_generate_has_stop_strings_within_min_new_tokens(url):
+    text = generate(url, {"max_new_tokens": 3}).json()["text"]
+    reply = generate(url, {"min_new_tokens": 9, "stop": text, "no_stop_trim": True}).json()
+    assert (reply["text"], len(reply["output_ids"])) == (text, 3)
+
+
 @pytest.mark.parametrize(
     ("sampling", "fields", "param"),
     [

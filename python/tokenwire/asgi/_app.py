@@ -1,4 +1,4 @@
-"""The routes."""
+"""Builds the app and its routes."""
 
 from __future__ import annotations
 
@@ -20,7 +20,8 @@ from tokenwire._limits import Limits
 from tokenwire._native import DeltaGenerator, Vocabulary, dumps
 from tokenwire._request import parse_request
 from tokenwire._request.request import Api
-from tokenwire.asgi._answer import OpenAIAnswer
+from tokenwire.asgi._answer import EngineAnswer
+from tokenwire.asgi._client_api import OPENAI, ClientApi
 from tokenwire.asgi._endpoint import Endpoint, Gatekeeper
 from tokenwire.asgi._failure import Failure
 from tokenwire.protocol import ParsingOptions
@@ -67,19 +68,21 @@ def create_app(
     DeltaGenerator("", limits=limits, **options)
     parse_request({"model": "m", "prompt": "p"}, api="completions", max_logprobs=max_logprobs)
 
-    def begin(api: Api, body: bytearray) -> OpenAIAnswer:
+    def begin(api: Api, client_api: ClientApi, body: bytearray) -> EngineAnswer:
         request = parse_request(body, api=api, limits=limits, max_logprobs=max_logprobs)
         models.check(request.model)
-        return OpenAIAnswer(request, options)
+        return EngineAnswer(request, client_api, options)
 
-    def generating(path: str, api: Api) -> Route:
-        endpoint = Endpoint(partial(begin, api), engine, gatekeeper, limits, keep_alive)
+    def generating(path: str, api: Api, client_api: ClientApi) -> Route:
+        endpoint = Endpoint(
+            partial(begin, api, client_api), client_api, engine, gatekeeper, limits, keep_alive
+        )
         return Route(path, endpoint, methods=["POST"], name=api)
 
     return _App(
         routes=[
-            generating("/v1/chat/completions", "chat"),
-            generating("/v1/completions", "completions"),
+            generating("/v1/chat/completions", "chat", OPENAI),
+            generating("/v1/completions", "completions", OPENAI),
             Route("/v1/models", models.listing),
             Route("/v1/models/{name:path}", models.retrieve),
             Route("/health", _health),
@@ -143,10 +146,11 @@ async def _health(request: Request) -> Response:
 
 async def _refuse(request: Request, error: Exception) -> Response:
     if not isinstance(error, HTTPException):
-        return Failure.of(error).response()
+        return OPENAI.error_response(Failure.of(error))
     message = f"{error.detail}: {request.method} {request.scope['path'][:200]}"
     headers = error.headers or {}
-    return Failure(error.status_code, message, "invalid_request_error", headers=headers).response()
+    failure = Failure(error.status_code, message, "invalid_request_error", headers=headers)
+    return OPENAI.error_response(failure)
 
 
 def _json(value: object) -> Response:

@@ -1,4 +1,4 @@
-"""A route that generates: its key, its body and its exchange."""
+"""Serves a route that generates: checks the key, reads the body and starts the exchange."""
 
 from __future__ import annotations
 
@@ -14,8 +14,9 @@ from tokenwire._engine import Engine
 from tokenwire._errors import InvalidRequestError
 from tokenwire._limits import Limits
 from tokenwire._request.parse import too_large
-from tokenwire.asgi._exchange import Answer, Exchange
-from tokenwire.asgi._failure import Failure, answer_nobody
+from tokenwire.asgi._client_api import ClientApi
+from tokenwire.asgi._exchange import Answer, Exchange, answer_nobody
+from tokenwire.asgi._failure import Failure
 
 
 class Gatekeeper:
@@ -42,6 +43,7 @@ class Endpoint:
     """An ASGI app. `begin` reads a request's body and says how to answer it."""
 
     begin: Callable[[bytearray], Answer]
+    api: ClientApi
     engine: Engine
     gatekeeper: Gatekeeper
     limits: Limits
@@ -53,11 +55,11 @@ class Endpoint:
             self.gatekeeper.check(request)
             answer = self.begin(await self._body(request))
         except InvalidRequestError as error:
-            await Failure.of(error).response()(scope, receive, send)
+            await self.api.error_response(Failure.of(error))(scope, receive, send)
         except ClientDisconnect:
             await answer_nobody(scope, receive, send)
         else:
-            await Exchange(answer, scope, receive, send).run(self.engine, self.keep_alive)
+            await Exchange(answer, self.api, scope, receive, send).run(self.engine, self.keep_alive)
 
     async def _body(self, request: Request) -> bytearray:
         declared = request.headers.get("content-length", "")

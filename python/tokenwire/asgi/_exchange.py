@@ -1,4 +1,4 @@
-"""Moving one answer from an engine to a client."""
+"""Moves one answer from an engine to a client, and stops the engine if the client leaves."""
 
 from __future__ import annotations
 
@@ -11,9 +11,11 @@ from typing import Any, Protocol
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from tokenwire._engine import DroppedConnectionError, Engine
+from tokenwire._engine import Engine
+from tokenwire._faults import DroppedConnectionError
 from tokenwire._request import Request
-from tokenwire.asgi._failure import Failure, answer_nobody, log
+from tokenwire.asgi._client_api import ClientApi
+from tokenwire.asgi._failure import Failure, log
 
 _STREAM_HEADERS = (
     (b"content-type", b"text/event-stream; charset=utf-8"),
@@ -21,7 +23,6 @@ _STREAM_HEADERS = (
     (b"x-accel-buffering", b"no"),
 )
 _JSON_HEADERS = ((b"content-type", b"application/json"),)
-_KEEP_ALIVE = b": keep-alive\n\n"
 
 # An engine that never waits would otherwise starve other requests and hide a disconnect.
 _ITEMS_A_TURN = 64
@@ -35,8 +36,10 @@ class Answer(Protocol):
     request: Request
     # Whether the engine can stop.
     finished: bool
-    # False while the bytes so far may end inside a frame.
-    between_frames: bool
+
+    @property
+    def between_frames(self) -> bool:
+        """False while the bytes so far may end inside a frame."""
 
     @property
     def may_be_complete(self) -> bool:
@@ -53,13 +56,16 @@ class Answer(Protocol):
 
 
 class Exchange:
-    """Three tasks a request and nothing a chunk: to pump, to see a disconnect and to send the end.
+    """Runs a request in three tasks: one pumps items, one sees a disconnect, one sends the end.
 
-    The pump asks the engine for an item only once the server has taken the last, so a slow
-    client slows its own stream and nothing queues up.
+    No task is made for a chunk. The pump asks the engine for an item only once the server has
+    taken the last, so a slow client slows its own stream and nothing queues up.
     """
 
-    def __init__(self, answer: Answer, scope: Scope, receive: Receive, send: Send) -> None:
+    def __init__(
+        self, answer: Answer, api: ClientApi, scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        self._api = api
         self._answer = answer
         self._scope = scope
         self._receive = receive
@@ -103,7 +109,7 @@ class Exchange:
 
     async def _keep_alive(self) -> None:
         if self._quiet and self._started and self._interruptible and self._answer.between_frames:
-            await self._write(_KEEP_ALIVE)
+            await self._write(self._api.keep_alive)
         self._quiet = True
 
     async def _respond(self, engine: Engine) -> None:
@@ -145,7 +151,7 @@ class Exchange:
         elif error is not None and self._started:
             await self._write(last + answer.fail(Failure.of(error)), more=False)
         elif error is not None:
-            await self._reply(Failure.of(error).response())
+            await self._reply(self._api.error_response(Failure.of(error)))
         elif answer.request.stream:
             await self._start()
             await self._write(last, more=False)
@@ -188,6 +194,12 @@ class Exchange:
     async def _reply(self, response: Response) -> None:
         self._started = True
         await response(self._scope, self._receive, self._send)
+
+
+async def answer_nobody(scope: Scope, receive: Receive, send: Send) -> None:
+    """Answers a client that has left, because middleware takes a missing response for a bug."""
+    with suppress(OSError):
+        await Response(status_code=499)(scope, receive, send)
 
 
 async def _close(aclose: Callable[[], Awaitable[None]] | None) -> None:

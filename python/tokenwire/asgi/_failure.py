@@ -1,26 +1,19 @@
-"""What a client is told about an exception."""
+"""Decides what a client is told about an exception, whatever its API."""
 
 from __future__ import annotations
 
 import logging
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Any
 
-from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
-
-from tokenwire._engine import StatusError
-from tokenwire._errors import InvalidRequestError, UpstreamError, error_body
-from tokenwire._native import encode_sse
+from tokenwire._errors import InvalidRequestError, UpstreamError
+from tokenwire._faults import StatusError
 from tokenwire.protocol._error_classes import is_from_dynamo, upstream_error
 
 log = logging.getLogger("tokenwire.asgi")
-
-DONE = b"data: [DONE]\n\n"
 
 # The error types and codes of Dynamo, OpenAI and Anthropic that stand for a status.
 _NAMED_STATUSES = {
@@ -78,13 +71,6 @@ class Failure:
         """Once a stream has begun, only the error's `code` can tell its status."""
         return self.status if self.code is None and self.status != 500 else self.code
 
-    def response(self) -> Response:
-        body = error_body(self.message, self.type, self.code, self.param)
-        return Response(body, self.status, self.headers, "application/json")
-
-    def frames(self) -> bytes:
-        return encode_sse(error_body(self.message, self.type, self.frame_code, self.param)) + DONE
-
 
 def dynamo_error(body: object) -> dict[str, Any] | None:
     """Dynamo's error object, alone or in a chunk. Its `message` is not for clients."""
@@ -112,9 +98,3 @@ def _status(error: UpstreamError) -> int:
 
 def _type_for(status: int) -> str:
     return "invalid_request_error" if status < 500 else "server_error"
-
-
-async def answer_nobody(scope: Scope, receive: Receive, send: Send) -> None:
-    """For a client that has left: middleware takes a missing response for a bug."""
-    with suppress(OSError):
-        await Response(status_code=499)(scope, receive, send)

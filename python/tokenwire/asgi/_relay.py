@@ -7,8 +7,9 @@ from typing import Any
 from tokenwire._errors import UpstreamError
 from tokenwire._native import DeltaAggregator, dumps
 from tokenwire._request import Request
+from tokenwire.asgi._client_api import OPENAI
 from tokenwire.asgi._echo import no_prompt_logprobs, wants_prompt_logprobs
-from tokenwire.asgi._failure import DONE, dynamo_error
+from tokenwire.asgi._failure import dynamo_error
 from tokenwire.asgi._whole import as_chunks, is_whole_response
 
 
@@ -54,7 +55,7 @@ class Relay:
     def close(self) -> bytes:
         if self._owes_prompt_logprobs and not self.failed:
             raise no_prompt_logprobs()
-        return DONE if self._aggregator is None else self._aggregator.finish().to_json()
+        return OPENAI.ending if self._aggregator is None else self._aggregator.finish().to_json()
 
     def _examine(self, chunk: dict[str, Any]) -> None:
         """The aggregator knows every form of chunk and error, but costs too much for each one."""

@@ -1,20 +1,22 @@
-"""SGLang's `/generate`, answered by the mock engine."""
+"""Answers SGLang's `/generate` with the mock engine."""
 
 from __future__ import annotations
 
 import uuid
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from typing import Any
 
 from tokenwire._engine import Engine
 from tokenwire._errors import InvalidRequestError
 from tokenwire._limits import Limits
-from tokenwire._native import Detokenizer, StopMatcher, Vocabulary, dumps
+from tokenwire._native import DeltaAggregator, DeltaGenerator, Vocabulary, dumps
 from tokenwire._request import Request, parse_request
 from tokenwire._request.fields import OBJECT, checked, optional
 from tokenwire._request.parse import load_object
-from tokenwire.asgi._failure import DONE, Failure
+from tokenwire.asgi._client_api import OPENAI
+from tokenwire.asgi._failure import Failure
 from tokenwire.protocol import BackendOutput, Prologue, StopConditions
 from tokenwire.sglang import LogprobOptions, ResponseMetadata
 from tokenwire.testing._mock import check_prompt_logprobs
@@ -88,12 +90,12 @@ class GenerateAnswer:
 
     def close(self) -> bytes:
         if self.request.stream:
-            return DONE
+            return OPENAI.ending
         frames = [self._frame(choice) for choice in self._choices]
         return dumps(frames if self._batch else frames[0])
 
     def fail(self, failure: Failure) -> bytes:
-        return failure.frames()
+        return OPENAI.error_frames(failure)
 
     def _add_prompt(self, ids: list[int]) -> None:
         number = len(self._choices) // self.request.n
@@ -207,6 +209,8 @@ def _logprob_options(fields: dict[str, Any], batch: int | None) -> list[LogprobO
 
 
 class _Choice:
+    """One choice's ids and text. A `DeltaGenerator` detokenizes them and finds stop strings."""
+
     def __init__(
         self,
         metadata: ResponseMetadata,
@@ -218,23 +222,34 @@ class _Choice:
         self.ids: list[int] = []
         self.pieces: list[str] = []
         self.finish_reason: dict[str, Any] | None = None
-        self._stop_ids = stop.stop_token_ids or []
-        self._min_tokens = stop.min_tokens or 0
-        self._keep_stop = bool(stop.include_stop_str_in_output)
-        self._text = Detokenizer(vocabulary, prompt=metadata.prompt_tokens)
-        self._matcher = StopMatcher(stop.stop or [], include_stop=self._keep_stop, limits=limits)
+        self._stop = stop
+        self._reader = DeltaAggregator(limits=limits)
+        self._generator = DeltaGenerator(
+            "mock",
+            api="completions",
+            vocabulary=vocabulary,
+            prompt=metadata.prompt_tokens,
+            stop=replace(stop, max_tokens=None, min_tokens=None, stop_token_ids=None),
+            limits=limits,
+        )
 
     def advance(self, step: BackendOutput) -> None:
         self.ids += step.token_ids
-        stop_ids = self._stop_ids if len(self.ids) > self._min_tokens else ()
-        stop_id = next((token for token in step.token_ids if token in stop_ids), None)
-        shown = step.token_ids if stop_id is None or self._keep_stop else []
-        piece = self._matcher.push(self._text.push(shown))
-        matched = self._matcher.matched or stop_id
-        if matched is not None or step.finish_reason == "stop":
-            self.finish_reason = {"type": "stop", "matched": matched}
-        elif step.finish_reason:
+        if (stop_id := self._stop_id(step)) is not None:
+            shown = step.token_ids if self._stop.include_stop_str_in_output else []
+            step = BackendOutput(shown, finish_reason="stop", stop_reason=stop_id)
+        frames = self._generator.step(
+            step.token_ids, finish_reason=step.finish_reason, stop_reason=step.stop_reason
+        )
+        self.pieces.append("".join(delta.content or "" for delta in self._reader.deltas(frames)))
+        status = self._generator.status()
+        if status.finish_reason == "stop":
+            self.finish_reason = {"type": "stop", "matched": status.stop_reason}
+        elif status.finish_reason:
             self.finish_reason = {"type": "length", "length": len(self.ids)}
-        if self.finish_reason:
-            piece += self._matcher.push(self._text.flush()) + self._matcher.flush()
-        self.pieces.append(piece)
+
+    def _stop_id(self, step: BackendOutput) -> int | None:
+        """SGLang's minimum holds off only stop ids, where the generator's holds off strings too."""
+        if len(self.ids) <= (self._stop.min_tokens or 0):
+            return None
+        return next((id for id in step.token_ids if id in (self._stop.stop_token_ids or ())), None)

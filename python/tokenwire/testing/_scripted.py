@@ -12,8 +12,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from tokenwire._engine import DroppedConnectionError, StatusError
 from tokenwire._errors import UpstreamError
+from tokenwire._faults import DroppedConnectionError, StatusError
 from tokenwire._request import Request
 from tokenwire._stored import stored
 from tokenwire.protocol import Annotated

@@ -1,4 +1,4 @@
-"""SGLang's native `/generate` protocol: a reader for its streams, and metadata for mocks."""
+"""Builds the frames of SGLang's `/generate` for a mock server."""
 
 from __future__ import annotations
 
@@ -7,10 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tokenwire._mock_logprobs import alternatives, logprob
-from tokenwire._native import StreamReader
 from tokenwire._stored import stored
-
-__all__ = ["MAX_TOP_LOGPROBS", "LogprobOptions", "ResponseMetadata", "StreamReader"]
 
 MAX_TOP_LOGPROBS = 20
 

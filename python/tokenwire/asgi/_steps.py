@@ -1,0 +1,95 @@
+"""Writes an answer from an engine's steps, with a `DeltaGenerator`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from tokenwire._errors import UpstreamError
+from tokenwire._native import DeltaGenerator
+from tokenwire._request import Request
+from tokenwire.asgi._annotations import annotation_frames
+from tokenwire.asgi._echo import Echo, scored_ids, wants_prompt_logprobs
+from tokenwire.asgi._failure import Failure
+from tokenwire.protocol import Epilogue, Prologue, StreamingCompletionResponse, StreamingResponse
+
+
+class StepWriter:
+    """The generator is made at the first step, when the prologues have told the prompts' ids."""
+
+    def __init__(self, request: Request, generator_options: Mapping[str, Any]) -> None:
+        self.finished = False
+        self.generator: DeltaGenerator | None = None
+        self._request = request
+        self._options = generator_options
+        self.prologues: list[Prologue] = []
+        self._echo = Echo(request) if request.echo or wants_prompt_logprobs(request) else None
+
+    @property
+    def direct(self) -> DeltaGenerator | None:
+        """The generator, if an ordinary step needs nothing else done for it."""
+        return None if self._echo else self.generator
+
+    def push(self, item: Any) -> bytes:
+        if isinstance(item, StreamingResponse) and (item := item.value) is None:
+            return b""
+        step = item.delta if isinstance(item, StreamingCompletionResponse) else item
+        echo, frames = self._echo, b""
+        if self.generator is None:
+            if _failed(step):
+                raise _error_of(step)
+            # This waits for a step, because an engine that yields chunks does its own echo.
+            if echo and self._options["vocabulary"] is None:
+                echo.refuse_without_vocabulary()
+            if isinstance(item, Prologue):
+                self.prologues.append(item)
+                return b""
+        if echo and echo.hold(step):
+            return b""
+        if self.generator is None:
+            self.generator = self._make_generator(step)
+            frames = annotation_frames(self._request, self.generator.id, self.prologues)
+        generator = self.generator
+        if echo and not (isinstance(step, Prologue | Epilogue) or _failed(step)):
+            frames += echo.before(step, generator)
+        if _failed(step) and _status_code(step):
+            # The generator would end the stream with an error that has no status.
+            frames += generator.push(replace(step, finish_reason=None))
+            self.finished = True
+            return frames + error_frames(generator, Failure.of(_error_of(step)))
+        frames += generator.push(item)
+        self.finished = generator.finished and (echo is None or echo.complete or _failed(step))
+        return frames
+
+    def _make_generator(self, step: object) -> DeltaGenerator:
+        prompts = [[] if isinstance(each, str) else each for each in self._request.prompts] or [[]]
+        for number, prologue in enumerate(self.prologues[: len(prompts)]):
+            if prologue.input_token_ids is not None:
+                prompts[number] = prologue.input_token_ids
+        if len(prompts) == 1 and not len(prompts[0]):
+            prompts[0] = scored_ids(step)
+        prompt = prompts[0] if len(prompts) == 1 else prompts
+        return self._request.response_generator(prompt=prompt, **self._options)
+
+
+def error_frames(generator: DeltaGenerator, failure: Failure) -> bytes:
+    """Ends the generator's stream with the text that it holds, and then the failure."""
+    return generator.error(
+        failure.message, type=failure.type, code=failure.frame_code, param=failure.param
+    )
+
+
+def _failed(step: object) -> bool:
+    reason = getattr(step, "finish_reason", None) or ""
+    return reason.startswith("error") or getattr(step, "err_msg", None) is not None
+
+
+def _error_of(step: Any) -> UpstreamError:
+    message = getattr(step, "err_msg", None) or (step.finish_reason or "").partition(": ")[2]
+    return UpstreamError(message or "unknown error", code=_status_code(step))
+
+
+def _status_code(step: object) -> int | None:
+    data = getattr(step, "engine_data", None)
+    return data.get("status_code") if isinstance(data, Mapping) else None

@@ -1,0 +1,6 @@
+"""SGLang's native `/generate` protocol. See docs/sglang.md."""
+
+from tokenwire._native import StreamReader
+from tokenwire.sglang._metadata import MAX_TOP_LOGPROBS, LogprobOptions, ResponseMetadata
+
+__all__ = ["MAX_TOP_LOGPROBS", "LogprobOptions", "ResponseMetadata", "StreamReader"]
