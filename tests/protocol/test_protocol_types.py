@@ -140,6 +140,9 @@ def test_bad_json_names_the_field(kind, wire, message):
         ("STOP", "stop", "stop"),
         ("CANCELLED", "cancelled", "stop"),
         ("CONTENT_FILTER", "content_filter", "content_filter"),
+        ("TOOL_CALLS", "tool_calls", "tool_calls"),
+        ("FUNCTION_CALL", "function_call", "function_call"),
+        ("REPETITION", "repetition", "stop"),
     ],
 )
 def test_finish_reasons(constant, text, openai):

@@ -7,19 +7,12 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 from tokenwire._errors import UpstreamError
+from tokenwire._native import wire_finish_reason
 from tokenwire.protocol._codec import Wire, mismatch
 
-_OPENAI = {
-    "eos": "stop",
-    "length": "length",
-    "stop": "stop",
-    "cancelled": "stop",
-    "content_filter": "content_filter",
-    # Dynamo lacks these, but `DeltaGenerator` takes them.
-    "tool_calls": "tool_calls",
-    "function_call": "function_call",
-    "repetition": "stop",
-}
+# Dynamo lacks these, but `DeltaGenerator` takes them.
+_UNKNOWN_TO_DYNAMO = ("tool_calls", "function_call", "repetition")
+_NAMES = ("eos", "length", "stop", "cancelled", "content_filter", *_UNKNOWN_TO_DYNAMO)
 _ERROR = "error: "
 _ALIASES = {"abort": "cancelled", "error": _ERROR + "unknown error"}
 
@@ -52,9 +45,9 @@ class FinishReason(str, Wire):
 
     def to_openai(self) -> str:
         """OpenAI's `finish_reason`. An error has none, and raises `UpstreamError`."""
-        if self.message is not None:
-            raise UpstreamError(self.message)
-        return _OPENAI[self]
+        if (reason := wire_finish_reason(self)) is None:
+            raise UpstreamError(self.removeprefix(_ERROR))
+        return reason
 
     def to_dict(self) -> Any:
         return str(self) if self.message is None else {"error": self.message}
@@ -69,14 +62,14 @@ class FinishReason(str, Wire):
     def _read(cls, data: Any, path: str) -> Self:
         if isinstance(data, str):
             text = _ALIASES.get(data, data)
-            if text in _OPENAI or text.startswith(_ERROR):
+            if text in _NAMES or text.startswith(_ERROR):
                 return str.__new__(cls, text)
         elif isinstance(data, Mapping) and len(data) == 1 and isinstance(data.get("error"), str):
             return str.__new__(cls, _ERROR + data["error"])
-        raise mismatch(path, f"one of {', '.join(_OPENAI)}, abort or 'error: <message>'", data)
+        raise mismatch(path, f"one of {', '.join(_NAMES)}, abort or 'error: <message>'", data)
 
 
-for _name in _OPENAI:
+for _name in _NAMES:
     setattr(FinishReason, _name.upper(), FinishReason(_name))
 
 # The type of a field that takes a `FinishReason` or its text.
@@ -84,8 +77,6 @@ Reason = typing.Annotated[str, FinishReason]
 
 # The stop string, token id or run of token ids that ended a choice.
 StopReason = str | int | list[int]
-
-_UNKNOWN_TO_DYNAMO = ("tool_calls", "function_call", "repetition")
 
 
 class Step(Wire):
