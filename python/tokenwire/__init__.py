@@ -7,6 +7,7 @@ from tokenwire._aggregate import (
     aggregate_chunks,
     aggregate_chunks_async,
 )
+from tokenwire._convert import convert
 from tokenwire._engine import Engine
 from tokenwire._errors import (
     InvalidRequestError,
@@ -32,6 +33,7 @@ from tokenwire._native import (
     DeltaGenerator,
     Detokenizer,
     Logprobs,
+    Relay,
     SSEDecoder,
     StopMatcher,
     Vocabulary,
@@ -91,6 +93,7 @@ __all__ = [
     "OutputOptions",
     "ParsingOptions",
     "PromptTokensDetails",
+    "Relay",
     "Request",
     "SSEDecoder",
     "SSEEvent",
@@ -110,6 +113,7 @@ __all__ = [
     "aggregate_async",
     "aggregate_chunks",
     "aggregate_chunks_async",
+    "convert",
     "encode_sse",
     "parse_request",
     "step_batch",

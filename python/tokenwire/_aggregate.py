@@ -8,6 +8,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 from tokenwire._native import DeltaAggregator
 from tokenwire.protocol import Annotated
+from tokenwire.protocol._error_classes import is_from_dynamo, upstream_error
 
 if TYPE_CHECKING:
     from tokenwire._limits import Limits
@@ -23,17 +24,20 @@ def aggregate(
 ) -> ChatCompletion | Completion:
     """Reads a stream given as bytes, text, a binary file or an iterable of bytes."""
     aggregator = DeltaAggregator() if limits is None else DeltaAggregator(limits=limits)
-    if type(source) is bytes or isinstance(source, Bytes):
+    if type(source) is bytes:
         aggregator.feed(source)
-    elif isinstance(source, str):
-        aggregator.feed(source.encode("utf-8", "surrogateescape"))
     else:
-        for data in _reads(source):
+        for data in reads(source):
             aggregator.feed(data)
     return aggregator.finish()
 
 
-def _reads(source: IO[bytes] | Iterable[Bytes]) -> Iterable[Bytes]:
+def reads(source: Bytes | str | IO[bytes] | Iterable[Bytes]) -> Iterable[Bytes]:
+    """The bytes of any source that `aggregate` takes, in pieces."""
+    if isinstance(source, Bytes):
+        return [source]
+    if isinstance(source, str):
+        return [source.encode("utf-8", "surrogateescape")]
     if hasattr(source, "iter_bytes") or not (
         hasattr(source, "read") or isinstance(source, Iterable)
     ):
@@ -84,3 +88,19 @@ def _chunk_aggregator(limits: Limits | None) -> DeltaAggregator:
     # No chunks make an empty response, whereas no bytes are an error.
     aggregator.push(Annotated())
     return aggregator
+
+
+def push_annotated(aggregator: DeltaAggregator, item: Annotated[Any]) -> None:
+    """What `DeltaAggregator.push` does with an `Annotated`: a chunk, a named event or an error."""
+    name, error = None if item.event == "message" else item.event, item.error
+    if name is None and error is None:
+        aggregator.push(item.data)
+        return
+    if isinstance(error, dict) and is_from_dynamo(error):
+        # As in `Annotated.ok`, the private diagnostic is kept only in the error's `body`.
+        public = upstream_error(error, item.comment)
+        if (public.message, public.code) != (error.get("message"), 400):
+            error = {"diagnostic": error.get("message"), **error}
+            error |= {"message": public.message, "code": public.code}
+    data = item.data if error is None else error
+    aggregator._push_event("error" if name is None else name, data, item.id, item.comment or ())

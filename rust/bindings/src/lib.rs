@@ -10,6 +10,7 @@ mod imports;
 mod loads;
 mod logprobs;
 mod records;
+mod relay;
 mod response;
 mod sglang;
 mod shortcut;
@@ -28,6 +29,7 @@ mod _native {
         generator::{DeltaGenerator, step_batch, wire_finish_reason},
         loads::loads,
         logprobs::{Logprobs, load_logprobs},
+        relay::Relay,
         sglang::StreamReader,
         sse::{SSEDecoder, encode_sse},
         stop::StopMatcher,
@@ -41,8 +43,10 @@ mod _native {
 
     #[pymodule_init]
     fn install_shortcuts(module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
-        crate::shortcut::install::<DeltaAggregator>(module.py())?;
-        crate::shortcut::install::<DeltaGenerator>(module.py())?;
-        crate::shortcut::install::<StopMatcher>(module.py())
+        crate::shortcut::install::<DeltaAggregator, ()>(module.py())?;
+        crate::shortcut::install::<DeltaAggregator, crate::aggregator::ForDeltas>(module.py())?;
+        crate::shortcut::install::<Relay, ()>(module.py())?;
+        crate::shortcut::install::<DeltaGenerator, ()>(module.py())?;
+        crate::shortcut::install::<StopMatcher, ()>(module.py())
     }
 }

@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyString};
-use tokenwire_core::aggregate::{Call, Choice, Field, Fields, Response};
-use tokenwire_core::chunk::{Api, CallDelta, Delta};
+use tokenwire_core::event::{Api, CallDelta, Delta};
+use tokenwire_core::response::{Call, Choice, Field, Fields, Response};
 use tokenwire_core::syntax::json::Text;
 use tokenwire_core::{Limit, Limits};
 
@@ -201,12 +201,16 @@ fn tool_call<'py>(py: Python<'py>, call: &Call, complete: bool) -> PyResult<Any<
     )
 }
 
+#[inline]
 pub fn delta<'py>(py: Python<'py>, delta: &Delta) -> PyResult<Any<'py>> {
     let call = |call: &CallDelta| {
-        let function = record!(FUNCTION_DELTA, py, [&call.name, &call.arguments])?;
-        record!(TOOL_CALL_DELTA, py, [call.index, &call.id, &call.kind, function])
+        let function = record!(FUNCTION_DELTA, py, [filled(&call.name), &call.arguments])?;
+        record!(TOOL_CALL_DELTA, py, [call.number, filled(&call.id), filled(&call.kind), function])
     };
-    let calls = delta.calls.iter().map(call).collect::<PyResult<Vec<_>>>()?;
+    let calls = match &*delta.calls {
+        [] => None,
+        calls => Some(calls.iter().map(call).collect::<PyResult<Vec<_>>>()?),
+    };
     record!(
         CHOICE_DELTA,
         py,
@@ -215,7 +219,7 @@ pub fn delta<'py>(py: Python<'py>, delta: &Delta) -> PyResult<Any<'py>> {
             filled(&delta.content),
             filled(&delta.reasoning),
             filled(&delta.refusal),
-            (!calls.is_empty()).then_some(calls),
+            calls,
             &delta.finish_reason,
         ]
     )

@@ -17,17 +17,26 @@ use crate::arguments::Any;
 /// Where a class keeps the function that PyO3 made for the method.
 pub type Original = OnceLock<ffi::PyCFunctionFastWithKeywords>;
 
-pub trait Shortcut: PyClass<Frozen = False> {
+/// A short way into one method. `M` tells apart the shortcuts of a class that has several.
+pub trait Shortcut<M = ()>: PyClass<Frozen = False> {
     const METHOD: &'static str;
 
     fn original() -> &'static Original;
 
     /// The method's result, or nothing if the method itself should now be called.
-    fn attempt<'py>(&mut self, argument: &Any<'py>) -> Option<Any<'py>>;
+    fn attempt<'py>(&mut self, _argument: &Any<'py>) -> Option<Any<'py>> {
+        None
+    }
+
+    /// Like `attempt`, for a shortcut that can fail after it has changed the object.
+    #[inline(always)]
+    fn try_attempt<'py>(&mut self, argument: &Any<'py>) -> Option<PyResult<Any<'py>>> {
+        self.attempt(argument).map(Ok)
+    }
 }
 
 /// Puts the shortcut in front of the class's method, which keeps its signature and docstring.
-pub fn install<T: Shortcut>(py: Python<'_>) -> PyResult<()> {
+pub fn install<T: Shortcut<M>, M>(py: Python<'_>) -> PyResult<()> {
     let class = py.get_type::<T>();
     let method = class.getattr(T::METHOD)?;
     if !method.is_exact_instance(&py.import("types")?.getattr("MethodDescriptorType")?) {
@@ -42,14 +51,14 @@ pub fn install<T: Shortcut>(py: Python<'_>) -> PyResult<()> {
         {
             return Ok(());
         }
-        definition.ml_meth.PyCFunctionFastWithKeywords = call::<T>;
+        definition.ml_meth.PyCFunctionFastWithKeywords = call::<T, M>;
         let definition = Box::leak(Box::new(definition));
         Bound::from_owned_ptr_or_err(py, ffi::PyDescr_NewMethod(class.as_type_ptr(), definition))?
     };
     class.setattr(T::METHOD, replacement)
 }
 
-unsafe extern "C" fn call<T: Shortcut>(
+unsafe extern "C" fn call<T: Shortcut<M>, M>(
     this: *mut ffi::PyObject,
     arguments: *const *mut ffi::PyObject,
     count: ffi::Py_ssize_t,
@@ -62,11 +71,12 @@ unsafe extern "C" fn call<T: Shortcut>(
             let py = Python::assume_attached();
             let this = Borrowed::from_ptr(py, this).cast_unchecked::<T>();
             let argument = Borrowed::from_ptr(py, *arguments);
-            let attempt = || PyClassGuardMut::try_from(&*this).ok()?.attempt(&argument);
+            let attempt = || PyClassGuardMut::try_from(&*this).ok()?.try_attempt(&argument);
             match catch_unwind(AssertUnwindSafe(attempt)) {
-                Ok(Some(result)) => return result.into_ptr(),
+                Ok(Some(Ok(result))) => return result.into_ptr(),
+                Ok(Some(Err(error))) => return raise(py, error),
                 Ok(None) => {}
-                Err(_) => return panicked(py),
+                Err(_) => return raise(py, PanicException::new_err("tokenwire has a bug")),
             }
         }
         T::original().get().unwrap_unchecked()(this, arguments, count, keywords)
@@ -74,7 +84,7 @@ unsafe extern "C" fn call<T: Shortcut>(
 }
 
 #[cold]
-fn panicked(py: Python<'_>) -> *mut ffi::PyObject {
-    PanicException::new_err("tokenwire has a bug").restore(py);
+fn raise(py: Python<'_>, error: PyErr) -> *mut ffi::PyObject {
+    error.restore(py);
     std::ptr::null_mut()
 }

@@ -11,10 +11,12 @@ pub mod event;
 pub mod generate;
 mod limits;
 pub mod markup;
+pub mod relay;
 pub mod response;
 pub mod syntax;
 pub mod tokens;
 
+use error::excerpt;
 pub use error::{Error, Upstream};
 pub use limits::{Limit, Limits};
 

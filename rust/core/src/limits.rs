@@ -72,6 +72,12 @@ impl Limits {
     /// The limits that apply unless the user sets others. They are in the order of [`Limit::ALL`].
     pub const DEFAULT: Self = Self([64 << 20, 1 << 30, 4096, 4096, 128, 1024, 64 << 10, 1024]);
 
+    /// The highest settings there are, for reading what tokenwire itself has written.
+    pub const NONE: Self = {
+        let most = usize::MAX / 2;
+        Self([most, most, most, most, 512, most, 1 << 30, most])
+    };
+
     /// Returns the value of one limit.
     #[inline]
     pub fn get(&self, limit: Limit) -> usize {

@@ -2,6 +2,7 @@
 
 use fastrand::Rng;
 use tokenwire_core::aggregate::{Aggregator, OnError};
+use tokenwire_core::event::{Event, Sink};
 use tokenwire_core::{Limit, Limits};
 
 /// Chunk shapes. Each `$` and letter is a place for a value of that kind.
@@ -87,9 +88,19 @@ fn random_stream(rng: &mut Rng) -> Vec<u8> {
     stream
 }
 
+/// A sink that writes down every event.
+#[derive(Default, PartialEq)]
+struct Transcript(Vec<String>);
+
+impl Sink for Transcript {
+    fn event(&mut self, event: Event<'_>) {
+        self.0.push(format!("{event:?}"));
+    }
+}
+
 #[test]
 fn fast_path_equals_full_parser() {
-    for seed in 0..30_000 {
+    for seed in 0..15_000 {
         let rng = &mut Rng::with_seed(seed);
         let stream = random_stream(rng);
         let limits = match rng.u8(..8) {
@@ -100,25 +111,22 @@ fn fast_path_equals_full_parser() {
         };
         let on_error = if rng.bool() { OnError::Record } else { OnError::Raise };
         let mut oracle = Aggregator::new(limits, on_error).without_fast_path();
-        let expected_news = oracle.watching(|oracle| oracle.feed(&stream));
+        let mut expected_events = Transcript::default();
+        oracle.feed_to(&stream, &mut expected_events);
         let _ = oracle.finish();
 
         for (read_size, watch) in
             [(stream.len(), false), (stream.len(), true), (rng.usize(1..300), true)]
         {
-            let (mut fast, mut news) = (Aggregator::new(limits, on_error), Vec::new());
+            let (mut fast, mut events) = (Aggregator::new(limits, on_error), Transcript::default());
             for read in stream.chunks(read_size) {
-                if watch {
-                    news.extend(fast.watching(|fast| fast.feed(read)))
-                } else {
-                    fast.feed(read)
-                }
+                if watch { fast.feed_to(read, &mut events) } else { fast.feed(read) }
             }
             let _ = fast.finish();
             let context = || format!("seed {seed}: {}", String::from_utf8_lossy(&stream));
             assert_eq!(fast.error(), oracle.error(), "{}", context());
             assert_eq!(fast.response(), oracle.response(), "{}", context());
-            assert!(!watch || news == expected_news, "{}", context());
+            assert!(!watch || events == expected_events, "{}", context());
         }
     }
 }

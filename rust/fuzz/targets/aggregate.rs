@@ -2,6 +2,7 @@
 #![no_main]
 
 use tokenwire_core::aggregate::{Aggregator, OnError};
+use tokenwire_core::event::Deltas;
 use tokenwire_core::tokens::logprobs::Logprobs;
 use tokenwire_fuzz::Case;
 
@@ -10,12 +11,14 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let on_error = if case.flag { OnError::Record } else { OnError::Raise };
     let new = || Aggregator::new(case.limits, on_error);
     let mut oracle = new().without_fast_path();
-    let news = oracle.watching(|oracle| oracle.feed(case.body));
+    let (mut expected, mut deltas) = (Deltas::default(), Deltas::default());
+    oracle.feed_to(case.body, &mut expected);
     let _ = oracle.finish();
 
     let (mut whole, mut cut) = (new(), new());
     whole.feed(case.body);
-    assert_eq!(news, cut.watching(|cut| case.cut().into_iter().for_each(|read| cut.feed(read))));
+    case.cut().into_iter().for_each(|read| cut.feed_to(read, &mut deltas));
+    assert_eq!(deltas.as_slice(), expected.as_slice());
     for mut fast in [whole, cut] {
         let _ = fast.finish();
         assert_eq!(fast.error(), oracle.error());

@@ -1,4 +1,4 @@
-//! `DeltaAggregator`.
+//! `DeltaAggregator`, which converts between Python and the core's aggregator.
 
 mod events;
 
@@ -7,6 +7,8 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyList};
 use pyo3::{PyTraverseError, PyVisit, intern};
 use tokenwire_core::aggregate::{Aggregator, OnError, SideEvent};
+
+use tokenwire_core::event::Deltas;
 
 use self::events::Events;
 use crate::arguments::{self, Any};
@@ -17,9 +19,10 @@ use crate::shortcut::{Original, Shortcut};
 use crate::to_json::{Dialect, encode};
 
 static ANNOTATED: Import = Import::new("tokenwire.protocol", "Annotated");
+static PUSH_ANNOTATED: Import = Import::new("tokenwire._aggregate", "push_annotated");
 
 /// Input from this size on takes long enough to let other threads run.
-const DETACH_BYTES: usize = 1 << 20;
+pub const DETACH_BYTES: usize = 1 << 20;
 
 /// Builds the final response from a chat or completions stream.
 #[pyclass(module = "tokenwire")]
@@ -27,6 +30,8 @@ pub struct DeltaAggregator {
     core: Aggregator,
     exception: Option<Py<PyAny>>,
     events: Events,
+    /// Kept between calls of `deltas` for its memory.
+    deltas: Deltas,
 }
 
 #[pymethods]
@@ -43,7 +48,7 @@ impl DeltaAggregator {
             }
         };
         let core = Aggregator::new(arguments::limits(limits)?, on_error);
-        Ok(Self { core, exception: None, events: Events::default() })
+        Ok(Self { core, exception: None, events: Events::default(), deltas: Deltas::default() })
     }
 
     /// Takes the stream's next bytes, cut anywhere.
@@ -58,27 +63,45 @@ impl DeltaAggregator {
     }
 
     /// Like `feed`, and returns what is new.
-    fn deltas<'py>(&mut self, data: &Any<'py>) -> PyResult<Vec<Any<'py>>> {
+    fn deltas<'py>(&mut self, data: &Any<'py>) -> PyResult<Bound<'py, PyList>> {
         let bytes = arguments::bytes("data", data)?;
-        self.news(data.py(), |core| core.feed(&bytes))
+        self.core.feed_to(&bytes, &mut self.deltas);
+        self.new_deltas(data.py())
     }
 
     /// Ends the input, and returns the deltas of a last event that lacks its blank line.
-    fn flush<'py>(&mut self, py: Python<'py>) -> PyResult<Vec<Any<'py>>> {
-        self.news(py, |core| _ = core.finish())
+    fn flush<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
+        _ = self.core.finish_to(&mut self.deltas);
+        self.new_deltas(py)
     }
 
     /// Takes a decoded chunk: a dict, an `Annotated` or an object of the `openai` package.
-    fn push(&mut self, chunk: &Any<'_>) -> PyResult<()> {
-        if chunk.is_none() {
-            // This is what the `openai` package makes of a `data: null` frame.
-            self.core.push(b"null");
-        } else if !chunk.is_instance_of::<PyDict>() && ANNOTATED.is_class_of(chunk)? {
-            self.push_annotated(chunk)?;
-        } else {
-            self.core.push(&chunk_json(chunk)?);
+    fn push(this: &Bound<'_, Self>, chunk: &Any<'_>) -> PyResult<()> {
+        if !chunk.is_instance_of::<PyDict>() && ANNOTATED.is_class_of(chunk)? {
+            return PUSH_ANNOTATED.call(this.py(), (this, chunk)).map(drop);
         }
-        self.check(chunk.py())
+        // `None` is what the `openai` package makes of a `data: null` frame.
+        let json = if chunk.is_none() { b"null".to_vec() } else { chunk_json(chunk)? };
+        let mut this = this.try_borrow_mut()?;
+        this.core.push(&json);
+        this.check(chunk.py())
+    }
+
+    fn _push_event(
+        &mut self,
+        name: &Any<'_>,
+        data: Option<&Any<'_>>,
+        id: Option<&Any<'_>>,
+        comments: &Any<'_>,
+    ) -> PyResult<()> {
+        let data = data.map(|data| encode(data, Dialect::Lossless)).transpose()?;
+        self.core.push_event(SideEvent {
+            name: arguments::text("event", name)?.into_owned(),
+            data: String::from_utf8_lossy(&data.unwrap_or_default()).into_owned(),
+            id: arguments::optional_text("id", id)?.map(Into::into),
+            comments: arguments::texts("comment", comments)?,
+        });
+        self.check(name.py())
     }
 
     /// The response so far.
@@ -133,16 +156,20 @@ impl DeltaAggregator {
 }
 
 impl DeltaAggregator {
-    fn news<'py>(
-        &mut self,
-        py: Python<'py>,
-        take: impl FnOnce(&mut Aggregator),
-    ) -> PyResult<Vec<Any<'py>>> {
-        let news = self.core.watching(take);
-        if news.is_empty() {
-            self.check(py)?;
-        }
-        news.iter().map(|delta| response::delta(py, delta)).collect()
+    /// The deltas that have been gathered. A failure is raised only once they have been returned.
+    #[inline]
+    fn new_deltas<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
+        let list = match self.deltas.as_slice() {
+            [] => self.check(py).map(|()| PyList::empty(py)),
+            [delta] => response::delta(py, delta).and_then(|delta| PyList::new(py, [delta])),
+            deltas => {
+                let objects: PyResult<Vec<_>> =
+                    deltas.iter().map(|delta| response::delta(py, delta)).collect();
+                objects.and_then(|objects| PyList::new(py, objects))
+            }
+        };
+        self.deltas.clear();
+        list
     }
 
     #[inline]
@@ -163,25 +190,6 @@ impl DeltaAggregator {
         });
         raised.map_or_else(|failure| failure, PyErr::from_value)
     }
-
-    fn push_annotated(&mut self, item: &Any<'_>) -> PyResult<()> {
-        let part = |name| item.getattr(name).map(|part| Some(part).filter(|part| !part.is_none()));
-        let (data, error) = (part("data")?, part("error")?);
-        let name = part("event")?;
-        let name =
-            arguments::optional_text("event", name.as_ref())?.filter(|name| name != "message");
-        let Some(name) = name.or(error.as_ref().map(|_| "error".into())) else {
-            self.core.push(&data.as_ref().map(chunk_json).transpose()?.unwrap_or_default());
-            return Ok(());
-        };
-        let comments = part("comment")?.map(|comments| arguments::texts("comment", &comments));
-        let comments = comments.transpose()?.unwrap_or_default();
-        let id = arguments::optional_text("id", part("id")?.as_ref())?.map(Into::into);
-        let data = error.or(data).map(|data| encode(&data, Dialect::Lossless)).transpose()?;
-        let data = String::from_utf8_lossy(&data.unwrap_or_default()).into_owned();
-        self.core.push_event(SideEvent { name: name.into_owned(), data, id, comments });
-        Ok(())
-    }
 }
 
 impl Shortcut for DeltaAggregator {
@@ -198,6 +206,25 @@ impl Shortcut for DeltaAggregator {
         (bytes.len() < DETACH_BYTES).then(|| self.core.feed(bytes))?;
         // Once failed, the core ignores the bytes that `feed` gives it again before raising.
         (!self.core.has_failed()).then(|| data.py().None().into_bound(data.py()))
+    }
+}
+
+/// Names the shortcut into `deltas`.
+pub struct ForDeltas;
+
+impl Shortcut<ForDeltas> for DeltaAggregator {
+    const METHOD: &str = "deltas";
+
+    fn original() -> &'static Original {
+        static ORIGINAL: Original = Original::new();
+        &ORIGINAL
+    }
+
+    #[inline(always)]
+    fn try_attempt<'py>(&mut self, data: &Any<'py>) -> Option<PyResult<Any<'py>>> {
+        self.core.feed_to(data.cast_exact::<PyBytes>().ok()?.as_bytes(), &mut self.deltas);
+        // Once failed, the core ignores the bytes that `deltas` gives it again.
+        (!self.core.has_failed()).then(|| self.new_deltas(data.py()).map(Bound::into_any))
     }
 }
 

@@ -7,6 +7,7 @@ mod steps;
 
 pub use batch::step_batch;
 pub use options::{parsers, stop_conditions};
+pub use output::with_buffer;
 pub use steps::{stop_reason_object, wire_finish_reason};
 
 use pyo3::exceptions::PyValueError;
@@ -26,7 +27,7 @@ use crate::shortcut::{Original, Shortcut};
 use crate::to_json::{Dialect, encode};
 use crate::vocabulary::Vocabulary;
 use options::field;
-use output::{Frames, frames, text_frame, with_buffer};
+use output::{Frames, frames, text_frame};
 use steps::OwnedScores;
 
 pub static BACKEND_OUTPUT: Record<14> = Record::new("tokenwire.protocol", "BackendOutput");

@@ -2,8 +2,6 @@
 
 mod write;
 
-pub use crate::dialect::chat::chunk::*;
-pub use crate::dialect::report::is_reportable;
 pub use crate::event::Api;
 
 /// What is new in one choice. The aggregator reports these and the generator writes them.

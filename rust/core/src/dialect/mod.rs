@@ -7,3 +7,12 @@ pub mod sglang;
 mod writer;
 
 pub use writer::{Writer, Writing};
+
+/// What a reader has made of a frame that it did not refuse.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reading {
+    /// The frame belongs to the response, and has been merged into it.
+    Known,
+    /// The frame is a named event that is no part of this API's responses.
+    Unknown,
+}

@@ -1,7 +1,7 @@
 //! Reads a server's own report of a failure. All APIs use much the same few keys for it.
 
 use crate::syntax::json::{self, Reader};
-use crate::{Error, Upstream};
+use crate::{Error, Limits, Upstream};
 
 /// Whether the JSON text of an `error` member, which is empty if there is none, reports an error.
 pub fn is_reportable(error: &[u8]) -> bool {
@@ -26,4 +26,14 @@ pub fn read_error(report: &[u8], body: &[u8]) -> Error {
         code: code.map(<[u8]>::to_vec),
         body: Some(body.to_vec()),
     }))
+}
+
+/// The error in an SSE event named `error`, whose data need not be JSON and may be missing.
+pub fn read_error_event(data: &str, comments: &[String]) -> Error {
+    let data = data.trim_ascii();
+    match json::check(data.as_bytes(), &Limits::DEFAULT) {
+        Ok(value) if is_reportable(value) => read_error(value, value),
+        Err(_) if !data.is_empty() => Error::upstream_text(data),
+        _ => Error::upstream_text(&comments.join(", ")),
+    }
 }

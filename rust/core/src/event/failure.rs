@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use crate::Error;
 use crate::syntax::json::{self, write::Json};
+use crate::{Error, Upstream};
 
 /// The members of OpenAI's error object, from which every writer makes its own API's error.
 #[derive(Clone, Copy, Debug)]
@@ -46,6 +46,17 @@ impl<'a> Failure<'a> {
             Error::Argument(_) => b"null",
         };
         report(Failure { code, ..Failure::new(&message) })
+    }
+
+    /// The error that a client would raise for this failure.
+    pub fn to_error(&self) -> Error {
+        let (mut kind, mut body) = (Vec::new(), Vec::new());
+        self.write(body.raw("{\"error\":"));
+        body.raw("}");
+        kind.string(self.kind);
+        let code = (self.code != b"null").then(|| self.code.to_vec());
+        let message = self.message.to_owned();
+        Error::Upstream(Box::new(Upstream { message, kind: Some(kind), code, body: Some(body) }))
     }
 
     /// Writes OpenAI's error object.

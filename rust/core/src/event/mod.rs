@@ -15,6 +15,7 @@ pub use delta::{CallDelta, Delta, Deltas};
 pub use failure::Failure;
 pub use finish::{Cause, Finish, StopReason};
 
+use crate::Error;
 use crate::tokens::logprobs::{ScoredToken, Shape};
 use crate::tokens::vocabulary::TokenId;
 
@@ -37,6 +38,24 @@ impl Api {
             Self::Chat => "chat",
             Self::Completions => "completions",
         }
+    }
+
+    /// The API called `name`, which the argument `option` has asked to write.
+    pub fn writable(option: &str, name: &str) -> Result<Self, Error> {
+        Self::among(&Self::ALL, option, "", name)
+    }
+
+    /// The API called `name`, which the argument `option` has asked to read. `auto` is none.
+    pub fn readable(option: &str, name: &str) -> Result<Option<Self>, Error> {
+        (name != "auto").then(|| Self::among(&Self::ALL, option, "\"auto\", ", name)).transpose()
+    }
+
+    fn among(known: &[Self], option: &str, others: &str, name: &str) -> Result<Self, Error> {
+        known.iter().copied().find(|api| api.name() == name).ok_or_else(|| {
+            let names: Vec<_> = known.iter().map(|api| format!("{:?}", api.name())).collect();
+            let names = names.join(", ");
+            Error::Argument(format!("{option} must be one of {others}{names}, not {name:?}"))
+        })
     }
 
     /// The shape in which this API writes logprobs.

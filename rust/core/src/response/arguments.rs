@@ -22,28 +22,28 @@ pub struct Arguments {
 impl Arguments {
     /// Appends a fragment and returns the text gained.
     #[inline]
-    pub(crate) fn append(&mut self, fragment: Str<'_>, kept: &mut usize) -> &str {
+    pub(crate) fn append(&mut self, fragment: Str<'_>, retained: &mut usize) -> &str {
         let start = self.joined.settled().len();
         self.joined.append(fragment);
-        self.note_fragment(start, kept)
+        self.note_fragment(start, retained)
     }
 
-    /// Appends a fragment that came as a JSON value instead of its text.
-    pub(crate) fn append_value(&mut self, value: &[u8], kept: &mut usize) {
+    /// Like [`append`](Self::append), for a fragment that is already decoded.
+    pub(crate) fn append_decoded(&mut self, fragment: &str, retained: &mut usize) -> &str {
         let start = self.joined.settled().len();
-        self.joined.push_str(&compact_text(value));
-        self.note_fragment(start, kept);
+        self.joined.push_str(fragment);
+        self.note_fragment(start, retained)
     }
 
     #[inline]
-    fn note_fragment(&mut self, start: usize, kept: &mut usize) -> &str {
+    fn note_fragment(&mut self, start: usize, retained: &mut usize) -> &str {
         let fragment = &self.joined.settled()[start..];
-        *kept += fragment.len();
+        *retained += fragment.len();
         if start > 0
             && let opening @ [b'{' | b'[', ..] = fragment.as_bytes().trim_ascii_start()
         {
             self.restarts.push(start + fragment.len() - opening.len());
-            *kept += size_of::<usize>();
+            *retained += size_of::<usize>();
         }
         fragment
     }

@@ -80,10 +80,10 @@ impl Blocks {
     }
 
     /// Merges a checked list.
-    pub(crate) fn merge(&mut self, list: &[u8], kept: &mut usize) {
+    pub(crate) fn merge(&mut self, list: &[u8], retained: &mut usize) {
         let before = self.size;
         json::items(list, |item| self.merge_item(item));
-        *kept = *kept + self.size - before;
+        *retained = *retained + self.size - before;
     }
 
     fn merge_item(&mut self, item: &[u8]) {

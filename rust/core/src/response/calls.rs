@@ -1,38 +1,66 @@
-//! Joining tool-call fragments into calls.
+//! The tool calls of a choice.
+//!
+//! A call's *number* counts calls in the order of their arrival. Its *index* is the key that a chat
+//! server gave it, which may be missing, negative or shared, and decides the order of the list.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use super::{Arguments, Fields, rules};
-use crate::chunk::{CallChunk, CallDelta};
-use crate::syntax::json::Str;
+use super::{Arguments, Fields};
+use crate::event::CallHead;
 use crate::{Error, Limit, Limits};
 
 const CALL_OVERHEAD: usize = size_of::<Call>() + 160;
 
-/// Empty strings stand for what has not come.
+/// One tool call. Empty text stands for what has not come.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Call {
-    index: i64,
+    pub(crate) index: i64,
+    /// The id by which the client answers it.
     pub id: String,
+    /// Its type, such as `function` or `custom`.
     pub kind: String,
+    /// The name of the tool.
     pub name: String,
-    arguments: Arguments,
+    pub(super) arguments: Arguments,
+    /// The call's other members.
     pub extra: Fields,
+    /// The other members of its `function`.
     pub function_extra: Fields,
 }
 
+/// The calls of one choice.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Calls {
-    /// In order of arrival.
+    /// In the order of their numbers.
     calls: Vec<Call>,
     latest_at_index: BTreeMap<i64, usize>,
     by_id: BTreeMap<(String, i64), usize>,
-    /// The call that the last fragment went to.
+    /// The number of the call that the last fragment went to.
     current: usize,
 }
 
 impl Calls {
+    /// How many calls there are.
+    pub fn len(&self) -> usize {
+        self.calls.len()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.calls.is_empty()
+    }
+
+    /// The call with this number.
+    pub fn get(&self, number: usize) -> &Call {
+        &self.calls[number]
+    }
+
+    #[inline]
+    pub(super) fn get_mut(&mut self, number: usize) -> &mut Call {
+        &mut self.calls[number]
+    }
+
     /// The calls by index, then by arrival.
     pub fn listed(&self) -> Vec<&Call> {
         let mut listed: Vec<_> = self.calls.iter().collect();
@@ -40,73 +68,24 @@ impl Calls {
         listed
     }
 
-    /// Merges a fragment. A `whole` one is a call of its own whatever its index and id.
-    pub(crate) fn merge(
-        &mut self,
-        fragment: &CallChunk<'_>,
-        whole: bool,
-        limits: &Limits,
-        kept: &mut usize,
-        news: Option<&mut Vec<CallDelta>>,
-    ) -> Result<(), Error> {
-        let (id, name) = (fragment.id.decode(), fragment.name.decode());
-        let current = || self.calls.get(self.current).map(|call| call.index);
-        let index = fragment.index.or_else(|| self.index_of(&id)).or_else(current).unwrap_or(0);
-        let continued = if whole { None } else { self.continued(index, &id, &name) };
-        if continued.is_none() {
-            if !whole && is_placeholder(fragment) {
-                return Ok(());
-            }
-            limits.check(Limit::ToolCalls, self.calls.len() + 1)?;
-            self.latest_at_index.insert(index, self.calls.len());
-            self.calls.push(Call { index, ..Call::default() });
-            *kept += CALL_OVERHEAD;
-        }
-        self.current = continued.unwrap_or(self.calls.len() - 1);
-
-        let call = &mut self.calls[self.current];
-        let mut fill = |slot: &mut String, value: &str| {
-            let fills = slot.is_empty() && !value.is_empty();
-            if fills {
-                value.clone_into(slot);
-                *kept += 2 * value.len();
-            }
-            fills
-        };
-        let filled = [
-            fill(&mut call.id, &id),
-            fill(&mut call.name, &name),
-            fill(&mut call.kind, &fragment.kind.decode()),
-        ];
-        if filled[0] {
-            self.by_id.insert((id.into_owned(), index), self.current);
-        }
-        call.extra.merge_all(&fragment.extras, rules::plain, kept);
-        call.function_extra.merge_all(&fragment.function_extras, rules::plain, kept);
-        let before = call.arguments.joined().settled().len();
-        call.arguments.append(fragment.arguments.unwrap_or_default(), kept);
-        if !fragment.parsed_arguments.is_empty() {
-            call.arguments.append_value(fragment.parsed_arguments, kept);
-        }
-        let arguments = &call.arguments.joined().settled()[before..];
-
-        let opened = continued.is_none();
-        if let Some(news) = news
-            && (opened || filled[0] || filled[1] || !arguments.is_empty())
-        {
-            news.push(CallDelta {
-                index: self.current,
-                id: filled[0].then(|| call.id.clone()),
-                kind: opened.then(|| call.kind_or_default().to_owned()),
-                name: filled[1].then(|| call.name.clone()),
-                arguments: arguments.to_owned(),
-            });
-        }
-        Ok(())
+    /// The number of the call whose head was last filled in, if there is any call.
+    #[inline]
+    pub(crate) fn current(&self) -> Option<usize> {
+        (self.current < self.calls.len()).then_some(self.current)
     }
 
-    /// The index of a call with this id: the current call's, if it is one.
-    fn index_of(&self, id: &str) -> Option<i64> {
+    /// The number of the latest call at this index.
+    pub(crate) fn latest_at(&self, index: i64) -> Option<usize> {
+        self.latest_at_index.get(&index).copied()
+    }
+
+    /// The number of the call with this id at this index.
+    pub(crate) fn find(&self, id: &str, index: i64) -> Option<usize> {
+        self.by_id.get(&(id.to_owned(), index)).copied()
+    }
+
+    /// The index of a call with this id: the current call's, if that is one.
+    pub(crate) fn index_of(&self, id: &str) -> Option<i64> {
         let current = self.calls.get(self.current).filter(|_| !id.is_empty())?;
         if current.id == id {
             return Some(current.index);
@@ -115,42 +94,40 @@ impl Calls {
         (known == id).then_some(*index)
     }
 
-    /// Takes from a message's calls those that have already come: by id, or else by position.
-    pub(crate) fn drop_known(&self, calls: &mut Vec<CallChunk<'_>>) {
-        let mut positions = 0..self.calls.len();
-        calls.retain(|call| match (positions.next(), call.id.decode()) {
-            (position, id) if id.is_empty() => position.is_none(),
-            (_, id) => self.index_of(&id).is_none(),
-        });
-    }
-
-    /// The call that a fragment continues, if it does not open one.
-    fn continued(&self, index: i64, id: &str, name: &str) -> Option<usize> {
-        let latest = *self.latest_at_index.get(&index)?;
-        let call = &self.calls[latest];
-        if id.is_empty() || id == call.id {
-            return Some(latest);
-        }
-        let late_id = call.id.is_empty() && (call.name.is_empty() || call.name == name);
-        let known = self.by_id.get(&(id.to_owned(), index)).copied();
-        known.or((name.is_empty() || late_id).then_some(latest))
-    }
-
-    /// Adds to the call that the last fragment went to.
-    #[inline]
-    pub(crate) fn continue_current(
+    pub(super) fn open(
         &mut self,
-        arguments: Str<'_>,
-        kept: &mut usize,
-        news: Option<&mut Vec<CallDelta>>,
-    ) {
-        let gained = self.calls[self.current].arguments.append(arguments, kept);
-        if let Some(news) = news
-            && !gained.is_empty()
-        {
-            let arguments = gained.to_owned();
-            news.push(CallDelta { index: self.current, arguments, ..CallDelta::default() });
+        index: i64,
+        limits: &Limits,
+        retained: &mut usize,
+    ) -> Result<usize, Error> {
+        let number = self.calls.len();
+        limits.check(Limit::ToolCalls, number + 1)?;
+        self.latest_at_index.insert(index, number);
+        self.calls.push(Call { index, ..Call::default() });
+        *retained += CALL_OVERHEAD;
+        Ok(number)
+    }
+
+    /// Keeps the parts of `given` that the call still lacks, and returns only those.
+    pub(super) fn fill_head<'h>(
+        &mut self,
+        given: CallHead<'h>,
+        retained: &mut usize,
+    ) -> CallHead<'h> {
+        self.current = given.number;
+        let call = &mut self.calls[given.number];
+        let mut fill = |known: &mut String, value: &'h str| {
+            let new = if known.is_empty() { value } else { "" };
+            known.push_str(new);
+            *retained += 2 * new.len();
+            new
+        };
+        let (id, name) = (fill(&mut call.id, given.id), fill(&mut call.name, given.name));
+        let kind = fill(&mut call.kind, given.kind);
+        if !id.is_empty() {
+            self.by_id.insert((id.to_owned(), call.index), given.number);
         }
+        CallHead { id, name, kind, ..given }
     }
 }
 
@@ -163,16 +140,8 @@ impl Call {
         }
     }
 
+    /// The call's type, which is `function` if the server gave none.
     pub fn kind_or_default(&self) -> &str {
         if self.kind.is_empty() { "function" } else { &self.kind }
     }
-}
-
-/// Whether a fragment says nothing, as when a server fills its schema with empty values.
-pub(crate) fn is_placeholder(fragment: &CallChunk<'_>) -> bool {
-    fragment.id.is_empty()
-        && fragment.name.is_empty()
-        && fragment.arguments.is_none_or(Str::is_empty)
-        && fragment.parsed_arguments.is_empty()
-        && fragment.extras.is_empty()
 }

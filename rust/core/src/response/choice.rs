@@ -1,204 +1,107 @@
-//! One choice of the response being built.
+//! One choice of a response.
 
-use super::rules::{self, Rule};
 use super::{Calls, Fields};
-use crate::chunk::{ChoiceChunk, Delta, DeltaChunk, Part, Texts};
-use crate::syntax::json::{Str, Text, write::compact_text};
-use crate::tokens::logprobs::{Budget, Logprobs, Segments};
-use crate::{Error, Limit, Limits};
+use crate::event::{Block, Place};
+use crate::syntax::json::{Str, Text};
+use crate::tokens::logprobs::Segments;
 
-/// A token id here, and as an item of a Python list.
-const TOKEN_ID_BYTES: usize = 44;
-
-/// Empty strings stand for what has not come.
+/// One of a response's answers. Empty text stands for what has not come.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Choice {
+    /// Its `index` on the wire.
     pub index: i64,
+    /// The answer's text.
     pub content: Text,
+    /// The model's reasoning.
     pub reasoning: Text,
+    /// The model's explanation of why it will not answer.
     pub refusal: Text,
-    /// Whether reasoning came as `reasoning_content`, and as `reasoning`.
+    /// Whether reasoning came as `reasoning_content`, and whether it came as `reasoning`.
     pub reasoning_keys: [bool; 2],
+    /// The role of the message.
     pub role: String,
+    /// Chat's word for why the choice ended.
     pub finish_reason: String,
+    /// The tool calls.
     pub calls: Calls,
+    /// The logprobs, if any came.
     pub logprobs: Option<Box<Segments>>,
     /// The `token_id` of each delta that had one.
     pub delta_token_ids: Vec<u32>,
+    /// The choice's other members.
     pub extra: Fields,
+    /// The message's other members.
     pub message_extra: Fields,
-    /// A `message` has brought text, so this server may send them in place of deltas.
-    has_message_text: bool,
+    /// A chat `message` has brought text, so this server may send messages in place of deltas.
+    pub(crate) has_message_text: bool,
 }
 
 impl Choice {
-    pub(crate) fn new(index: i64) -> Self {
-        Self { index, ..Self::default() }
-    }
-
     /// Whether the choice ended because the model had no more to say.
     pub fn is_complete(&self) -> bool {
         matches!(&*self.finish_reason, "stop" | "tool_calls" | "function_call")
     }
 
-    #[inline]
-    pub(crate) fn push_token_id(&mut self, id: u32, kept: &mut usize) {
-        self.delta_token_ids.push(id);
-        *kept += TOKEN_ID_BYTES;
+    /// A block's text so far.
+    pub fn text(&self, block: Block) -> &Text {
+        match block {
+            Block::Content => &self.content,
+            Block::Reasoning => &self.reasoning,
+            Block::Refusal => &self.refusal,
+            Block::Call(number) => self.calls.get(number).arguments.joined(),
+        }
     }
 
-    pub(crate) fn merge(
-        &mut self,
-        chunk: &ChoiceChunk<'_>,
-        limits: &Limits,
-        kept: &mut usize,
-        mut news: Option<&mut Delta>,
-    ) -> Result<(), Error> {
-        if let Some(rows) = &chunk.logprobs {
-            self.merge_logprobs(rows, kept)?;
-        }
-        self.extra.merge_all(&chunk.extras, rules::choice, kept);
-        let before = self.lengths();
-        let mut merged = self.merge_delta(&chunk.delta, false, limits, kept, news.as_deref_mut());
-        if let Some(message) = &chunk.message {
-            let rest = self.take_message_texts(message);
-            merged = merged.and(self.merge_delta(&rest, true, limits, kept, news.as_deref_mut()));
-        }
-        let finish_reason = chunk.finish_reason.decode();
-        if !finish_reason.is_empty() && finish_reason != self.finish_reason {
-            *kept = *kept + finish_reason.len() - self.finish_reason.len();
-            self.finish_reason = finish_reason.into_owned();
-            [&mut self.content, &mut self.reasoning, &mut self.refusal]
-                .into_iter()
-                .for_each(Text::settle);
-            if let Some(news) = &mut news {
-                news.finish_reason = Some(self.finish_reason.clone());
-            }
-        }
-        self.account_for_texts(before, kept, news);
-        merged
+    /// Whether a block's text ends in the first half of a surrogate pair.
+    pub(super) fn ends_in_half_pair(&self, block: Block) -> bool {
+        self.text(block).whole().len() > self.text(block).settled().len()
     }
 
-    /// A `message` may repeat all that has come. Adds its new text, and returns what else is new.
-    fn take_message_texts<'a>(&mut self, message: &DeltaChunk<'a>) -> DeltaChunk<'a> {
-        let mut rest = message.clone();
-        if !(self.content.is_empty() && self.reasoning.is_empty()) {
-            rest.parts.clear();
-        }
-        let Texts { content, refusal, reasoning, reasoning_content } = &mut rest.texts;
-        let (mut brings_text, piecemeal) = (false, self.has_message_text);
-        let mut take = |known: &mut Text, given: &mut Option<Str<'a>>| {
-            let text = given.unwrap_or_default().decode();
-            if known.is_empty() {
-                brings_text |= !text.is_empty();
-            } else if given.take().is_some() {
-                let new = text.strip_prefix(known.settled()).or(piecemeal.then_some(&*text));
-                known.push_str(new.unwrap_or_default());
+    /// Appends a JSON string to a block, and returns the text that it gained.
+    #[inline(always)]
+    pub(super) fn append(&mut self, block: Block, piece: Str<'_>, retained: &mut usize) -> &str {
+        let text = match block {
+            Block::Content => &mut self.content,
+            Block::Reasoning => &mut self.reasoning,
+            Block::Refusal => &mut self.refusal,
+            Block::Call(number) => {
+                return self.calls.get_mut(number).arguments.append(piece, retained);
             }
         };
-        if reasoning_content.is_some_and(|text| !text.is_empty()) && !self.reasoning.is_empty() {
-            *reasoning = None;
-        }
-        take(&mut self.content, content);
-        take(&mut self.refusal, refusal);
-        take(&mut self.reasoning, reasoning_content);
-        take(&mut self.reasoning, reasoning);
-        self.has_message_text |= brings_text;
-        self.calls.drop_known(&mut rest.calls);
-        rest.extras.retain(|member| !self.message_extra.contains(&member.key.bytes()));
-        rest
+        let gained = text.append(piece);
+        *retained += gained;
+        // With `get`, nothing is left of this line if nobody listens.
+        text.settled().get(text.settled().len() - gained..).unwrap_or_default()
     }
 
-    fn merge_logprobs(&mut self, rows: &Logprobs, kept: &mut usize) -> Result<(), Error> {
-        if self.logprobs.is_none() && !rows.has_lists() {
-            return Ok(());
-        }
-        let logprobs = self.logprobs.get_or_insert_default();
-        if logprobs.size() + rows.size() > Budget::MAX_SIZE {
-            return Err(Error::Limit(Limit::ResponseBytes, Budget::MAX_SIZE));
-        }
-        let checkpoint = logprobs.open_mut().checkpoint();
-        logprobs.open_mut().append(rows);
-        if !self.content.is_empty() {
-            logprobs.note_earlier_text(checkpoint);
-        }
-        *kept += rows.size();
-        Ok(())
-    }
-
-    fn merge_delta(
+    /// Like [`append`](Self::append), for text that is already decoded.
+    pub(super) fn append_decoded(
         &mut self,
-        delta: &DeltaChunk<'_>,
-        whole: bool,
-        limits: &Limits,
-        kept: &mut usize,
-        mut news: Option<&mut Delta>,
-    ) -> Result<(), Error> {
-        if self.role.is_empty() {
-            self.role = delta.role.decode().into_owned();
-            *kept += self.role.len();
-        }
-        self.append_texts(&delta.texts);
-        if let Some((id, _)) = delta.token_id {
-            self.push_token_id(id, kept);
-        }
-        for &part in &delta.parts {
-            match part {
-                Part::Text(text) => drop(self.content.append(text)),
-                Part::Thinking(text) => {
-                    self.append_texts(&Texts { reasoning_content: Some(text), ..Texts::default() });
-                }
-                Part::Literal(text) => self.content.push_str(&String::from_utf8_lossy(text)),
-                Part::Json(value) => self.content.push_str(&compact_text(value)),
-                Part::Other(part) => {
-                    let list = [b"[", part, b"]"].concat();
-                    self.message_extra.merge(b"content_parts", &list, Rule::Append, kept);
-                }
+        block: Block,
+        piece: &str,
+        retained: &mut usize,
+    ) -> &str {
+        let text = match block {
+            Block::Content => &mut self.content,
+            Block::Reasoning => &mut self.reasoning,
+            Block::Refusal => &mut self.refusal,
+            Block::Call(number) => {
+                return self.calls.get_mut(number).arguments.append_decoded(piece, retained);
             }
-        }
-        let rules = if whole { rules::whole_message } else { rules::message };
-        self.message_extra.merge_all(&delta.extras, rules, kept);
-        delta.calls.iter().try_for_each(|call| {
-            self.calls.merge(call, whole, limits, kept, news.as_mut().map(|news| &mut news.calls))
-        })
+        };
+        let before = text.settled().len();
+        text.push_str(piece);
+        *retained += text.settled().len() - before;
+        &text.settled()[before..]
     }
 
     #[inline]
-    pub(crate) fn append_texts(&mut self, texts: &Texts<'_>) {
-        if let Some(content) = texts.content {
-            self.content.append(content);
-        }
-        if let Some(refusal) = texts.refusal {
-            self.refusal.append(refusal);
-        }
-        let spellings = [texts.reasoning_content, texts.reasoning];
-        let [long, short] = spellings.map(|text| text.filter(|text| !text.is_empty()));
-        if let Some(reasoning) = long.or(short) {
-            self.reasoning.append(reasoning);
-            self.reasoning_keys[0] |= long.is_some();
-            self.reasoning_keys[1] |= short.is_some();
-        }
-    }
-
-    #[inline]
-    pub(crate) fn lengths(&self) -> [usize; 3] {
-        [&self.content, &self.reasoning, &self.refusal].map(|text| text.settled().len())
-    }
-
-    /// Counts, and reports, the text gained since `before`.
-    #[inline]
-    pub(crate) fn account_for_texts(
-        &self,
-        before: [usize; 3],
-        kept: &mut usize,
-        news: Option<&mut Delta>,
-    ) {
-        *kept += self.lengths().iter().sum::<usize>() - before.iter().sum::<usize>();
-        if let Some(news) = news {
-            news.index = self.index;
-            news.content.push_str(&self.content.settled()[before[0]..]);
-            news.reasoning.push_str(&self.reasoning.settled()[before[1]..]);
-            news.refusal.push_str(&self.refusal.settled()[before[2]..]);
+    pub(super) fn fields_mut(&mut self, place: Place) -> &mut Fields {
+        match place {
+            Place::Choice => &mut self.extra,
+            Place::Message => &mut self.message_extra,
+            Place::Call(number) => &mut self.calls.get_mut(number).extra,
+            Place::Function(number) => &mut self.calls.get_mut(number).function_extra,
         }
     }
 }

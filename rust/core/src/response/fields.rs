@@ -4,9 +4,8 @@ use std::borrow::Cow;
 
 use indexmap::IndexMap;
 
-use super::rules::{Rule, Rules};
+use super::rules::Rule;
 use super::{Arguments, Blocks, audio, verdict};
-use crate::chunk::Member;
 use crate::syntax::json::{self, Reader, Text, write::Json};
 
 /// What a field costs besides its key and value: its map slot and two allocations.
@@ -38,6 +37,11 @@ impl Fields {
         self.0.as_ref().is_some_and(|map| map.contains_key(key))
     }
 
+    /// Whether the member called `key` is kept whole and is exactly `value`.
+    pub(super) fn holds(&self, key: &[u8], value: &[u8]) -> bool {
+        matches!(self.get(key), Some(Field::Raw(known)) if known == value)
+    }
+
     pub(crate) fn get(&self, key: &[u8]) -> Option<&Field> {
         self.0.as_ref()?.get(key)
     }
@@ -50,29 +54,20 @@ impl Fields {
         }
     }
 
-    /// Merges `members`, adding what that keeps to `kept`.
-    #[inline]
-    pub fn merge_all(&mut self, members: &[Member<'_>], rules: Rules, kept: &mut usize) {
-        for member in members {
-            let key = member.key.bytes();
-            self.merge(&key, member.value, rules(&key), kept);
-        }
-    }
-
-    pub fn merge(&mut self, key: &[u8], value: &[u8], rule: Rule, kept: &mut usize) {
+    pub fn merge(&mut self, key: &[u8], value: &[u8], rule: Rule, retained: &mut usize) {
         match rule {
             Rule::Drop => {}
             _ if json::is_blank(value) => {}
             Rule::ItemOf(list) => {
-                self.merge(list.as_bytes(), &[b"[", value, b"]"].concat(), Rule::Append, kept);
+                self.merge(list.as_bytes(), &[b"[", value, b"]"].concat(), Rule::Append, retained);
             }
-            _ => self.slot(key, kept).merge(value, rule, kept),
+            _ => self.slot(key, retained).merge(value, rule, retained),
         }
     }
 
     /// The field called `key`. A new one is empty, and must be given a value.
     #[inline(always)]
-    pub(crate) fn slot(&mut self, key: &[u8], kept: &mut usize) -> &mut Field {
+    pub(crate) fn slot(&mut self, key: &[u8], retained: &mut usize) -> &mut Field {
         let map = self.0.get_or_insert_default();
         // Comparing a few keys is quicker than hashing one.
         let position = match map.len() {
@@ -80,7 +75,7 @@ impl Fields {
             _ => map.get_index_of(key),
         };
         let position = position.unwrap_or_else(|| {
-            *kept += FIELD_OVERHEAD + key.len();
+            *retained += FIELD_OVERHEAD + key.len();
             map.insert_full(key.into(), Field::Raw(Vec::new())).0
         });
         &mut map[position]
@@ -92,10 +87,10 @@ impl Fields {
             Rule::ByKey(deeply)
         }
         // Nothing is accounted for here, and replacing a value subtracts its size.
-        let mut kept = usize::MAX / 2;
+        let mut retained = usize::MAX / 2;
         json::members(object, |key, value| {
             if wanted(&key.bytes()) {
-                self.merge(&key.bytes(), value, Rule::ByKey(deeply), &mut kept);
+                self.merge(&key.bytes(), value, Rule::ByKey(deeply), &mut retained);
             }
         });
     }
@@ -129,7 +124,7 @@ impl Field {
         }
     }
 
-    pub(crate) fn merge(&mut self, value: &[u8], rule: Rule, kept: &mut usize) {
+    pub(crate) fn merge(&mut self, value: &[u8], rule: Rule, retained: &mut usize) {
         let string = || Reader::trusted(value).string().unwrap_or_default();
         match (rule, value[0], &mut *self) {
             (Rule::First, _, Self::Raw(first)) if !first.is_empty() => {}
@@ -140,29 +135,31 @@ impl Field {
                 list.pop();
                 list.push(b',');
                 list.extend_from_slice(&value[1..]);
-                *kept += raw_size(value) - 1 - json::LIST_BYTES;
+                *retained += raw_size(value) - 1 - json::LIST_BYTES;
             }
             (Rule::Concatenate, b'"', Self::Text(text))
-            | (Rule::Base64, b'"', Self::Base64(text)) => *kept += text.append(string()),
-            (Rule::Arguments, b'"', Self::Arguments(text)) => _ = text.append(string(), kept),
-            (Rule::Arguments, b'{', Self::Arguments(text)) => text.append_value(value, kept),
+            | (Rule::Base64, b'"', Self::Base64(text)) => *retained += text.append(string()),
+            (Rule::Arguments, b'"', Self::Arguments(text)) => _ = text.append(string(), retained),
+            (Rule::Arguments, b'{', Self::Arguments(text)) => {
+                text.append_decoded(&json::write::compact_text(value), retained);
+            }
             (Rule::ByKey(rules), b'{', Self::Object(fields)) => {
                 json::members(value, |key, value| {
                     let key = key.bytes();
-                    fields.merge(&key, value, rules(&key), kept);
+                    fields.merge(&key, value, rules(&key), retained);
                 })
             }
             (Rule::ReplaceBy(name), b'[', Self::Items(items)) => json::items(value, |item| {
                 // JSON text cannot start with a zero byte, so an item without the member is new.
                 let unique = [&[0][..], &items.len().to_le_bytes()].concat();
                 let key = json::member(item, name).filter(|key| !json::is_blank(key));
-                items.merge(key.unwrap_or(&unique), item, Rule::Last, kept);
+                items.merge(key.unwrap_or(&unique), item, Rule::Last, retained);
             }),
-            (Rule::Blocks, b'[', Self::Blocks(blocks)) => blocks.merge(value, kept),
-            (Rule::Harshest, ..) => verdict::merge(self, value, kept),
+            (Rule::Blocks, b'[', Self::Blocks(blocks)) => blocks.merge(value, retained),
+            (Rule::Harshest, ..) => verdict::merge(self, value, retained),
             _ => match Self::empty_for(rule, value[0]) {
-                Some(empty) => self.restart(empty, value, rule, kept),
-                None => self.replace(value, kept),
+                Some(empty) => self.restart(empty, value, rule, retained),
+                None => self.replace(value, retained),
             },
         }
     }
@@ -181,22 +178,22 @@ impl Field {
     }
 
     /// Changes the field's form. A whole value of the same type that it held is merged in first.
-    pub(crate) fn restart(&mut self, empty: Self, value: &[u8], rule: Rule, kept: &mut usize) {
+    pub(crate) fn restart(&mut self, empty: Self, value: &[u8], rule: Rule, retained: &mut usize) {
         let earlier = std::mem::replace(self, empty);
-        *kept -= earlier.size();
+        *retained -= earlier.size();
         if let Self::Raw(earlier) = earlier
             && earlier.first() == value.first()
         {
-            self.merge(&earlier, rule, kept);
+            self.merge(&earlier, rule, retained);
         }
-        self.merge(value, rule, kept);
+        self.merge(value, rule, retained);
     }
 
-    fn replace(&mut self, value: &[u8], kept: &mut usize) {
+    fn replace(&mut self, value: &[u8], retained: &mut usize) {
         if matches!(self, Self::Raw(last) if last == value) {
             return;
         }
-        *kept = *kept + raw_size(value) - self.size();
+        *retained = *retained + raw_size(value) - self.size();
         match self {
             Self::Raw(last) => value.clone_into(last),
             _ => *self = Self::Raw(value.to_vec()),

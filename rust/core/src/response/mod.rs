@@ -1,53 +1,75 @@
-//! The response being built, and how a chunk merges into it.
+//! The response that readers build. It has chat's shape, whichever API it came in.
+//!
+//! Readers change it only through a [`Builder`]. Everything that it keeps is counted, overhead
+//! included, so that `response_bytes` bounds it.
 
 mod arguments;
 mod audio;
 mod blocks;
-pub(crate) mod calls;
+mod builder;
+mod calls;
 mod choice;
 mod fields;
-pub(crate) mod rules;
+pub mod rules;
 mod verdict;
 
 pub use arguments::Arguments;
 pub use blocks::Blocks;
+pub use builder::Builder;
 pub use calls::{Call, Calls};
 pub use choice::Choice;
 pub use fields::{Field, Fields};
 
 use std::collections::BTreeMap;
 
-use crate::chunk::{Api, Chunk, Delta};
-use crate::syntax::json::{self, Kind, Reader};
+use crate::event::{Api, ChoiceId, Header};
+use crate::syntax::json::{Kind, Reader};
 use crate::{Error, Limit, Limits};
 
 const CHOICE_OVERHEAD: usize = size_of::<Choice>() + 64;
 
-/// Empty strings and 0 stand for what has not come.
+/// A response, whole or so far. Empty text and 0 stand for what has not come.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Response {
+    /// Its id.
     pub id: String,
+    /// The name of the model.
     pub model: String,
+    /// When it was made, in seconds since 1970.
     pub created: i64,
-    /// A JSON object, as sent.
+    /// The usage, as a JSON object in chat's terms.
     pub usage: Vec<u8>,
+    /// The other top-level members.
     pub extra: Fields,
     /// In order of arrival.
     pub(crate) choices: Vec<Choice>,
     /// The positions of choices that did not arrive in the order of their indexes.
     displaced: BTreeMap<i64, usize>,
-    api_of_choices: Option<Api>,
-    named_chat: bool,
-    /// The bytes held, overhead included.
-    pub(crate) kept: usize,
+    /// The API that the choices have shown, which outranks the name that the chunks go by.
+    pub(crate) api_of_choices: Option<Api>,
+    pub(crate) is_named_chat: bool,
+    pub(crate) retained_bytes: usize,
+    /// `response_bytes` has been exceeded, so that only usage is still kept.
+    pub(crate) is_full: bool,
 }
 
 impl Response {
+    /// The API that the response came in. Until something shows it, that is completions.
     pub fn api(&self) -> Api {
-        let named = if self.named_chat { Api::Chat } else { Api::Completions };
-        self.api_of_choices.unwrap_or(named)
+        self.known_api().unwrap_or(Api::Completions)
     }
 
+    /// The API that the response came in, if anything has shown it.
+    pub fn known_api(&self) -> Option<Api> {
+        self.api_of_choices.or(self.is_named_chat.then_some(Api::Chat))
+    }
+
+    /// What identifies the response.
+    pub fn header(&self) -> Header<'_> {
+        Header { api: self.api(), id: &self.id, model: &self.model, created: self.created }
+    }
+
+    /// The choices in the order of their indexes.
     pub fn listed_choices(&self) -> Vec<&Choice> {
         let mut listed: Vec<_> = self.choices.iter().collect();
         listed.sort_by_key(|choice| choice.index);
@@ -55,92 +77,45 @@ impl Response {
     }
 
     #[inline]
-    pub(crate) fn position(&self, index: i64) -> Option<usize> {
-        match self.choices.get(index as usize) {
-            Some(choice) if choice.index == index => Some(index as usize),
-            _ => self.displaced.get(&index).copied(),
-        }
+    pub(crate) fn find_choice(&self, index: i64) -> Option<ChoiceId> {
+        let position = match self.choices.get(index as usize) {
+            Some(choice) if choice.index == index => index as usize,
+            _ => *self.displaced.get(&index)?,
+        };
+        Some(ChoiceId { position, index })
     }
 
-    fn open_choice(&mut self, index: i64, limits: &Limits) -> Result<usize, Error> {
+    fn add_choice(&mut self, index: i64, limits: &Limits) -> Result<ChoiceId, Error> {
         let position = self.choices.len();
         limits.check(Limit::Choices, position + 1)?;
         if position as i64 != index {
             self.displaced.insert(index, position);
         }
         self.choices.reserve_exact(usize::from(position == 0));
-        self.choices.push(Choice::new(index));
-        self.kept += CHOICE_OVERHEAD;
-        Ok(position)
+        self.choices.push(Choice { index, ..Choice::default() });
+        self.retained_bytes += CHOICE_OVERHEAD;
+        Ok(ChoiceId { position, index })
     }
 
-    /// Takes the chunk's usage from wherever it sits.
-    pub(crate) fn merge_usage(&mut self, chunk: &Chunk<'_>) {
-        let in_groq = || json::member(chunk.extra("x_groq")?, "usage").filter(|u| has_counts(u));
-        let in_choice =
-            || chunk.choices().iter().filter_map(|c| c.extra("usage")).rfind(|u| has_counts(u));
-        let on_top = Some(chunk.usage).filter(|usage| has_counts(usage));
-        if let Some(usage) = on_top.or_else(in_groq).or_else(in_choice) {
-            self.set_usage(usage);
-        }
-    }
-
-    pub(crate) fn set_usage(&mut self, usage: &[u8]) {
-        self.kept = self.kept + usage.len() - self.usage.len();
-        usage.clone_into(&mut self.usage);
-    }
-
-    /// Merges all of a chunk but its usage and errors.
-    pub(crate) fn merge(
-        &mut self,
-        chunk: &Chunk<'_>,
-        limits: &Limits,
-        mut news: Option<&mut Vec<Delta>>,
-    ) -> Result<(), Error> {
-        for (slot, value) in [(&mut self.id, chunk.id), (&mut self.model, chunk.model)] {
-            if slot.is_empty() {
-                *slot = label(value);
-                self.kept += slot.len();
+    /// The first value that says anything wins. Returns whether one of these was the first.
+    fn fill_header(&mut self, id: &[u8], model: &[u8], created: &[u8]) -> bool {
+        let mut has_changed = false;
+        for (known, value) in [(&mut self.id, id), (&mut self.model, model)] {
+            if known.is_empty() {
+                *known = label(value);
+                self.retained_bytes += known.len();
+                has_changed |= !known.is_empty();
             }
         }
         if self.created == 0 {
-            self.created = seconds(chunk.created);
+            self.created = seconds(created);
+            has_changed |= self.created != 0;
         }
-        self.named_chat |= chunk.object.starts_with(b"\"chat.");
-        self.extra.merge_all(&chunk.extras, rules::response, &mut self.kept);
-        for choice in chunk.choices() {
-            if choice.has_delta || choice.message.is_some() {
-                self.api_of_choices = Some(Api::Chat);
-            } else if choice.has_text {
-                self.api_of_choices.get_or_insert(Api::Completions);
-            }
-            let position = match self.position(choice.index) {
-                Some(position) => position,
-                None => self.open_choice(choice.index, limits)?,
-            };
-            let mut delta = news.as_ref().map(|_| Delta::default());
-            let merged =
-                self.choices[position].merge(choice, limits, &mut self.kept, delta.as_mut());
-            if let Some(news) = &mut news {
-                news.extend(delta.filter(|delta| !delta.is_empty()));
-            }
-            merged?;
-        }
-        limits.check(Limit::ResponseBytes, self.kept)
+        has_changed
     }
 }
 
-/// Whether a raw `usage` is an object that says anything.
-pub(crate) fn has_counts(usage: &[u8]) -> bool {
-    let mut reader = Reader::trusted(usage);
-    let mut found = false;
-    let _ = reader.object(|reader, _| {
-        found = !json::is_blank(reader.skip()?);
-        if found { Err(json::Fault::Expected(&"nothing more")) } else { Ok(()) }
-    });
-    found
-}
-
+/// An id or a model name, which a few servers send as a number.
 fn label(value: &[u8]) -> String {
     let mut reader = Reader::trusted(value);
     match reader.kind() {

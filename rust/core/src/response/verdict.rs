@@ -7,26 +7,26 @@ use crate::syntax::json::{self, Reader};
 
 /// Merges `value` into `field`. Merging the same value again changes nothing, which the fast path
 /// relies on.
-pub(crate) fn merge(field: &mut Field, value: &[u8], kept: &mut usize) {
+pub(crate) fn merge(field: &mut Field, value: &[u8], retained: &mut usize) {
     match (value[0], &mut *field) {
         (_, Field::Raw(known)) if known == value => {}
         (b'{', Field::Object(fields)) => {
             json::members(value, |key, value| {
-                fields.merge(&key.bytes(), value, Rule::Harshest, kept);
+                fields.merge(&key.bytes(), value, Rule::Harshest, retained);
             });
         }
         // The items are the blocklists that were checked, or the places that were flagged.
         (b'[', Field::Items(items)) => json::items(value, |item| {
-            items.merge(json::member(item, "id").unwrap_or(item), item, Rule::Harshest, kept);
+            items.merge(json::member(item, "id").unwrap_or(item), item, Rule::Harshest, retained);
         }),
         (b'{', Field::Raw(known)) if known.starts_with(b"{") => {
-            field.restart(Field::Object(Default::default()), value, Rule::Harshest, kept);
+            field.restart(Field::Object(Default::default()), value, Rule::Harshest, retained);
         }
         (b'[', Field::Raw(known)) if known.starts_with(b"[") => {
-            field.restart(Field::Items(Default::default()), value, Rule::Harshest, kept);
+            field.restart(Field::Items(Default::default()), value, Rule::Harshest, retained);
         }
         (_, Field::Raw(known)) if !known.is_empty() && harshness(value) < harshness(known) => {}
-        _ => field.merge(value, Rule::Last, kept),
+        _ => field.merge(value, Rule::Last, retained),
     }
 }
 

@@ -1,26 +1,25 @@
-//! The fast path. Consecutive chunks are nearly the same bytes, so the last fully parsed one is
-//! kept as fixed stretches with holes between them, and the next is compared instead of parsed.
+//! Chat's template: which parts of a chunk may vary, and what to do with them.
 //!
-//! This is sound because merging a chunk's fixed part a second time changes nothing: whatever
-//! would add up is a hole, or rules the chunk out. The skeleton is dropped on every full parse,
-//! so nothing else can come in between.
+//! This is sound because merging a chunk's fixed part a second time changes nothing: whatever would
+//! add up is a hole, or rules the chunk out. The template is forgotten on every full parse, so
+//! nothing else can come in between.
 
-use crate::chunk::{ChoiceChunk, Chunk, Delta, Member, Texts, may_outgrow_room};
-use crate::response::Response;
-use crate::response::calls::is_placeholder;
-use crate::response::has_counts;
+use super::chunk::{self, ChoiceChunk, Chunk, Texts, may_outgrow_room};
+use super::merge::{self, has_counts, is_placeholder};
+use crate::Limit;
+use crate::event::{Block, ChoiceId, Member, Note, Place, Sink};
 use crate::response::rules::{self, Rule, Rules};
+use crate::response::{Builder, Response};
+use crate::syntax::body::Frame;
 use crate::syntax::json::{Reader, Str};
-use crate::syntax::sse::Framing;
+use crate::syntax::template::{Input, Template};
 use crate::tokens::logprobs::{Budget, Checkpoint};
-use crate::{Limit, Limits};
 
-const MAX_FIXED_BYTES: usize = 32 << 10;
 const MAX_FIELD_HOLES: usize = 3;
 
 /// Where a field sits. The value is the number of containers around it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Level {
+pub(super) enum Level {
     Response = 1,
     Choice = 3,
     Message = 4,
@@ -36,9 +35,9 @@ impl Level {
     }
 }
 
-/// A hole for a string starts after its opening quote.
+/// What a hole holds. A hole for a string lies between its quotes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Hole {
+pub(super) enum Hole {
     Content,
     Refusal,
     Reasoning,
@@ -52,90 +51,47 @@ enum Hole {
     TokenId,
     Logprobs,
     Usage,
-    /// The position in `Skeleton::fields`.
+    /// The field at this position in `FastPath::fields`.
     Field(u8),
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Skeleton {
-    /// The stretches end to end, as one SSE event. Empty when there is no skeleton.
-    fixed: Vec<u8>,
-    /// Each hole's place in `fixed`.
-    holes: Vec<(usize, Hole)>,
-    /// The lengths of `data: ` and of the two line ends.
-    framing: (usize, usize),
+pub(super) struct FastPath {
+    pub template: Template<Hole>,
     fields: Vec<(Level, Box<[u8]>)>,
-    choice: usize,
-    /// Content is the only hole that is not ignored.
-    content_only: bool,
+    choice: ChoiceId,
+    /// Content is the only hole that is not ignored, as in most chunks of most streams.
+    is_content_only: bool,
 }
 
 /// What the holes of one event held.
 #[derive(Default)]
 struct Filling<'a> {
-    choice: usize,
+    choice: ChoiceId,
     texts: Texts<'a>,
     arguments: Option<Str<'a>>,
-    token_id: Option<u32>,
+    token_id: Option<(u32, &'a [u8])>,
     has_message: bool,
     usage: &'a [u8],
     fields: [&'a [u8]; MAX_FIELD_HOLES],
-    /// Logprobs are read straight into place; this is the state and size before.
+    /// Logprobs are read straight into place. This is their state and size before that.
     logprobs: Option<(Checkpoint, usize)>,
+    logprobs_text: &'a [u8],
 }
 
-/// The input of [`Skeleton::replay`].
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Input {
-    /// SSE bytes that start at an event.
-    Framed,
-    /// One event's data, exactly.
-    Payload,
-}
+type Spans<'a> = Vec<(&'a [u8], Hole)>;
 
-impl Skeleton {
-    #[inline]
-    pub fn forget(&mut self) {
-        self.fixed.clear();
-    }
-
-    /// Remembers `payload`, which has just been parsed as `chunk` and merged into `response`.
-    pub fn learn(
-        &mut self,
-        payload: &[u8],
-        chunk: &Chunk<'_>,
-        framing: Framing,
-        response: &Response,
-    ) {
+impl FastPath {
+    /// Remembers `frame`, which has just been parsed as `chunk` and merged into `response`.
+    pub fn learn(&mut self, frame: &Frame<'_>, chunk: &Chunk<'_>, response: &Response) {
         let [choice] = chunk.choices() else { return };
-        let Some(position) = response.position(choice.index) else { return };
+        let Some(id) = response.find_choice(choice.index) else { return };
         self.fields.clear();
+        self.choice = id;
         let Some(mut spans) = self.find_holes(chunk, choice, response) else { return };
-        let hole_bytes: usize = spans.iter().map(|(span, _)| span.len()).sum();
-        if payload.len() - hole_bytes > MAX_FIXED_BYTES
-            || memchr::memchr2(b'\n', b'\r', payload).is_some()
-        {
-            return;
-        }
-        spans.sort_unstable_by_key(|(span, _)| span.as_ptr());
-        let head: &[u8] = if framing.tight { b"data:" } else { b"data: " };
-        let tail: &[u8] = if framing.crlf { b"\r\n\r\n" } else { b"\n\n" };
-        self.fixed.reserve(payload.len() - hole_bytes + 32);
-        self.fixed.extend_from_slice(head);
-        self.holes.clear();
-        let mut copied = 0;
-        for (span, hole) in spans {
-            let start = span.as_ptr().addr() - payload.as_ptr().addr();
-            self.fixed.extend_from_slice(&payload[copied..start]);
-            self.holes.push((self.fixed.len(), hole));
-            copied = start + span.len() + usize::from(hole.is_string());
-        }
-        self.fixed.extend_from_slice(&payload[copied..]);
-        self.fixed.extend_from_slice(tail);
-        self.framing = (head.len(), tail.len());
-        self.choice = position;
-        self.content_only =
-            self.holes.iter().all(|(_, hole)| matches!(hole, Hole::Content | Hole::IgnoredString));
+        self.is_content_only =
+            spans.iter().all(|(_, hole)| matches!(hole, Hole::Content | Hole::IgnoredString));
+        self.template.learn(frame, &mut spans);
     }
 
     /// The parts of the chunk that may vary, or nothing if it cannot be replayed.
@@ -144,7 +100,7 @@ impl Skeleton {
         chunk: &Chunk<'a>,
         choice: &ChoiceChunk<'a>,
         response: &Response,
-    ) -> Option<Vec<(&'a [u8], Hole)>> {
+    ) -> Option<Spans<'a>> {
         let delta = &choice.delta;
         if choice.message.is_some() || !choice.finish_reason.is_empty() || !delta.parts.is_empty() {
             return None;
@@ -165,43 +121,26 @@ impl Skeleton {
             _ => return None,
         }
         if choice.logprobs.is_some() {
-            let kept = response.choices[response.position(choice.index)?].logprobs.is_some();
-            (kept && !choice.logprobs_text.is_empty()).then_some(())?;
+            let are_kept = response.choices[self.choice.position].logprobs.is_some();
+            (are_kept && !choice.logprobs_text.is_empty()).then_some(())?;
             spans.push((choice.logprobs_text, Hole::Logprobs));
         }
         if has_counts(chunk.usage) {
             spans.push((chunk.usage, Hole::Usage));
         }
-        if chunk.id.get(1..chunk.id.len().saturating_sub(1)) != Some(response.id.as_bytes())
-            && !chunk.id.is_empty()
-            && !response.id.is_empty()
-        {
-            spans.push(ignored(chunk.id, Level::Response));
-        }
         spans.extend(delta.token_id.map(|(_, text)| (text, Hole::TokenId)));
-        let [text, message] = choice.mirrors;
-        if choice.has_delta && !text.is_empty() {
-            spans.push(ignored(text, Level::Choice));
-        }
-        if choice.has_delta && !message.is_empty() {
-            let is_copy = !delta.calls.is_empty();
-            spans.push(if is_copy {
-                ignored(message, Level::Choice)
-            } else {
-                (message, Hole::Message)
-            });
-        }
+        find_copies(chunk, choice, response, &mut spans);
 
         self.find_field_holes(&chunk.extras, Level::Response, &mut spans)?;
-        let choice_is_stateless =
-            self.find_field_holes(&choice.extras, Level::Choice, &mut spans)?
-                & self.find_field_holes(&delta.extras, Level::Message, &mut spans)?
-                && delta.calls.is_empty()
-                && delta.role.is_empty();
+        // Only if the fixed part says nothing of its choice can the chunk stand for another's too.
+        let is_for_any_choice = self.find_field_holes(&choice.extras, Level::Choice, &mut spans)?
+            & self.find_field_holes(&delta.extras, Level::Message, &mut spans)?
+            && delta.calls.is_empty()
+            && delta.role.is_empty();
         let index = choice.index_text;
         let index_leads =
             choice.logprobs.is_none() || index.as_ptr() < choice.logprobs_text.as_ptr();
-        if response.choices.len() > 1 && choice_is_stateless && !index.is_empty() && index_leads {
+        if response.choices.len() > 1 && is_for_any_choice && !index.is_empty() && index_leads {
             spans.push((index, Hole::Index));
         }
         Some(spans)
@@ -210,9 +149,9 @@ impl Skeleton {
     /// Adds holes for the members that need them, and says whether all did.
     fn find_field_holes<'a>(
         &mut self,
-        members: &[Member<'a>],
+        members: &[chunk::Member<'a>],
         level: Level,
-        spans: &mut Vec<(&'a [u8], Hole)>,
+        spans: &mut Spans<'a>,
     ) -> Option<bool> {
         let before = spans.len();
         for member in members {
@@ -232,59 +171,29 @@ impl Skeleton {
         Some(spans.len() - before == members.len())
     }
 
-    /// Merges the event at the start of `input` if it fits the skeleton, and returns its length.
-    /// Otherwise nothing changes.
+    /// Merges the event at the start of `input` if it matches, and returns its length.
     #[inline(always)]
     pub fn replay(
         &self,
         input: &[u8],
         kind: Input,
-        response: &mut Response,
-        limits: &Limits,
-        news: Option<&mut Vec<Delta>>,
+        builder: &mut Builder<'_, impl Sink>,
     ) -> Option<usize> {
-        if !self.content_only || news.is_some() {
-            return self.replay_any(input, kind, response, limits, news);
+        if !self.is_content_only {
+            let Builder { response, limits, sink } = builder;
+            return self.replay_any(input, kind, Builder::new(response, limits, *sink));
         }
         let mut content = Str::default();
-        let length = self.walk(input, kind, limits, |hole, rest| {
-            let mut reader = Reader::within_line(rest, 0);
-            let text = reader.rest_of_string().ok()?;
+        let length = self.template.match_event(input, kind, builder.limits, |hole, rest| {
+            let text = Reader::within_line(rest, 0).rest_of_string().ok()?;
             if hole == Hole::Content {
                 content = text;
             }
-            Some(reader.position())
+            Some(text.raw().len())
         })?;
-        response.kept += response.choices[self.choice].content.append(content);
+        builder.text(self.choice, Block::Content, content);
+        builder.flush(self.choice);
         Some(length)
-    }
-
-    /// Compares the stretches, calling `fill` at each hole for its length.
-    #[inline(always)]
-    fn walk<'a>(
-        &self,
-        input: &'a [u8],
-        kind: Input,
-        limits: &Limits,
-        mut fill: impl FnMut(Hole, &'a [u8]) -> Option<usize>,
-    ) -> Option<usize> {
-        if self.fixed.is_empty() {
-            return None;
-        }
-        let (mut compared, tail) = if kind == Input::Framed { (0, 0) } else { self.framing };
-        let mut rest = input;
-        for &(place, hole) in &self.holes {
-            rest = rest.strip_prefix(&self.fixed[compared..place])?;
-            rest = &rest[fill(hole, rest)?..];
-            compared = place;
-        }
-        rest = rest.strip_prefix(&self.fixed[compared..self.fixed.len() - tail])?;
-        let length = input.len() - rest.len();
-        let whole = match kind {
-            Input::Framed => length <= limits.get(Limit::EventBytes),
-            Input::Payload => rest.is_empty(),
-        };
-        whole.then_some(length)
     }
 
     #[inline(never)]
@@ -292,32 +201,31 @@ impl Skeleton {
         &self,
         input: &[u8],
         kind: Input,
-        response: &mut Response,
-        limits: &Limits,
-        news: Option<&mut Vec<Delta>>,
+        mut builder: Builder<'_, impl Sink>,
     ) -> Option<usize> {
-        let mut filling = Filling { choice: self.choice, ..Filling::default() };
-        let length = self.walk(input, kind, limits, |hole, rest| {
-            self.fill(hole, rest, &mut filling, response, limits)
+        let (mut filling, limits) =
+            (Filling { choice: self.choice, ..Filling::default() }, builder.limits);
+        let length = self.template.match_event(input, kind, limits, |hole, rest| {
+            self.fill(hole, rest, &mut filling, &mut builder)
         });
         let needs_message = filling.has_message && filling.texts.is_empty();
         let length = length.filter(|&length| !needs_message && !may_outgrow_room(length, limits));
         if length.is_some() {
-            self.commit(&filling, response, news);
+            self.commit(&filling, &mut builder);
         } else if let Some((checkpoint, _)) = filling.logprobs {
-            response.choices[filling.choice].logprobs.as_mut()?.open_mut().restore(checkpoint);
+            builder.choice(filling.choice).logprobs.as_mut()?.open_mut().restore(checkpoint);
         }
         length
     }
 
+    /// Reads one hole from the start of `rest`, and returns its length.
     #[inline(always)]
     fn fill<'a>(
         &self,
         hole: Hole,
         rest: &'a [u8],
         filling: &mut Filling<'a>,
-        response: &mut Response,
-        limits: &Limits,
+        builder: &mut Builder<'_, impl Sink>,
     ) -> Option<usize> {
         let level = match hole {
             Hole::Ignored(level) => level,
@@ -325,7 +233,8 @@ impl Skeleton {
             Hole::Usage => Level::Response,
             _ => Level::Choice,
         };
-        let mut reader = Reader::within_line(rest, limits.get(Limit::JsonDepth) - level as usize);
+        let depth_left = builder.limits.get(Limit::JsonDepth) - level as usize;
+        let mut reader = Reader::within_line(rest, depth_left);
         let text = if hole.is_string() { Some(reader.rest_of_string().ok()?) } else { None };
         match hole {
             Hole::Content => filling.texts.content = text,
@@ -339,62 +248,62 @@ impl Skeleton {
                 reader.skip().ok()?;
                 filling.has_message = true;
             }
-            Hole::TokenId => filling.token_id = Some(reader.integer().ok()?),
+            Hole::TokenId => {
+                filling.token_id =
+                    Some((reader.integer().ok()?, rest[..reader.position()].trim_ascii()));
+            }
             Hole::Field(field) => filling.fields[usize::from(field)] = reader.skip().ok()?,
             Hole::Usage => filling.usage = reader.skip().ok().filter(|usage| has_counts(usage))?,
-            Hole::Index => filling.choice = response.position(reader.integer().ok()?)?,
+            Hole::Index => filling.choice = builder.response.find_choice(reader.integer().ok()?)?,
             Hole::Logprobs => {
-                let segments = response.choices[filling.choice].logprobs.as_mut()?;
-                let checkpoint = segments.open_mut().checkpoint();
-                filling.logprobs = Some((checkpoint, segments.size()));
-                let budget = segments.open_budget(Budget::new(limits));
+                let budget = Budget::new(builder.limits);
+                let segments = builder.choice(filling.choice).logprobs.as_mut()?;
+                filling.logprobs = Some((segments.open_mut().checkpoint(), segments.size()));
+                let budget = segments.open_budget(budget);
                 segments.open_mut().read(&mut reader, budget).ok()?;
+                filling.logprobs_text = rest[..reader.position()].trim_ascii();
             }
         }
-        Some(reader.position())
+        Some(reader.position() - usize::from(hole.is_string()))
     }
 
+    /// Merges what the holes held, in the order of a full parse.
     #[inline(always)]
-    fn commit(
-        &self,
-        filling: &Filling<'_>,
-        response: &mut Response,
-        news: Option<&mut Vec<Delta>>,
-    ) {
+    fn commit(&self, filling: &Filling<'_>, builder: &mut Builder<'_, impl Sink>) {
+        let id = filling.choice;
         if !filling.usage.is_empty() {
-            response.set_usage(filling.usage);
+            builder.usage(filling.usage);
         }
-        let (choice, kept) = (&mut response.choices[filling.choice], &mut response.kept);
-        let follows_text = !choice.content.is_empty();
-        if let Some((checkpoint, size)) = filling.logprobs
-            && let Some(logprobs) = &mut choice.logprobs
-        {
-            *kept += logprobs.size() - size;
-            if follows_text {
-                logprobs.note_earlier_text(checkpoint);
+        let fields_at = |wanted: Level| {
+            let fields = self.fields.iter().zip(filling.fields);
+            fields
+                .filter(move |((level, _), _)| *level == wanted)
+                .map(|((_, key), value)| Member { key, value })
+        };
+        fields_at(Level::Response).for_each(|member| builder.field(member));
+        if let Some((checkpoint, size_before)) = filling.logprobs {
+            let choice = &mut builder.response.choices[id.position];
+            if let Some(segments) = &mut choice.logprobs {
+                builder.response.retained_bytes += segments.size() - size_before;
+                if !choice.content.is_empty() {
+                    segments.note_earlier_text(checkpoint);
+                }
             }
+            builder.sink.note(id, Note::Logprobs(filling.logprobs_text));
         }
-        if let Some(id) = filling.token_id {
-            choice.push_token_id(id, kept);
+        fields_at(Level::Choice).for_each(|member| builder.member(id, Place::Choice, member));
+        merge::reasoning(&filling.texts, id, builder);
+        fields_at(Level::Message).for_each(|member| builder.member(id, Place::Message, member));
+        if let Some((token_id, text)) = filling.token_id {
+            builder.token_id(id, token_id, text);
         }
-        for ((level, key), value) in self.fields.iter().zip(filling.fields) {
-            let fields = match level {
-                Level::Response => &mut response.extra,
-                Level::Choice => &mut choice.extra,
-                Level::Message => &mut choice.message_extra,
-            };
-            fields.merge(key, value, level.rules()(key), kept);
+        merge::answer(&filling.texts, id, builder);
+        if let Some(arguments) = filling.arguments
+            && let Some(number) = builder.choice(id).calls.current()
+        {
+            builder.text(id, Block::Call(number), arguments);
         }
-        let mut delta = news.as_ref().map(|_| Delta::default());
-        let before = choice.lengths();
-        choice.append_texts(&filling.texts);
-        choice.account_for_texts(before, kept, delta.as_mut());
-        if let Some(arguments) = filling.arguments {
-            choice.calls.continue_current(arguments, kept, delta.as_mut().map(|d| &mut d.calls));
-        }
-        if let Some(news) = news {
-            news.extend(delta.filter(|delta| !delta.is_empty()));
-        }
+        builder.flush(id);
     }
 }
 
@@ -403,6 +312,31 @@ impl Hole {
     fn is_string(self) -> bool {
         use Hole::{Arguments, Content, IgnoredString, Reasoning, ReasoningContent, Refusal};
         matches!(self, Content | Refusal | Reasoning | ReasoningContent | Arguments | IgnoredString)
+    }
+}
+
+/// Adds holes for values that change but are not read: a new id, and copies of the delta.
+fn find_copies<'a>(
+    chunk: &Chunk<'a>,
+    choice: &ChoiceChunk<'a>,
+    response: &Response,
+    spans: &mut Spans<'a>,
+) {
+    let id = chunk.id.get(1..chunk.id.len().saturating_sub(1));
+    if id != Some(response.id.as_bytes()) && !chunk.id.is_empty() && !response.id.is_empty() {
+        spans.push(ignored(chunk.id, Level::Response));
+    }
+    let [text, message] = choice.mirrors;
+    if choice.has_delta && !text.is_empty() {
+        spans.push(ignored(text, Level::Choice));
+    }
+    if choice.has_delta && !message.is_empty() {
+        let is_copy = !choice.delta.calls.is_empty();
+        spans.push(if is_copy {
+            ignored(message, Level::Choice)
+        } else {
+            (message, Hole::Message)
+        });
     }
 }
 

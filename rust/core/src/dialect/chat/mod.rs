@@ -1,10 +1,18 @@
 //! OpenAI's chat completions and legacy completions, as the many servers that imitate them speak.
+//!
+//! To read, `chunk` parses a frame, `recognize` tells chunks from errors, `merge` adds a chunk to the
+//! response, and `fast_path` skips the parsing for a chunk that is like the last. To write, `write`
+//! gathers each choice's events in `pending` and puts them in the `envelope`.
 
-pub(crate) mod chunk;
+mod chunk;
 mod envelope;
-pub(crate) mod fast_path;
+mod fast_path;
+mod merge;
 mod pending;
-pub(crate) mod recognize;
+mod read;
+mod recognize;
 mod write;
 
+pub use chunk::parsing_room;
+pub use read::Reader;
 pub use write::{DONE_FRAME, Style, Writer};

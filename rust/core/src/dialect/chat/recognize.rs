@@ -1,21 +1,22 @@
 //! Telling chunks from errors and from other protocols.
 
+use super::chunk::Chunk;
 use crate::Error;
-use crate::chunk::{Chunk, is_reportable};
-use crate::error::excerpt;
+use crate::dialect::report::{is_reportable, read_error};
+use crate::event::Api;
 use crate::syntax::json;
 
 /// The error that `chunk`, parsed from `payload`, reports.
-pub(crate) fn reported_error(chunk: &Chunk<'_>, payload: &[u8]) -> Option<Error> {
+pub(super) fn reported_error(chunk: &Chunk<'_>, payload: &[u8]) -> Option<Error> {
     let in_choices = chunk.choices().iter().map(|choice| choice.error);
     let report = std::iter::once(chunk.error).chain(in_choices).find(|error| is_reportable(error));
     // `{"error": true, "message": ...}` keeps its words beside the flag.
     let report = report.map(|report| if report == b"true" { payload } else { report });
     let report = report.or_else(|| is_bare_error(chunk).then_some(payload))?;
-    Some(crate::dialect::report::read_error(report.trim_ascii(), payload.trim_ascii()))
+    Some(read_error(report.trim_ascii(), payload.trim_ascii()))
 }
 
-pub(crate) fn failed_choice(chunk: &Chunk<'_>) -> Option<Error> {
+pub(super) fn failed_choice(chunk: &Chunk<'_>) -> Option<Error> {
     let index = chunk.choices().iter().find(|one| *one.finish_reason.bytes() == *b"error")?.index;
     Some(Error::upstream_text(&format!("choice {index} ended with finish_reason \"error\"")))
 }
@@ -29,7 +30,7 @@ fn is_bare_error(chunk: &Chunk<'_>) -> bool {
 }
 
 /// Whether an object without `choices` still belongs to a chat or completions stream.
-pub(crate) fn is_chunk(chunk: &Chunk<'_>) -> bool {
+pub(super) fn is_chunk(chunk: &Chunk<'_>) -> bool {
     chunk.choices.is_some()
         || chunk.object.starts_with(b"\"chat.completion")
         || chunk.object == b"\"text_completion\""
@@ -37,7 +38,7 @@ pub(crate) fn is_chunk(chunk: &Chunk<'_>) -> bool {
 }
 
 /// The other protocol that an object without `choices` belongs to.
-pub(crate) fn foreign_protocol(chunk: &Chunk<'_>) -> Option<&'static str> {
+pub(super) fn foreign_protocol(chunk: &Chunk<'_>) -> Option<&'static str> {
     let kind = chunk.extra("type").and_then(json::as_text).unwrap_or_default();
     let has = |key| chunk.extra(key).is_some();
     Some(if chunk.choices.is_some() {
@@ -60,24 +61,23 @@ pub(crate) fn foreign_protocol(chunk: &Chunk<'_>) -> Option<&'static str> {
     })
 }
 
-/// What a body is, if its first byte rules out SSE and JSON.
-pub(crate) fn unreadable_body(first_byte: u8) -> Option<&'static str> {
-    match first_byte {
-        b'<' => Some("an HTML page"),
-        0x1F => Some("gzip data; decompress it first"),
-        0xFE | 0xFF => Some("UTF-16 text; decode it first"),
-        _ => None,
+/// The API that the chunk's choices show, if they show any.
+pub(super) fn api(chunk: &Chunk<'_>) -> Option<Api> {
+    let choices = chunk.choices();
+    match choices.iter().any(|choice| choice.has_delta || choice.message.is_some()) {
+        true => Some(Api::Chat),
+        false => choices.iter().any(|choice| choice.has_text).then_some(Api::Completions),
     }
 }
 
-/// The error for a body that held no SSE line at all and starts with `head`.
-pub(crate) fn not_a_stream(head: &[u8]) -> Error {
-    let fields = ["data:", "event:", "id:", "retry:"];
-    if head.is_empty() {
-        Error::Truncated("the body is empty".into())
-    } else if fields.iter().any(|field| field.as_bytes().starts_with(head)) {
-        Error::Truncated("the stream ended within its first line".into())
-    } else {
-        Error::Malformed(format!("expected SSE or JSON, found {}", excerpt(head)))
+/// Whether the chunk is a whole unstreamed chat response.
+pub(super) fn is_whole_response(chunk: &Chunk<'_>, is_first: bool) -> bool {
+    match chunk.choices.as_deref() {
+        None => false,
+        Some([]) => is_first && chunk.object == b"\"chat.completion\"",
+        // Later in a stream, a message beside a delta is only a copy.
+        Some(choices) => {
+            choices.iter().all(|choice| choice.message.is_some() && (is_first || !choice.has_delta))
+        }
     }
 }

@@ -1,0 +1,185 @@
+//! `Relay`, which converts between Python and the core's relay.
+
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+use pyo3::{PyTraverseError, PyVisit, intern};
+use tokenwire_core::Error;
+use tokenwire_core::event::{Api, Failure};
+use tokenwire_core::relay::{self, Body, Options};
+
+use crate::aggregator::DETACH_BYTES;
+use crate::arguments::{self, Any, optional_text};
+use crate::errors::{OrRaise, exception, wrong_type};
+use crate::generator::{parsers, stop_conditions, with_buffer};
+use crate::response;
+use crate::shortcut::{Original, Shortcut};
+use crate::to_json::{Dialect, encode};
+
+/// Reads an upstream's bytes and writes them back for a client, changed as the options say.
+#[pyclass(module = "tokenwire")]
+pub struct Relay {
+    core: relay::Relay,
+    exception: Option<Py<PyAny>>,
+    is_closed: bool,
+}
+
+#[pymethods]
+impl Relay {
+    #[new]
+    #[pyo3(signature = (
+        to=None, *, api="auto", stream=true, model=None, id=None, include_usage=None, stop=None,
+        parsing=None, limits=None
+    ))]
+    #[allow(clippy::too_many_arguments)]
+    fn new<'py>(
+        py: Python<'py>,
+        to: Option<&str>,
+        api: &str,
+        stream: bool,
+        model: Option<&Any<'py>>,
+        id: Option<&Any<'py>>,
+        include_usage: Option<bool>,
+        stop: Option<&Any<'py>>,
+        parsing: Option<&Any<'py>>,
+        limits: Option<&Any<'py>>,
+    ) -> PyResult<Self> {
+        let limits = arguments::limits(limits)?;
+        let options = Options {
+            to: to.map(|name| Api::writable("to", name)).transpose().or_raise(py)?,
+            api: Api::readable("api", api).or_raise(py)?,
+            wants_body: !stream,
+            model: optional_text("model", model)?.map(Into::into),
+            id: optional_text("id", id)?.map(Into::into),
+            include_usage,
+            limits,
+        };
+        let core = relay::Relay::new(options, stop_conditions(stop)?, parsers(parsing, &limits)?);
+        Ok(Self { core: core.or_raise(py)?, exception: None, is_closed: false })
+    }
+
+    /// Takes the upstream's next bytes, cut anywhere, and returns whole events for the client.
+    fn feed<'py>(&mut self, data: &Any<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        let (py, bytes) = (data.py(), arguments::bytes("data", data)?);
+        Ok(frames(py, |out| match bytes.len() < DETACH_BYTES {
+            true => self.core.feed(&bytes, out),
+            false => py.detach(|| self.core.feed(&bytes, out)),
+        }))
+    }
+
+    /// Tells the client that the connection to the upstream broke, and returns that event.
+    #[pyo3(
+        signature = (message, *, r#type=None, code=None),
+        text_signature = "($self, message, *, type='server_error', code=None)"
+    )]
+    fn fail<'py>(
+        &mut self,
+        message: &Any<'py>,
+        r#type: Option<&Any<'py>>,
+        code: Option<&Any<'py>>,
+    ) -> PyResult<Bound<'py, PyBytes>> {
+        let (text, kind) = (arguments::text("message", message)?, optional_text("type", r#type)?);
+        let json = code.map(|code| encode(code, Dialect::Strict)).transpose()?;
+        if let (Some(code), Some([b'[' | b'{' | b't' | b'f', ..])) = (code, json.as_deref()) {
+            return Err(wrong_type("code", "a str or an int", code));
+        }
+        let usual = Failure::new(&text);
+        let (kind, code) =
+            (kind.as_deref().unwrap_or(usual.kind), json.as_deref().unwrap_or(usual.code));
+        Ok(frames(message.py(), |out| self.core.fail(&Failure { kind, code, ..usual }, out)))
+    }
+
+    /// Ends the upstream's bytes, and returns the client's last events. With `stream=False` it
+    /// returns the whole body, or raises why there is none.
+    fn close<'py>(&mut self, py: Python<'py>) -> PyResult<Any<'py>> {
+        let events = frames(py, |out| self.core.close(out)).into_any();
+        if !self.core.wants_body() {
+            return Ok(events);
+        }
+        if self.core.upstream().error().is_some() {
+            return self.response(py);
+        }
+        if std::mem::replace(&mut self.is_closed, true) {
+            return Ok(events);
+        }
+        match self.core.body() {
+            Body::Bytes(body) => Ok(PyBytes::new(py, &body).into_any()),
+            Body::Response(_) => self.partial(py)?.call_method0(intern!(py, "to_json")),
+        }
+    }
+
+    /// Returns the response that the client was told, or raises why it is not complete.
+    fn response<'py>(&mut self, py: Python<'py>) -> PyResult<Any<'py>> {
+        let Some(shortfall) = self.core.shortfall() else { return self.partial(py) };
+        let raised = match self.error(py)? {
+            Some(known) => known.call_method1("with_traceback", (py.None(),))?,
+            None => self.exception(py, &shortfall)?,
+        };
+        Err(PyErr::from_value(raised))
+    }
+
+    /// The latest usage that the upstream gave, or `None`.
+    #[getter]
+    fn usage<'py>(&self, py: Python<'py>) -> PyResult<Option<Any<'py>>> {
+        crate::usage::usage(py, &self.core.upstream().response().usage)
+    }
+
+    /// Whether the end of the upstream's response has been seen.
+    #[getter]
+    fn done(&self) -> bool {
+        self.core.upstream().is_done()
+    }
+
+    /// The first error, or `None`.
+    #[getter]
+    fn error<'py>(&mut self, py: Python<'py>) -> PyResult<Option<Any<'py>>> {
+        if let (Some(error), None) = (self.core.upstream().error(), &self.exception) {
+            self.exception = Some(self.exception(py, error)?.unbind());
+        }
+        Ok(self.exception.as_ref().map(|raised| raised.bind(py).clone()))
+    }
+
+    // A raised exception's traceback usually leads back to this object.
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.exception)
+    }
+
+    fn __clear__(&mut self) {
+        self.exception = None;
+    }
+}
+
+impl Relay {
+    fn partial<'py>(&self, py: Python<'py>) -> PyResult<Any<'py>> {
+        response::response(py, &self.core.response(), self.core.upstream().limits())
+    }
+
+    fn exception<'py>(&self, py: Python<'py>, error: &Error) -> PyResult<Any<'py>> {
+        let raised = exception(py, error)?;
+        raised.setattr(intern!(py, "partial"), self.partial(py)?)?;
+        Ok(raised)
+    }
+}
+
+#[inline]
+fn frames(py: Python<'_>, write: impl FnOnce(&mut Vec<u8>)) -> Bound<'_, PyBytes> {
+    with_buffer(|out| {
+        write(out);
+        PyBytes::new(py, out)
+    })
+}
+
+impl Shortcut for Relay {
+    const METHOD: &str = "feed";
+
+    fn original() -> &'static Original {
+        static ORIGINAL: Original = Original::new();
+        &ORIGINAL
+    }
+
+    #[inline(always)]
+    fn attempt<'py>(&mut self, data: &Any<'py>) -> Option<Any<'py>> {
+        let bytes = data.cast_exact::<PyBytes>().ok()?.as_bytes();
+        (bytes.len() < DETACH_BYTES)
+            .then(|| frames(data.py(), |out| self.core.feed(bytes, out)).into_any())
+    }
+}

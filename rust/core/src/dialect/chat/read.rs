@@ -1,0 +1,186 @@
+//! Reads the frames of a chat or completions response, and knows when that is complete.
+
+use super::chunk::Chunk;
+use super::fast_path::FastPath;
+use super::{merge, recognize};
+use crate::dialect::{Reading, report};
+use crate::event::{Api, Sink};
+use crate::response::{Builder, Response};
+use crate::syntax::body::Frame;
+use crate::syntax::json;
+use crate::syntax::template::Input;
+use crate::{Error, Limits, excerpt};
+
+/// The reader of one chat or completions response.
+#[derive(Debug)]
+pub struct Reader {
+    fast_path: FastPath,
+    /// If this is false, every frame is parsed in full.
+    pub uses_template: bool,
+    /// Chat or completions, if the other is to be refused.
+    pub expected_api: Option<Api>,
+    has_seen_chunk: bool,
+    /// The last chunk was an unstreamed response.
+    has_whole_response: bool,
+    /// An excerpt of the first object that was not a chunk.
+    first_non_chunk: Option<String>,
+    /// A choice has ended with `finish_reason: "error"`. The server's own words may still follow.
+    unexplained_failure: Option<Error>,
+}
+
+impl Default for Reader {
+    fn default() -> Self {
+        Self {
+            fast_path: FastPath::default(),
+            uses_template: true,
+            expected_api: None,
+            has_seen_chunk: false,
+            has_whole_response: false,
+            first_non_chunk: None,
+            unexplained_failure: None,
+        }
+    }
+}
+
+impl Reader {
+    /// Merges the event at the start of `input` if it matches the template, and returns its length.
+    /// Otherwise nothing changes.
+    #[inline(always)]
+    pub fn replay(
+        &self,
+        input: &[u8],
+        kind: Input,
+        builder: &mut Builder<'_, impl Sink>,
+    ) -> Option<usize> {
+        self.fast_path.replay(input, kind, builder)
+    }
+
+    /// Must be called whenever anything but the template has read a frame.
+    #[inline]
+    pub fn forget_template(&mut self) {
+        self.fast_path.template.forget();
+    }
+
+    /// See [`Template::margins`](crate::syntax::template::Template::margins).
+    pub fn template_margins(&self) -> (usize, usize) {
+        self.fast_path.template.margins()
+    }
+
+    /// Parses a frame in full and merges it. `number` counts the stream's events from 1.
+    pub fn read(
+        &mut self,
+        frame: &Frame<'_>,
+        number: u64,
+        builder: &mut Builder<'_, impl Sink>,
+    ) -> Result<Reading, Error> {
+        let payload = frame.data.unwrap_or_default();
+        let is_named = !matches!(frame.name, b"" | b"message");
+        let chunk = match parse(payload, number, builder.limits) {
+            Ok(chunk) => chunk,
+            // A named event need not be JSON, unless it is plainly meant to be a chunk.
+            Err(_) if frame.name == b"error" => return Ok(Reading::Unknown),
+            Err(_) if is_named && memchr::memmem::find(payload, b"\"choices\"").is_none() => {
+                return Ok(Reading::Unknown);
+            }
+            Err(error) => return Err(error),
+        };
+        let has_error = report::is_reportable(chunk.error);
+        if frame.name == b"error" && !has_error {
+            merge::usage(&chunk, builder);
+            return Ok(Reading::Unknown);
+        }
+        self.refuse_other_api(&chunk, number)?;
+        if is_named && !has_error && !recognize::is_chunk(&chunk) {
+            return Ok(Reading::Unknown);
+        }
+        self.merge(&chunk, payload, number, builder)?;
+        if self.uses_template && !builder.response.is_full {
+            self.fast_path.learn(frame, &chunk, builder.response);
+        }
+        Ok(Reading::Known)
+    }
+
+    fn merge(
+        &mut self,
+        chunk: &Chunk<'_>,
+        payload: &[u8],
+        number: u64,
+        builder: &mut Builder<'_, impl Sink>,
+    ) -> Result<(), Error> {
+        merge::usage(chunk, builder);
+        let reported = recognize::reported_error(chunk, payload);
+        if self.unexplained_failure.is_none() {
+            self.unexplained_failure = recognize::failed_choice(chunk);
+        }
+        if recognize::is_chunk(chunk) {
+            self.has_seen_chunk = true;
+        } else if reported.is_none() {
+            self.first_non_chunk.get_or_insert_with(|| excerpt(payload));
+        }
+        self.has_whole_response = recognize::is_whole_response(chunk, number == 1);
+        let is_only_error = reported.is_some() && chunk.choices.is_none();
+        let merged = match builder.response.is_full || is_only_error {
+            true => Ok(()),
+            false => merge::chunk(chunk, builder),
+        };
+        reported.map_or(merged, Err)
+    }
+
+    fn refuse_other_api(&self, chunk: &Chunk<'_>, number: u64) -> Result<(), Error> {
+        if let Some(api) = recognize::foreign_protocol(chunk).filter(|_| !self.has_seen_chunk) {
+            return Err(Error::Malformed(format!(
+                "event {number} is from {api}; expected OpenAI chat or completions chunks"
+            )));
+        }
+        match self.expected_api.and_then(|expected| Some((expected, recognize::api(chunk)?))) {
+            // Some chat servers send a last chunk with only `text`, so the first chunk decides.
+            Some((expected, found))
+                if expected != found && !(self.has_seen_chunk && expected == Api::Chat) =>
+            {
+                let (expected, found) = (expected.name(), found.name());
+                Err(Error::Malformed(format!(
+                    "event {number} is from the {found} API, but api={expected:?} was asked for"
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether the last frame was a whole unstreamed response.
+    pub fn has_whole_response(&self) -> bool {
+        self.has_whole_response
+    }
+
+    /// The error of a choice that failed without a word, which no later frame can now explain.
+    pub fn take_unexplained_failure(&mut self) -> Option<Error> {
+        self.unexplained_failure.take()
+    }
+
+    /// Fails if what has come is no answer, even if the stream is whole.
+    pub fn check(&self) -> Result<(), Error> {
+        match (&self.unexplained_failure, &self.first_non_chunk) {
+            (Some(error), _) => Err(error.clone()),
+            (None, Some(found)) if !self.has_seen_chunk => {
+                Err(Error::Malformed(format!("expected a chunk with choices, found {found}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Where a stream without `[DONE]` has ended too early, if it has, in words.
+    pub fn shortfall(&self, response: &Response, event_count: u64) -> Option<String> {
+        match response.choices.iter().find(|choice| choice.finish_reason.is_empty()) {
+            Some(choice) => Some(format!(
+                "after event {event_count}, with choice {} unfinished and no [DONE]",
+                choice.index
+            )),
+            None => response.choices.is_empty().then(|| "before any choice came".to_owned()),
+        }
+    }
+}
+
+fn parse<'a>(payload: &'a [u8], number: u64, limits: &Limits) -> Result<Chunk<'a>, Error> {
+    let mut reader = json::Reader::new(payload, limits);
+    let chunk = Chunk::read(&mut reader, limits).and_then(|chunk| reader.end().map(|()| chunk));
+    chunk.map_err(|fault| reader.explain(fault, &format!("event {number}"), limits))
+}

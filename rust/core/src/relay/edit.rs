@@ -1,0 +1,252 @@
+//! Changes a few values in an event that is otherwise forwarded byte for byte.
+//!
+//! The values are found by scanning the event's JSON, which costs several times what reading it
+//! through the template does. But they nearly always lie in the bytes that the template holds fixed,
+//! so their places are remembered for as long as events keep matching it.
+
+use std::ops::Range;
+
+use super::Options;
+use crate::aggregate::Aggregator;
+use crate::event::Header;
+use crate::syntax::body::Framer;
+use crate::syntax::json::{self, write::Json};
+use crate::syntax::sse::{self, BYTE_ORDER_MARK};
+
+/// A value that the client sees in place of the upstream's.
+#[derive(Debug)]
+struct Label {
+    text: String,
+    /// The whole member with a comma after it, such as `"model":"ours",`.
+    member: Vec<u8>,
+    /// Where in `member` its value starts.
+    value_start: usize,
+}
+
+impl Label {
+    fn new(key: &str, text: &str) -> Self {
+        let mut member = Vec::new();
+        let value_start = member.key(key).len();
+        member.string(text).raw(",");
+        Self { text: text.to_owned(), member, value_start }
+    }
+}
+
+const LABEL_KEYS: [&str; 2] = ["id", "model"];
+
+/// What takes the place of some bytes of an event. The numbers are positions in `LABEL_KEYS`.
+#[derive(Clone, Copy, Debug)]
+enum Replacement {
+    Value(usize),
+    Member(usize),
+    Null,
+}
+
+type Edit = (Range<usize>, Replacement);
+
+#[derive(Debug)]
+pub(super) struct Editor {
+    labels: [Option<Label>; 2],
+    hides_usage: bool,
+    notes_usage: bool,
+    /// The edits of the last event, in order.
+    edits: Vec<Edit>,
+    /// The template's margin at the start, and the last event's length, if `edits` hold for every
+    /// event that matches the template. Edits past that margin are counted from the event's end.
+    remembered: Option<(usize, usize)>,
+    is_usage_chunk: bool,
+}
+
+impl Editor {
+    pub fn new(options: &Options) -> Self {
+        let label = |key, text: &Option<String>| text.as_ref().map(|text| Label::new(key, text));
+        let include_usage = options.include_usage.filter(|_| !options.wants_body);
+        Self {
+            labels: [label(LABEL_KEYS[0], &options.id), label(LABEL_KEYS[1], &options.model)],
+            hides_usage: include_usage == Some(false),
+            notes_usage: include_usage.is_some(),
+            edits: Vec::new(),
+            remembered: None,
+            is_usage_chunk: false,
+        }
+    }
+
+    /// Whether there is nothing to edit or look for.
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.labels.iter().all(Option::is_none) && !self.notes_usage
+    }
+
+    /// Whether the last event that was written in full held usage and no choice.
+    pub fn has_written_usage_chunk(&self) -> bool {
+        self.is_usage_chunk
+    }
+
+    /// The header that the client sees.
+    pub fn relabel<'a>(&'a self, header: Header<'a>) -> Header<'a> {
+        let [id, model] = self.labels.each_ref().map(|label| Some(&*label.as_ref()?.text));
+        Header { id: id.unwrap_or(header.id), model: model.unwrap_or(header.model), ..header }
+    }
+
+    /// Writes an event that has just matched the upstream's template.
+    #[inline]
+    pub fn write_replayed(&mut self, event: &[u8], upstream: &Aggregator, out: &mut Vec<u8>) {
+        match self.remembered {
+            Some((margin, length)) => {
+                let moved = |at: usize| if at <= margin { at } else { at + event.len() - length };
+                self.apply(event, moved, out);
+            }
+            None => self.write_and_remember(event, upstream, out),
+        }
+    }
+
+    #[inline(never)]
+    fn write_and_remember(&mut self, event: &[u8], upstream: &Aggregator, out: &mut Vec<u8>) {
+        self.write(event, upstream, out);
+        let (start, end) = upstream.template_margins();
+        let is_fixed = |(span, _): &Edit| span.end < start || span.start > event.len() - end;
+        self.remembered = self.edits.iter().all(is_fixed).then_some((start, event.len()));
+    }
+
+    /// Writes any whole event, and says whether it was sent at all.
+    pub fn write(&mut self, event: &[u8], upstream: &Aggregator, out: &mut Vec<u8>) -> bool {
+        (self.remembered, self.is_usage_chunk) = (None, false);
+        self.edits.clear();
+        if !self.is_idle() {
+            let lines = event.split(|byte| matches!(byte, b'\n' | b'\r'));
+            let mut payloads = 0;
+            for data in lines.filter_map(|line| without_prelude(line).strip_prefix(b"data:")) {
+                match json::check(data, upstream.limits()) {
+                    Ok(payload) => self.find_edits(event, payload, upstream),
+                    Err(_) if payloads > 0 => {}
+                    Err(_) if self.write_spread_event(event, upstream, out) => return true,
+                    Err(_) => {}
+                }
+                payloads += 1;
+            }
+            if self.is_usage_chunk && self.hides_usage && payloads == 1 {
+                return false;
+            }
+        }
+        self.apply(event, |at| at, out);
+        true
+    }
+
+    /// Writes an event whose JSON is spread over several `data` lines, by joining them first.
+    #[cold]
+    fn write_spread_event(
+        &mut self,
+        event: &[u8],
+        upstream: &Aggregator,
+        out: &mut Vec<u8>,
+    ) -> bool {
+        let (limits, mut input) = (upstream.limits(), &[event, b"\n\n"].concat()[..]);
+        let mut framer = Framer::new(limits);
+        while !input.is_empty() {
+            let Ok(Some(frame)) = framer.advance(&mut input, limits) else { continue };
+            let Ok(payload) = json::check(frame.data.unwrap_or_default(), limits) else { break };
+            let (mut line, mut joined) = (Vec::new(), Vec::new());
+            let (name, data) = (frame.name, line.one_line(payload));
+            sse::write_event(&mut joined, name, |out| _ = out.raw(&*data));
+            self.write(&joined, upstream, out);
+            return true;
+        }
+        false
+    }
+
+    /// A whole JSON body with its labels changed.
+    pub fn edited_body(&self, body: &[u8], upstream: &Aggregator) -> Vec<u8> {
+        let (mut edits, mut out) = (Vec::new(), Vec::with_capacity(body.len()));
+        let body = body.strip_prefix(BYTE_ORDER_MARK).unwrap_or(body);
+        if !self.is_idle() {
+            self.scan(body, body.trim_ascii(), upstream, &mut edits);
+        }
+        self.apply_all(&edits, body, |at| at, &mut out);
+        out
+    }
+
+    fn find_edits(&mut self, event: &[u8], payload: &[u8], upstream: &Aggregator) {
+        let mut edits = std::mem::take(&mut self.edits);
+        self.is_usage_chunk = self.scan(event, payload, upstream, &mut edits);
+        self.edits = edits;
+    }
+
+    /// Adds the edits of `payload`, a part of `event`, and says whether it is a usage chunk.
+    fn scan(
+        &self,
+        event: &[u8],
+        payload: &[u8],
+        upstream: &Aggregator,
+        edits: &mut Vec<Edit>,
+    ) -> bool {
+        let span = |part: &[u8]| {
+            let start = part.as_ptr().addr() - event.as_ptr().addr();
+            start..start + part.len()
+        };
+        let (first_edit, mut has_label) = (edits.len(), [false; 2]);
+        let (mut choices, mut has_usage, mut has_error) = (None, false, false);
+        json::members(payload, |key, value| match &*key.bytes() {
+            b"choices" => choices = Some(value),
+            b"error" => has_error = !json::is_blank(value),
+            b"usage" if !json::is_blank(value) => {
+                has_usage = true;
+                edits.extend(self.hides_usage.then(|| (span(value), Replacement::Null)));
+            }
+            key => {
+                let label = LABEL_KEYS.iter().position(|known| known.as_bytes() == key);
+                if let Some(label) = label.filter(|&label| self.labels[label].is_some()) {
+                    has_label[label] = true;
+                    edits.push((span(value), Replacement::Value(label)));
+                }
+            }
+        });
+        // If the upstream has never given a label, there is no value to change, so it is added.
+        let (header, inside) = (upstream.response().header(), span(payload).start + 1);
+        for (label, known) in [header.id, header.model].into_iter().enumerate() {
+            if self.labels[label].is_some() && !has_label[label] && known.is_empty() {
+                let edit = choices.map(|_| (inside..inside, Replacement::Member(label)));
+                edits.splice(first_edit..first_edit, edit);
+            }
+        }
+        has_usage && !has_error && choices.is_none_or(json::is_blank)
+    }
+
+    #[inline]
+    fn apply(&self, event: &[u8], moved: impl Fn(usize) -> usize, out: &mut Vec<u8>) {
+        self.apply_all(&self.edits, event, moved, out);
+    }
+
+    #[inline]
+    fn apply_all(
+        &self,
+        edits: &[Edit],
+        event: &[u8],
+        moved: impl Fn(usize) -> usize,
+        out: &mut Vec<u8>,
+    ) {
+        let mut copied = 0;
+        for (span, replacement) in edits {
+            out.raw(&event[copied..moved(span.start)]).raw(self.spelling(*replacement));
+            copied = moved(span.end);
+        }
+        out.raw(&event[copied..]);
+    }
+
+    #[inline]
+    fn spelling(&self, replacement: Replacement) -> &[u8] {
+        match (replacement, self.labels.each_ref()) {
+            (Replacement::Value(label), labels) => labels[label]
+                .as_ref()
+                .map_or(&[], |it| &it.member[it.value_start..it.member.len() - 1]),
+            (Replacement::Member(label), labels) => {
+                labels[label].as_ref().map_or(&[], |it| &it.member)
+            }
+            (Replacement::Null, _) => b"null",
+        }
+    }
+}
+
+/// A line without the byte-order mark and white space that may start a body.
+fn without_prelude(line: &[u8]) -> &[u8] {
+    line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii_start()
+}

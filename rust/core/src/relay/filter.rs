@@ -1,0 +1,190 @@
+//! Applies stop strings and parsers to the text among an upstream's events.
+//!
+//! Only the answer's own text is looked at, and all other events pass as they are. Once a stop
+//! string has matched, the choice's later text, calls and logprobs are dropped, while signatures
+//! and other fields still pass, since some servers send those last.
+
+use std::collections::BTreeMap;
+
+use super::Options;
+use crate::Error;
+use crate::decode::{StopConditions, TextRules, TextState};
+use crate::event::{
+    Api, Block, CallHead, ChoiceEvent, ChoiceId, Event, Finish, Member, Note, Place, Sink,
+    StopReason,
+};
+use crate::markup::Parsers;
+
+/// The members in which servers say what ended a choice. They are wrong once a stop string has.
+const FINISH_KEYS: [&[u8]; 3] = [b"stop_reason", b"matched_stop", b"native_finish_reason"];
+
+#[derive(Debug)]
+pub(super) struct TextFilter {
+    rules: TextRules,
+    /// The rules without parsers, in case the client turns out to get completions, which have no
+    /// place for what a parser finds.
+    for_completions: Option<TextRules>,
+    is_completions: bool,
+    choices: Vec<FilteredChoice>,
+}
+
+#[derive(Debug)]
+struct FilteredChoice {
+    id: ChoiceId,
+    text: TextState,
+    /// The numbers that the upstream's own calls have among the parsed ones.
+    call_numbers: BTreeMap<usize, usize>,
+    /// Fields that explain the finish, held until it is clear that no stop string came before it.
+    finish_fields: Vec<(&'static [u8], Vec<u8>)>,
+    is_stopped: bool,
+}
+
+impl TextFilter {
+    /// The filter for these stops and parsers, unless there are none.
+    pub fn new(
+        stop: &StopConditions,
+        parsers: Option<Parsers>,
+        options: &Options,
+    ) -> Result<Option<Self>, Error> {
+        let for_engines = [
+            ("max_tokens", stop.max_tokens.is_some()),
+            ("min_tokens", stop.min_tokens > 0),
+            ("stop_token_ids", !stop.hidden_ids.is_empty()),
+            ("stop_token_ids_visible", !stop.visible_ids.is_empty()),
+            ("ignore_eos", stop.ignore_eos),
+        ];
+        if let Some((name, _)) = for_engines.into_iter().find(|&(_, is_set)| is_set) {
+            return Err(Error::Argument(format!(
+                "a relay sees text and no tokens, so it cannot apply stop.{name}; send that to the upstream"
+            )));
+        }
+        if parsers.is_some() && options.to.or(options.api) == Some(Api::Completions) {
+            return Err(Error::Argument(
+                "parsing needs an API that has reasoning and calls, such as to=\"chat\"".into(),
+            ));
+        }
+        let rules =
+            |parsers| TextRules::new(&stop.strings, stop.include_string, parsers, &options.limits);
+        let for_completions =
+            (parsers.is_some() && options.to.is_none()).then(|| rules(None)).transpose()?;
+        let is_needed = parsers.is_some() || !stop.strings.is_empty();
+        let filter = Self {
+            rules: rules(parsers)?,
+            for_completions,
+            is_completions: false,
+            choices: Vec::new(),
+        };
+        Ok(is_needed.then_some(filter))
+    }
+
+    pub fn has_stopped_all_choices(&self) -> bool {
+        !self.choices.is_empty() && self.choices.iter().all(|choice| choice.is_stopped)
+    }
+
+    /// Passes on to `sink` what is left of `event`, and what it lets out.
+    #[inline]
+    pub fn pass(&mut self, event: Event<'_>, sink: &mut impl Sink) {
+        match event {
+            Event::Choice(id, event) => {
+                // A reader announces each choice before its other events, in order of position.
+                if id.position == self.choices.len() {
+                    if let Some(rules) = self.for_completions.take().filter(|_| self.is_completions)
+                    {
+                        self.rules = rules;
+                    }
+                    self.choices.push(FilteredChoice::new(id, &self.rules));
+                }
+                self.choices[id.position].pass(event, &self.rules, sink);
+            }
+            Event::Start(header) => {
+                self.is_completions = header.api == Api::Completions;
+                sink.event(event);
+            }
+            Event::Error(_) | Event::End => {
+                for choice in self.choices.iter_mut().filter(|choice| !choice.is_stopped) {
+                    choice.text.finish(&self.rules, choice.id, sink);
+                    sink.choice(choice.id, ChoiceEvent::Flush);
+                }
+                sink.event(event);
+            }
+            _ => sink.event(event),
+        }
+    }
+}
+
+impl FilteredChoice {
+    fn new(id: ChoiceId, rules: &TextRules) -> Self {
+        let (text, call_numbers) = (TextState::new(rules), BTreeMap::new());
+        Self { id, text, call_numbers, finish_fields: Vec::new(), is_stopped: false }
+    }
+
+    #[inline]
+    fn pass(&mut self, event: ChoiceEvent<'_>, rules: &TextRules, sink: &mut impl Sink) {
+        match event {
+            ChoiceEvent::Text(Block::Content, text) if !self.is_stopped => {
+                if let Some(stop) = self.text.push(rules, text, true, 0, self.id, sink) {
+                    let stop_reason = Some(&StopReason::Text(stop.into()));
+                    self.finish(
+                        Finish { reason: "stop", stop_reason, native_reason: None },
+                        rules,
+                        sink,
+                    );
+                    self.is_stopped = true;
+                }
+            }
+            ChoiceEvent::Flush => {
+                for (key, value) in self.finish_fields.drain(..).filter(|_| !self.is_stopped) {
+                    sink.note(self.id, Note::Field(Place::Choice, Member { key, value: &value }));
+                }
+                sink.choice(self.id, event);
+            }
+            _ => self.pass_other(event, rules, sink),
+        }
+    }
+
+    fn pass_other(&mut self, event: ChoiceEvent<'_>, rules: &TextRules, sink: &mut impl Sink) {
+        let number =
+            |upstream: usize| self.call_numbers.get(&upstream).copied().unwrap_or(upstream);
+        let renumbered = match event {
+            ChoiceEvent::Note(Note::Field(Place::Choice, member)) => {
+                match FINISH_KEYS.into_iter().find(|&key| key == member.key) {
+                    Some(key) => return self.finish_fields.push((key, member.value.to_vec())),
+                    None if self.is_stopped && member.key == b"token_ids" => return,
+                    None => event,
+                }
+            }
+            ChoiceEvent::Note(Note::Field(Place::Message, member)) if member.key != b"token_id" => {
+                event
+            }
+            ChoiceEvent::Note(Note::Signatures(_) | Note::Citations(_)) => event,
+            _ if self.is_stopped => return,
+            ChoiceEvent::Finish(finish) => return self.finish(finish, rules, sink),
+            ChoiceEvent::OpenCall(head) => {
+                let numbers = self.call_numbers.entry(head.number);
+                let number =
+                    *numbers.or_insert_with(|| self.text.number_for_call(rules, head.number));
+                ChoiceEvent::OpenCall(CallHead { number, ..head })
+            }
+            ChoiceEvent::Text(Block::Call(call), text) => {
+                ChoiceEvent::Text(Block::Call(number(call)), text)
+            }
+            ChoiceEvent::Close(Block::Call(call)) => ChoiceEvent::Close(Block::Call(number(call))),
+            ChoiceEvent::Note(Note::Field(Place::Call(call), member)) => {
+                ChoiceEvent::Note(Note::Field(Place::Call(number(call)), member))
+            }
+            ChoiceEvent::Note(Note::Field(Place::Function(call), member)) => {
+                ChoiceEvent::Note(Note::Field(Place::Function(number(call)), member))
+            }
+            _ => event,
+        };
+        sink.choice(self.id, renumbered);
+    }
+
+    fn finish(&mut self, mut finish: Finish<'_>, rules: &TextRules, sink: &mut impl Sink) {
+        self.text.finish(rules, self.id, sink);
+        if finish.reason == "stop" && self.text.has_calls() {
+            finish.reason = "tool_calls";
+        }
+        sink.choice(self.id, ChoiceEvent::Finish(finish));
+    }
+}

@@ -1,0 +1,236 @@
+//! Forwards an upstream's events as they came.
+//!
+//! An event's bytes are held until the aggregator has read all of it, so that the client never gets
+//! half an event or a malformed one. Comment lines between events go out at once, since they keep
+//! the connection alive. The upstream's own error events are forwarded too. Any other failure ends
+//! the stream with an error event of ours.
+
+use super::Options;
+use super::edit::Editor;
+use crate::aggregate::{Aggregator, Outcome};
+use crate::dialect::Writer;
+use crate::event::{Api, Discard, Event, Failure, Header};
+use crate::{Error, Limit, recycle};
+
+#[derive(Debug)]
+pub(super) struct Forwarder {
+    editor: Editor,
+    /// The start of an event that is not yet whole, or all of a body for a client that wants one.
+    held: Vec<u8>,
+    /// The upstream's `[DONE]`, which waits in case an error or the usage must precede it.
+    last_event: Vec<u8>,
+    /// The last event ended in a CR, which may be half of a CRLF. This says whether it was sent.
+    after_cr: Option<bool>,
+    state: State,
+    wants_body: bool,
+    to: Option<Api>,
+    /// The usage that a usage chunk has given the client, if it must get one.
+    sent_usage: Option<Vec<u8>>,
+    /// The last event that was sent lacks its blank line.
+    is_unterminated: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum State {
+    Going,
+    /// The upstream has reported an error in an event that the client now has.
+    ErrorForwarded,
+    /// The upstream's own last event has been sent.
+    Ended,
+    /// The stream has been ended with an event of ours.
+    Closed,
+}
+
+impl Forwarder {
+    pub fn new(options: &Options) -> Self {
+        Self {
+            editor: Editor::new(options),
+            held: Vec::new(),
+            last_event: Vec::new(),
+            after_cr: None,
+            state: State::Going,
+            wants_body: options.wants_body,
+            to: options.to,
+            sent_usage: (options.include_usage == Some(true)).then(Vec::new),
+            is_unterminated: false,
+        }
+    }
+
+    #[inline]
+    pub fn feed(&mut self, upstream: &mut Aggregator, mut input: &[u8], out: &mut Vec<u8>) {
+        while !input.is_empty() {
+            if self.state == State::Going
+                && let Some(length) = upstream.replay(input, &mut Discard)
+            {
+                let (event, rest) = input.split_at(length);
+                (input, self.after_cr) = (rest, None);
+                match upstream.error() {
+                    None => self.editor.write_replayed(event, upstream, out),
+                    Some(_) => self.end(upstream, out),
+                }
+            } else if upstream.has_seen_end() {
+                return self.take_trailer(input, out);
+            } else {
+                let before = input;
+                let outcome = upstream.advance(&mut input, &mut Discard);
+                self.take(upstream, &before[..before.len() - input.len()], outcome, out);
+            }
+        }
+    }
+
+    /// Takes the bytes that the aggregator has just consumed, and the outcome if they end a frame.
+    pub fn take(
+        &mut self,
+        upstream: &mut Aggregator,
+        consumed: &[u8],
+        outcome: Option<Outcome>,
+        out: &mut Vec<u8>,
+    ) {
+        if self.state == State::Closed {
+            return;
+        }
+        let consumed = self.complete_crlf(consumed, out);
+        self.held.extend_from_slice(consumed);
+        if upstream.is_sse() && memchr::memchr2(b'\n', b'\r', consumed).is_some() {
+            out.extend(self.held.drain(..length_of_comments(&self.held)));
+        }
+        // The decoder bounds only the fields that it keeps, while here every line is held.
+        let limit = if upstream.is_json() { Limit::ResponseBytes } else { Limit::EventBytes };
+        if self.held.len().saturating_sub(4096) / 2 > upstream.limits().get(limit) {
+            upstream.conclude(Err(upstream.limits().exceeded(limit)), &mut Discard);
+            return self.end(upstream, out);
+        }
+        if let Some(outcome) = outcome.filter(|_| !self.wants_body) {
+            self.take_event(upstream, outcome, out);
+        }
+    }
+
+    /// Takes what is held when the input ends. It is an event if the aggregator could read it.
+    pub fn take_last(
+        &mut self,
+        upstream: &mut Aggregator,
+        outcome: Option<Outcome>,
+        out: &mut Vec<u8>,
+    ) {
+        if self.wants_body || self.state == State::Closed || !upstream.is_sse() {
+            return;
+        }
+        if upstream.is_cut() {
+            let last_line = memchr::memrchr2(b'\n', b'\r', &self.held).unwrap_or(0);
+            self.held.truncate(last_line);
+        }
+        if let Some(outcome) = outcome.or((!upstream.is_cut()).then_some(Outcome::Read)) {
+            self.is_unterminated = !self.held.is_empty() && !upstream.has_seen_end();
+            self.take_event(upstream, outcome, out);
+        }
+    }
+
+    fn take_event(&mut self, upstream: &Aggregator, outcome: Outcome, out: &mut Vec<u8>) {
+        let mut event = std::mem::take(&mut self.held);
+        let mut is_sent = true;
+        match outcome {
+            _ if upstream.has_seen_end() => self.last_event.extend_from_slice(&event),
+            Outcome::Failed => {
+                (is_sent, self.is_unterminated) = (false, false);
+                if self.state == State::Going {
+                    self.end(upstream, out);
+                }
+            }
+            Outcome::Read | Outcome::Reported | Outcome::ReportedOutsideSse => {
+                is_sent = self.editor.write(&event, upstream, out);
+                if let Some(sent) = &mut self.sent_usage
+                    && self.editor.has_written_usage_chunk()
+                {
+                    sent.clone_from(&upstream.response().usage);
+                }
+                if outcome == Outcome::Reported && self.state == State::Going {
+                    self.state = State::ErrorForwarded;
+                } else if outcome == Outcome::ReportedOutsideSse && self.state == State::Going {
+                    // A client that follows the standard ignores such lines.
+                    self.end(upstream, out);
+                }
+            }
+        }
+        self.after_cr = event.ends_with(b"\r").then_some(is_sent);
+        recycle(&mut event, 4 << 10);
+        self.held = event;
+    }
+
+    /// Sends, or drops, an LF that completes the last event's line end. Returns the other bytes.
+    fn complete_crlf<'a>(&mut self, input: &'a [u8], out: &mut Vec<u8>) -> &'a [u8] {
+        match (input, self.after_cr.take_if(|_| !input.is_empty())) {
+            ([b'\n', rest @ ..], Some(is_sent)) => {
+                out.extend(is_sent.then_some(b'\n'));
+                rest
+            }
+            _ => input,
+        }
+    }
+
+    /// Takes bytes that follow the stream's end. They are not read, so they cannot be edited.
+    fn take_trailer(&mut self, input: &[u8], out: &mut Vec<u8>) {
+        let out = match self.state {
+            State::Closed => return,
+            State::Ended => out,
+            State::Going | State::ErrorForwarded => &mut self.last_event,
+        };
+        let ends_crlf = self.after_cr.take().is_some() && input[0] == b'\n';
+        let length = if self.editor.is_idle() { input.len() } else { usize::from(ends_crlf) };
+        out.extend_from_slice(&input[..length]);
+    }
+
+    /// Ends the client's stream, now that the aggregator has failed or seen the whole response.
+    #[cold]
+    pub fn end(&mut self, upstream: &Aggregator, out: &mut Vec<u8>) {
+        if matches!(self.state, State::Ended | State::Closed) {
+            return;
+        }
+        let usage = &upstream.response().usage;
+        let owes_usage = self.sent_usage.as_ref().is_some_and(|sent| sent != usage);
+        let untold = upstream.error().filter(|_| self.state == State::Going);
+        if self.is_unterminated && (owes_usage || upstream.error().is_some()) {
+            out.extend_from_slice(b"\n\n");
+        }
+        if untold.is_none() && !(owes_usage && self.state == State::Going) {
+            self.state = State::Ended;
+            return out.append(&mut self.last_event);
+        }
+        self.state = State::Closed;
+        self.write_ending(upstream, untold, owes_usage.then_some(usage), out);
+    }
+
+    fn write_ending(
+        &self,
+        upstream: &Aggregator,
+        error: Option<&Error>,
+        usage: Option<&[u8]>,
+        out: &mut Vec<u8>,
+    ) {
+        let api = upstream.api().or(self.to).unwrap_or(Api::Chat);
+        let header = self.editor.relabel(Header { api, ..upstream.response().header() });
+        let mut writer = Writer::resuming(&header);
+        if let Some(usage) = usage {
+            writer.write(Event::Usage(usage), out);
+        }
+        match error {
+            Some(error) => Failure::of_error(error, |it| writer.write(Event::Error(it), out)),
+            None => writer.write(Event::End, out),
+        }
+    }
+
+    /// The upstream's whole body, edited.
+    pub fn body(&self, upstream: &Aggregator) -> Vec<u8> {
+        self.editor.edited_body(&self.held, upstream)
+    }
+}
+
+/// The length of the whole comment lines and blank lines at the start of `bytes`.
+fn length_of_comments(bytes: &[u8]) -> usize {
+    let mut length = 0;
+    while let rest @ [b':' | b'\n' | b'\r', ..] = &bytes[length..]
+        && let Some(line_end) = memchr::memchr2(b'\n', b'\r', rest)
+    {
+        length += line_end + 1;
+    }
+    length
+}

@@ -1,0 +1,268 @@
+//! A relay reads an upstream's bytes and writes them back for a client.
+//!
+//! An [`Aggregator`] always reads the upstream, which gives the usage and finds every failure. What
+//! the client gets is then made in one of two ways. If it wants the upstream's own API and nothing
+//! in the text is to change, whole events are *forwarded* as they came, but for a few edited values.
+//! Otherwise the reader's events are *rewritten*: they pass the stop strings and parsers, and a
+//! writer spells them.
+//!
+//! The output does not depend on how the input is cut. A client that streams is always told of a
+//! failure, after all that came before it.
+
+mod edit;
+mod filter;
+mod forward;
+mod rewrite;
+
+use std::borrow::Cow;
+
+use crate::aggregate::{Aggregator, OnError};
+use crate::decode::StopConditions;
+use crate::event::{Api, Discard, Failure};
+use crate::markup::Parsers;
+use crate::response::Response;
+use crate::{Error, Limits};
+use filter::TextFilter;
+use forward::Forwarder;
+use rewrite::Rewriter;
+
+/// What a [`Relay`] changes on the way.
+#[derive(Debug, Default)]
+pub struct Options {
+    /// The client's API, if it is not the upstream's.
+    pub to: Option<Api>,
+    /// The upstream's API, if any other is to be refused.
+    pub api: Option<Api>,
+    /// The client wants one body at the end instead of a stream.
+    pub wants_body: bool,
+    /// The model name that the client sees.
+    pub model: Option<String>,
+    /// The response id that the client sees.
+    pub id: Option<String>,
+    /// Whether chat's usage chunk is always sent or never. By default it follows the upstream.
+    pub include_usage: Option<bool>,
+    /// The bounds on the upstream's bytes.
+    pub limits: Limits,
+}
+
+/// How the client's bytes are made. It is settled by the first frame that shows the upstream's API.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Mode {
+    Undecided,
+    Forward,
+    Rewrite,
+}
+
+/// The body that a client gets if it does not stream.
+#[derive(Debug)]
+pub enum Body<'a> {
+    /// These bytes.
+    Bytes(Vec<u8>),
+    /// This response, in the wire form of its own API.
+    Response(Cow<'a, Response>),
+}
+
+/// Passes one response from an upstream to a client.
+#[derive(Debug)]
+pub struct Relay {
+    mode: Mode,
+    upstream: Aggregator,
+    forwarder: Forwarder,
+    rewriter: Box<Rewriter>,
+    /// Reads the client's stream back, if that is more than the upstream's under other labels.
+    /// So the response that a relay reports is, by construction, the one that the client has.
+    client: Option<Box<Aggregator>>,
+    options: Box<Options>,
+    is_closed: bool,
+}
+
+impl Relay {
+    /// A relay that applies these stop strings and parsers to the upstream's text. Conditions that
+    /// need token ids or counts are refused by name.
+    pub fn new(
+        options: Options,
+        stop: StopConditions,
+        parsers: Option<Parsers>,
+    ) -> Result<Self, Error> {
+        let filter = TextFilter::new(&stop, parsers, &options)?;
+        let mode = if filter.is_some() { Mode::Rewrite } else { Mode::Undecided };
+        let mut relay = Self {
+            mode,
+            upstream: Aggregator::new(options.limits, OnError::Record).only_api(options.api),
+            forwarder: Forwarder::new(&options),
+            rewriter: Box::new(Rewriter::new(&options, filter)),
+            client: None,
+            options: Box::new(options),
+            is_closed: false,
+        };
+        if mode == Mode::Rewrite || relay.options.include_usage == Some(false) {
+            relay.read_client_stream();
+        }
+        Ok(relay)
+    }
+
+    fn read_client_stream(&mut self) {
+        // The limits on the upstream already bound all that can be written.
+        self.client.get_or_insert_with(|| Box::new(Aggregator::new(Limits::NONE, OnError::Record)));
+    }
+
+    /// The reader of the upstream, which has the usage and the first error.
+    pub fn upstream(&self) -> &Aggregator {
+        &self.upstream
+    }
+
+    /// Whether the client gets one body at the end instead of a stream.
+    pub fn wants_body(&self) -> bool {
+        self.options.wants_body
+    }
+
+    /// Takes the upstream's next bytes, cut anywhere, and appends whole events to `out`.
+    #[inline]
+    pub fn feed(&mut self, mut input: &[u8], out: &mut Vec<u8>) {
+        if self.is_closed {
+            return;
+        }
+        let start = out.len();
+        while self.mode == Mode::Undecided && !input.is_empty() {
+            self.read_first_frame(&mut input, out);
+        }
+        match self.mode {
+            Mode::Forward => self.forwarder.feed(&mut self.upstream, input, out),
+            _ => self.upstream.feed_to(input, &mut self.rewriter.writing_to(out)),
+        }
+        if self.upstream.has_seen_end() {
+            self.conclude(out);
+        }
+        self.deliver(out, start);
+    }
+
+    /// Reads one frame as if to rewrite it, and forwards it instead if that proves possible.
+    #[cold]
+    fn read_first_frame(&mut self, input: &mut &[u8], out: &mut Vec<u8>) {
+        let (before, mut rewritten) = (*input, Vec::new());
+        let outcome = self.upstream.advance(input, &mut self.rewriter.writing_to(&mut rewritten));
+        let consumed = &before[..before.len() - input.len()];
+        self.settle_mode(outcome.is_some());
+        match self.mode {
+            Mode::Rewrite => out.append(&mut rewritten),
+            _ => self.forwarder.take(&mut self.upstream, consumed, outcome, out),
+        }
+    }
+
+    fn settle_mode(&mut self, has_frame: bool) {
+        let (source, to) = (self.upstream.api(), self.options.to);
+        let is_translated = source.zip(to).is_some_and(|(source, to)| source != to);
+        // A client that does not stream can be forwarded a whole body, and others a stream.
+        let has_client_form = match self.upstream.is_json() {
+            true => self.options.wants_body && (!has_frame || self.upstream.is_whole_body()),
+            false => !(self.options.wants_body && self.upstream.is_sse()),
+        };
+        if is_translated || !has_client_form {
+            self.mode = Mode::Rewrite;
+            self.read_client_stream();
+        } else if has_frame
+            && (source.is_some()
+                || to.is_none()
+                || self.upstream.error().is_some()
+                || self.upstream.has_seen_end())
+        {
+            self.mode = Mode::Forward;
+        }
+    }
+
+    /// Tells the client that the connection to the upstream broke, unless its answer was complete.
+    pub fn fail(&mut self, failure: &Failure<'_>, out: &mut Vec<u8>) {
+        self.end_input(Some(failure.to_error()), out);
+    }
+
+    /// Ends the upstream's bytes, and appends the client's last events to `out`.
+    pub fn close(&mut self, out: &mut Vec<u8>) {
+        self.end_input(None, out);
+    }
+
+    fn end_input(&mut self, failure: Option<Error>, out: &mut Vec<u8>) {
+        if std::mem::replace(&mut self.is_closed, true) {
+            return;
+        }
+        let (start, mut rewritten) = (out.len(), Vec::new());
+        let outcome = match self.mode {
+            Mode::Forward => self.upstream.flush(&mut Discard),
+            _ => self.upstream.flush(&mut self.rewriter.writing_to(&mut rewritten)),
+        };
+        if self.mode == Mode::Undecided {
+            self.settle_mode(outcome.is_some());
+        }
+        match self.mode {
+            Mode::Rewrite => out.append(&mut rewritten),
+            _ => self.forwarder.take_last(&mut self.upstream, outcome, out),
+        }
+        if let Some(failure) = failure.filter(|_| !self.upstream.is_done()) {
+            self.conclude_with(Err(failure), out);
+        }
+        self.conclude(out);
+        self.deliver(out, start);
+    }
+
+    fn conclude(&mut self, out: &mut Vec<u8>) {
+        let verdict = match self.upstream.check_ending() {
+            // Once stop strings have ended every choice, the rest of the upstream is not needed.
+            Err(Error::Truncated(_)) if self.rewriter.has_stopped_all_choices() => Ok(()),
+            verdict => verdict,
+        };
+        self.conclude_with(verdict, out);
+    }
+
+    fn conclude_with(&mut self, verdict: Result<(), Error>, out: &mut Vec<u8>) {
+        if self.mode == Mode::Rewrite {
+            self.upstream.conclude(verdict, &mut self.rewriter.writing_to(out));
+        } else {
+            self.upstream.conclude(verdict, &mut Discard);
+            self.forwarder.end(&self.upstream, out);
+        }
+    }
+
+    /// Reads back what was written from `start` on, and withholds it if the client does not stream.
+    #[inline]
+    fn deliver(&mut self, out: &mut Vec<u8>, start: usize) {
+        if let Some(client) = &mut self.client {
+            client.feed(&out[start..]);
+        }
+        if self.options.wants_body {
+            out.truncate(start);
+        }
+    }
+
+    /// What the client has been told so far.
+    pub fn response(&self) -> Cow<'_, Response> {
+        if let Some(client) = self.client.as_ref().filter(|_| !self.forwards_body()) {
+            return Cow::Borrowed(client.response());
+        }
+        let mut response = Cow::Borrowed(self.upstream.response());
+        if let Some(model) = &self.options.model {
+            model.clone_into(&mut response.to_mut().model);
+        }
+        if let Some(id) = &self.options.id {
+            id.clone_into(&mut response.to_mut().id);
+        }
+        response
+    }
+
+    /// Why [`response`](Self::response) is only a part, if it is.
+    pub fn shortfall(&self) -> Option<Error> {
+        let is_open = !self.is_closed && !self.upstream.is_done();
+        let unfinished = || is_open.then(|| self.upstream.check_ending().err()).flatten();
+        self.upstream.error().cloned().or_else(unfinished)
+    }
+
+    fn forwards_body(&self) -> bool {
+        self.mode != Mode::Rewrite && self.options.wants_body
+    }
+
+    /// The body for a client that does not stream, once the relay has been closed without error.
+    pub fn body(&self) -> Body<'_> {
+        match self.forwards_body() {
+            true => Body::Bytes(self.forwarder.body(&self.upstream)),
+            false => Body::Response(self.response()),
+        }
+    }
+}
