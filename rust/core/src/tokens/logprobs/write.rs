@@ -60,7 +60,12 @@ impl Logprobs {
     /// Appends chat's `logprobs` object, which has a list of entries for each section.
     pub fn write_chat(&self, out: &mut Vec<u8>) {
         out.raw("{");
-        for section in Section::ALL {
+        // Lists are written in the order in which they began, so rows are read back in their order.
+        let mut sections = Section::ALL;
+        sections.sort_by_cached_key(|&it| {
+            self.rows().position(|row| row.section() == it).unwrap_or(usize::MAX)
+        });
+        for section in sections {
             if self.has_section(section) {
                 out.key(section.key()).raw("[");
                 for row in self.rows().filter(|row| row.section() == section) {
