@@ -12,6 +12,7 @@ use crate::Limits;
 use crate::syntax::json::write::compact_text;
 use crate::syntax::json::{self, Fault, Reader, Str, Text};
 
+/// A call's arguments so far.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Arguments {
     joined: Text,

@@ -12,6 +12,7 @@ use crate::syntax::json;
 /// What a block costs besides its members: its map, its keys in `latest`, and a Python dict.
 const BLOCK_OVERHEAD: usize = 400;
 
+/// The reasoning blocks of one list so far.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Blocks {
     /// Objects, and any other items as they came.
@@ -71,6 +72,7 @@ impl<'a> Piece<'a> {
 }
 
 impl Blocks {
+    /// The blocks, in the order in which they began.
     pub fn iter(&self) -> impl Iterator<Item = &Field> {
         self.blocks.iter()
     }

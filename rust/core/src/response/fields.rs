@@ -1,4 +1,7 @@
-//! JSON members merged by [`Rule`].
+//! The members of an object that a response has no place of its own for, each merged by a [`Rule`].
+//!
+//! Values stay JSON text unless their rule has to look inside them. Null and empty values are never
+//! kept, so a later one cannot erase an earlier value.
 
 use std::borrow::Cow;
 
@@ -11,28 +14,36 @@ use crate::syntax::json::{self, Reader, Text, write::Json};
 /// What a field costs besides its key and value: its map slot and two allocations.
 const FIELD_OVERHEAD: usize = size_of::<(usize, usize, Box<[u8]>, Field)>() + 48;
 
+/// The merged value of one member.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Field {
     /// Checked JSON text.
     Raw(Vec<u8>),
+    /// A string that was joined from pieces.
     Text(Text),
+    /// Pieces of base64, which may each have their own padding.
     Base64(Text),
+    /// The arguments of a legacy `function_call`.
     Arguments(Box<Arguments>),
+    /// A list of reasoning blocks.
     Blocks(Box<Blocks>),
+    /// An object that was merged member by member.
     Object(Fields),
     /// A list, whose items are keyed by what identifies them.
     Items(Fields),
 }
 
-/// Keys are UTF-8. Boxed, because most choices and messages have no such fields.
+/// The members of one object, by their UTF-8 keys. The map is boxed because most objects have none.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Fields(Option<Box<IndexMap<Box<[u8]>, Field>>>);
 
 impl Fields {
+    /// The members, in the order in which they first came.
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], &Field)> {
         self.0.iter().flat_map(|map| map.iter()).map(|(key, field)| (&**key, field))
     }
 
+    /// Whether there is a member called `key`.
     pub fn contains(&self, key: &[u8]) -> bool {
         self.0.as_ref().is_some_and(|map| map.contains_key(key))
     }
@@ -54,6 +65,7 @@ impl Fields {
         }
     }
 
+    /// Merges a checked JSON value by `rule`, and adds the bytes that this retains to `retained`.
     pub fn merge(&mut self, key: &[u8], value: &[u8], rule: Rule, retained: &mut usize) {
         match rule {
             Rule::Drop => {}
@@ -103,6 +115,7 @@ impl Fields {
         }
     }
 
+    /// Whether there are no members.
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.0.is_none()

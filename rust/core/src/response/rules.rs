@@ -6,7 +6,9 @@ pub type Rules = fn(&[u8]) -> Rule;
 /// Null and empty values never reach a rule. A value of the wrong type is merged as `Last`.
 #[derive(Clone, Copy)]
 pub enum Rule {
+    /// The latest value wins.
     Last,
+    /// The first value wins.
     First,
     /// Padding, or a value that describes only its own chunk.
     Drop,
@@ -32,6 +34,7 @@ pub enum Rule {
     Harshest,
 }
 
+/// The rule for a top-level member.
 pub fn response(key: &[u8]) -> Rule {
     match key {
         b"obfuscation" | b"p" => Rule::Drop,
@@ -41,6 +44,7 @@ pub fn response(key: &[u8]) -> Rule {
     }
 }
 
+/// The rule for a member of a choice.
 pub fn choice(key: &[u8]) -> Rule {
     match key {
         b"role" | b"top_logprobs" | b"obfuscation" => Rule::Drop,
@@ -52,6 +56,7 @@ pub fn choice(key: &[u8]) -> Rule {
     }
 }
 
+/// The rule for a member of a delta.
 pub fn message(key: &[u8]) -> Rule {
     match key {
         b"index" | b"obfuscation" => Rule::Drop,
@@ -77,6 +82,7 @@ pub fn whole_message(key: &[u8]) -> Rule {
     }
 }
 
+/// The rule for a member of a reasoning block.
 pub fn block(key: &[u8]) -> Rule {
     match key {
         b"format" | b"id" => Rule::First,
@@ -85,6 +91,7 @@ pub fn block(key: &[u8]) -> Rule {
     }
 }
 
+/// The rule for a member of an object that has no special ones.
 pub fn plain(_: &[u8]) -> Rule {
     Rule::Last
 }

@@ -305,7 +305,7 @@ impl<'a> Parser<'_> {
         budget
     }
 
-    /// Settles which of `delta`, `message` and `text` carries the choice's news.
+    /// Settles which of `delta`, `message` and `text` carries what is new in the choice.
     fn choose_source(&mut self, choice: &mut ChoiceChunk<'a>, legacy: bool) -> Result<()> {
         let [text, message] = &mut choice.mirrors;
         if !choice.has_delta && !message.is_empty() {

@@ -1,4 +1,5 @@
-//! Telling chunks from errors and from other protocols.
+//! Tells chunks from errors and from the events of other APIs. Servers report errors in many forms,
+//! and a new form is added here.
 
 use super::chunk::Chunk;
 use crate::Error;
