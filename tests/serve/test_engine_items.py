@@ -69,6 +69,17 @@ def test_a_dict_that_is_no_chunk_fails(answer, stream, stranger):
     assert answer([stranger], stream=stream).status_code == 500
 
 
+def test_chunks_that_finish_in_an_error_end_with_an_error_event(answer):
+    body = answer(script("one", finish_reason="error"), stream=True).content
+    assert "error" in json.loads(body.split(b"data: ")[-2]) and body.endswith(DONE)
+
+
+def test_usage_beside_choices_is_relayed_unasked(answer):
+    *first, finish, usage = script("one")
+    body = answer([*first, finish | {"usage": usage["usage"]}], stream=True).content
+    assert tw.aggregate(body).usage.completion_tokens == 1
+
+
 @both_ways
 def test_an_extra_among_chunks_passes(answer, stream):
     first, *rest = script("one two")

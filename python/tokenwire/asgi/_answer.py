@@ -9,10 +9,10 @@ from tokenwire._native import DeltaGenerator
 from tokenwire._request import Request
 from tokenwire._responses import ChatCompletion, Completion
 from tokenwire.asgi._annotations import annotation_frames
+from tokenwire.asgi._chunks import ChunkWriter
 from tokenwire.asgi._client_api import ClientApi
 from tokenwire.asgi._failure import Failure
 from tokenwire.asgi._raw import RawBytes
-from tokenwire.asgi._relay import Relay
 from tokenwire.asgi._steps import StepWriter, error_frames
 from tokenwire.protocol import Annotated, BackendOutput
 
@@ -27,7 +27,7 @@ class EngineAnswer:
         self.finished = False
         self._api = api
         self._steps = StepWriter(request, generator_options)
-        self._chunks: Relay | None = None
+        self._chunks: ChunkWriter | None = None
         self._raw = RawBytes(request.stream)
         # Set while an ordinary step can go straight to the generator.
         self._direct: DeltaGenerator | None = None
@@ -88,7 +88,7 @@ class EngineAnswer:
 
     def _push_chunk(self, chunk: dict[str, Any]) -> bytes:
         if (chunks := self._chunks) is None:
-            self._chunks = Relay(self.request)
+            self._chunks = ChunkWriter(self.request)
             opening = annotation_frames(
                 self.request, str(chunk.get("id", "")), self._steps.prologues
             )
