@@ -301,8 +301,18 @@ fn extra<'py>(py: Python<'py>, entry: &Entry<'_>) -> PyResult<Any<'py>> {
     trusted_value(py, object.raw("}"))
 }
 
-/// The legacy map from token to logprob. The core decides between tokens that are spelled alike.
+/// The legacy map from token to logprob.
 fn top_map<'py>(py: Python<'py>, row: Row<'_>) -> PyResult<Any<'py>> {
+    let map = PyDict::new(py);
+    for entry in row.top() {
+        map.set_item(token(py, &entry)?, entry.logprob)?;
+    }
+    if map.len() == row.top().len() { Ok(map.into_any()) } else { deduplicated_top_map(py, row) }
+}
+
+/// The map of a row in which tokens are spelled alike. The core decides which of them stays.
+#[cold]
+fn deduplicated_top_map<'py>(py: Python<'py>, row: Row<'_>) -> PyResult<Any<'py>> {
     let logprob = |entry: &Entry<'_>| entry.logprob.unwrap_or(f64::NAN);
     let quoted = row.top().map(|entry| {
         let mut token = Vec::with_capacity(entry.token.len() + 2);
