@@ -3,12 +3,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 FUZZ := --manifest-path rust/fuzz/Cargo.toml
+FUZZ_SECONDS ?= 5
 FORMS ?= wheel sdist git
 RUST_SOURCES := Cargo.toml Cargo.lock $(shell find rust/core rust/bindings -name '*.rs' -o -name Cargo.toml)
 
 export PYO3_PYTHON := $(abspath $(BIN)/python)
 
-.PHONY: build demo test lint format bench bench-serving chart fuzzers lint-workflow package-check
+.PHONY: build demo test lint format bench bench-serving chart fuzz fuzzers lint-workflow package-check
 
 $(VENV)/.dependencies: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -53,6 +54,9 @@ bench-serving: build
 
 chart: build
 	$(BIN)/python benches/chart.py
+
+fuzz:
+	SEED=1 rust/fuzz/run $(FUZZ_SECONDS)
 
 fuzzers:
 	cargo build $(FUZZ) --locked --quiet
