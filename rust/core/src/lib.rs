@@ -1,7 +1,6 @@
 //! The wire layer of LLM serving: bytes in, values out, no I/O and no Python.
 
 pub mod aggregate;
-pub mod chunk;
 #[cfg(test)]
 mod cuts;
 pub mod decode;

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use allocation_counter::{AllocationInfo, measure};
 use tokenwire_core::Limits;
 use tokenwire_core::aggregate::{Aggregator, OnError};
-use tokenwire_core::generate::{Generator, Output, Scores, Settings, Step, Stopping};
+use tokenwire_core::decode::{OutputOptions, Step, StopConditions};
+use tokenwire_core::generate::{Generator, Settings};
+use tokenwire_core::tokens::logprobs::Scores;
 use tokenwire_core::tokens::stop::{Cursor, StopSet};
 use tokenwire_core::tokens::vocabulary::Vocabulary;
 
@@ -85,8 +87,8 @@ fn generator(vocabulary: &Arc<Vocabulary>, logprobs: Option<usize>) -> Box<Gener
         model: "HuggingFaceTB/SmolLM2-135M-Instruct".into(),
         vocabulary: Some(Arc::clone(vocabulary)),
         prompts: vec![vec![0; 4000]],
-        stop: Stopping { strings, ..Stopping::default() },
-        output: Output { logprobs, ..Output::default() },
+        stop: StopConditions { strings, ..StopConditions::default() },
+        output: OutputOptions { logprobs, ..OutputOptions::default() },
         ..Settings::default()
     };
     Box::new(Generator::new(settings).unwrap())

@@ -27,7 +27,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     }
     for choice in oracle.response().listed_choices() {
         let Some(logprobs) = &choice.logprobs else { continue };
+        let logprobs = logprobs.joined();
         assert_eq!(logprobs.text_offsets().len(), logprobs.len());
-        assert_eq!(Logprobs::load(&logprobs.store()).as_ref(), Ok(&**logprobs));
+        assert_eq!(Logprobs::load(&logprobs.store()).as_ref(), Ok(&*logprobs));
     }
 });

@@ -5,7 +5,9 @@ use std::sync::{Arc, LazyLock};
 
 use tokenwire_core::Limits;
 use tokenwire_core::aggregate::{Aggregator, OnError};
-use tokenwire_core::generate::{Finish, Generator, Settings, Step, Stopping};
+use tokenwire_core::decode::{Step, StopConditions};
+use tokenwire_core::event::Cause;
+use tokenwire_core::generate::{Generator, Settings};
 use tokenwire_core::markup::Parsers;
 use tokenwire_core::tokens::vocabulary::Vocabulary;
 
@@ -32,7 +34,7 @@ fn generator(choice: u8) -> Generator {
     let settings = Settings {
         id: Some("id".into()),
         vocabulary: Some(VOCABULARY.clone()),
-        stop: Stopping { strings, ..Stopping::default() },
+        stop: StopConditions { strings, ..StopConditions::default() },
         parsers,
         ..Settings::default()
     };
@@ -42,7 +44,7 @@ fn generator(choice: u8) -> Generator {
 /// What a client makes of the steps, without the calls' random ids.
 fn message<'a>(choice: u8, steps: impl IntoIterator<Item = Step<'a>>) -> String {
     let (mut generator, out) = (generator(choice), &mut Vec::new());
-    for step in steps.into_iter().chain([Step { finish: Some(Finish::EOS), ..Step::default() }]) {
+    for step in steps.into_iter().chain([Step { finish: Some(Cause::Eos), ..Step::default() }]) {
         match step.ids.first().and_then(|&id| generator.try_bare_step(0, id)) {
             Some(frame) => frame.write(out),
             None => drop(generator.step(&step, out).unwrap()),
@@ -52,13 +54,13 @@ fn message<'a>(choice: u8, steps: impl IntoIterator<Item = Step<'a>>) -> String 
     let mut client = Aggregator::new(Limits::DEFAULT, OnError::Raise);
     client.feed(out);
     let answer = client.finish().unwrap().listed_choices()[0];
-    let calls = answer.calls.listed().into_iter().map(|call| (&call.name, &call.arguments));
+    let calls = answer.calls.listed().into_iter().map(|call| (&call.name, call.arguments(true)));
     let calls: Vec<_> = calls.collect();
     format!("{:?}", (&answer.reasoning, &answer.content, calls, &answer.finish_reason))
 }
 
 fn text_step(text: &str) -> Step<'_> {
-    Step { text: Some(text), tokens: 1, ..Step::default() }
+    Step { text: Some(text), tokens: Some(1), ..Step::default() }
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

@@ -5,7 +5,8 @@ use std::ops::Range;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyList, PyTuple};
-use tokenwire_core::generate::{Finish, Step, StopReason};
+use tokenwire_core::decode::Step;
+use tokenwire_core::event::{Cause, StopReason};
 
 use super::DeltaGenerator;
 use super::output::{text_frame, with_buffer};
@@ -27,7 +28,7 @@ struct Batch {
     spans: Vec<Range<usize>>,
     /// These are empty where the argument was not given.
     indexes: Vec<i64>,
-    finishes: Vec<Option<Finish>>,
+    finishes: Vec<Option<Cause>>,
     stop_reasons: Vec<Option<StopReason>>,
     scores: BatchScores,
 }

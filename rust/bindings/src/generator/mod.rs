@@ -1,4 +1,4 @@
-//! `DeltaGenerator`.
+//! `DeltaGenerator`: converts each method's arguments for the core's `Generator`.
 
 mod batch;
 mod options;
@@ -13,9 +13,9 @@ pub use steps::{stop_reason_object, wire_finish_reason};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
-use tokenwire_core::aggregate::{Aggregator, OnError};
-use tokenwire_core::chunk::Api;
-use tokenwire_core::generate::{CallPiece, Failure, Finish, Generator, Settings, Step};
+use tokenwire_core::decode::{CallPiece, OutputOptions, Step};
+use tokenwire_core::event::{Api, Cause, Failure};
+use tokenwire_core::generate::{Generator, Settings};
 
 use crate::arguments::{self, Any, optional_count, optional_text};
 use crate::arrays::{Array, lone_id, token_ids};
@@ -107,8 +107,9 @@ impl DeltaGenerator {
         limits: Option<&Any<'py>>,
         native_finish_reasons: bool,
     ) -> PyResult<Self> {
-        let (limits, output) = (arguments::limits(limits)?, options::output(output)?);
-        let reasoning_keys = ["reasoning_content", "reasoning"].map(|key| (key, key));
+        let (limits, (output, formatted_prompt)) =
+            (arguments::limits(limits)?, options::output(output)?);
+        let reasoning_keys = [("reasoning_content", [true, false]), ("reasoning", [false, true])];
         let settings = Settings {
             api: one_of("api", api, [("chat", Api::Chat), ("completions", Api::Completions)])?,
             model: arguments::text("model", model)?.into_owned(),
@@ -120,19 +121,19 @@ impl DeltaGenerator {
             prompts: options::prompts(prompt)?,
             prompt_tokens: optional_count("prompt_tokens", prompt_tokens)?,
             n: count_or("n", n, 1)?,
-            stop: options::stopping(stop_conditions(stop)?, eos, output.no_stop_trim)?,
-            output: output.output,
+            eos: eos.map(|ids| token_ids("eos", ids)).transpose()?.unwrap_or_default(),
+            stop: stop_conditions(stop)?,
+            output: OutputOptions { native_finish_reasons, ..output },
             parsers: parsers(parsing, &limits)?,
             stream,
             stream_interval: count_or("stream_interval", stream_interval, 1)?,
             include_usage,
             continuous_usage,
-            reasoning_key: one_of("reasoning_field", reasoning_field, reasoning_keys)?,
-            native_finish_reasons,
+            reasoning_keys: one_of("reasoning_field", reasoning_field, reasoning_keys)?,
             limits,
         };
         let core = Generator::new(settings).or_raise(model.py())?;
-        Ok(Self { core, stream, formatted_prompt: output.formatted_prompt })
+        Ok(Self { core, stream, formatted_prompt })
     }
 
     /// Takes one choice's new token ids and returns the frames that are due.
@@ -190,7 +191,7 @@ impl DeltaGenerator {
             index: count_or("index", index, 0)?,
             text: Some(&text),
             halves,
-            tokens: count_or("tokens", tokens, 1)?,
+            tokens: Some(count_or("tokens", tokens, 1)?),
             finish: steps::finish(finish_reason)?,
             ..Step::default()
         };
@@ -350,18 +351,8 @@ impl DeltaGenerator {
     fn response<'py>(&mut self, py: Python<'py>) -> PyResult<Any<'py>> {
         let limits = *self.core.limits();
         let (response, failure) = self.core.response().or_raise(py)?;
-        let mut response = response::response(py, response, &limits)?;
+        let response = response::response(py, &response, &limits)?;
         let Some(failure) = failure else { return Ok(response) };
-        let held = self.core.held_frames();
-        if !held.is_empty() {
-            // Held text joins a copy, because the engine may yet go on and change what it means.
-            let mut copy = Aggregator::new(limits, OnError::Record);
-            copy.push(&encode(&response, Dialect::Lossless)?);
-            copy.feed(&held);
-            if copy.error().is_none() {
-                response = response::response(py, copy.response(), &limits)?;
-            }
-        }
         let raised = exception(py, &failure)?;
         raised.setattr("partial", response)?;
         Err(PyErr::from_value(raised))
@@ -375,7 +366,7 @@ impl DeltaGenerator {
             CHOICE_STATUS,
             py,
             [
-                status.finish.map(Finish::cause),
+                status.cause.map(Cause::name),
                 stop_reason_object(py, status.stop_reason)?,
                 status.tokens
             ]
@@ -391,9 +382,7 @@ impl DeltaGenerator {
     /// The usage so far.
     #[getter]
     fn usage<'py>(&self, py: Python<'py>) -> PyResult<Option<Any<'py>>> {
-        let mut usage = Vec::new();
-        self.core.write_usage(&mut usage);
-        crate::usage::usage(py, &usage)
+        crate::usage::usage(py, &self.core.usage())
     }
 
     /// The id that the response carries.
@@ -428,17 +417,17 @@ impl DeltaGenerator {
         let index = count_or("index", field!(output, "index").as_ref(), 0)?;
         let scores =
             if self.core.alternatives().is_some() { OwnedScores::of_output(output)? } else { None };
-        // Text without ids is a token from a text-only engine, but held text from any other.
-        let text_only = !self.core.has_ids(index)
-            && text.as_ref().is_some_and(|text| !text.is_empty() || !halves.is_empty());
+        let finish = steps::finish(field!(output, "finish_reason").as_ref())?;
+        let is_error = matches!(finish, Some(Cause::Error(_)));
         let step = Step {
             index,
             ids,
             text: text.as_deref(),
             halves,
-            tokens: text_only.into(),
+            tokens: None,
             scores: scores.as_ref().map(OwnedScores::all),
-            finish: steps::finish(field!(output, "finish_reason").as_ref())?,
+            finish,
+            status_code: if is_error { steps::status_code(output)? } else { None },
             stop_reason: steps::stop_reason(field!(output, "stop_reason").as_ref())?,
         };
         if let Some(usage) =

@@ -5,8 +5,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 use tokenwire_core::Limits;
-use tokenwire_core::decode::StopConditions;
-use tokenwire_core::generate::{Output, StopToken, Stopping};
+use tokenwire_core::decode::{OutputOptions, StopConditions};
 use tokenwire_core::markup::Parsers;
 use tokenwire_core::syntax::json;
 use tokenwire_core::tokens::vocabulary::TokenId;
@@ -65,55 +64,23 @@ pub fn stop_conditions(given: Option<&Any<'_>>) -> PyResult<StopConditions> {
     })
 }
 
-pub fn stopping(
-    stop: StopConditions,
-    eos: Option<&Any<'_>>,
-    no_stop_trim: bool,
-) -> PyResult<Stopping> {
-    let eos = eos.map(|ids| token_ids("eos", ids)).transpose()?.filter(|_| !stop.ignore_eos);
-    let trimmed = if no_stop_trim { StopToken::Visible } else { StopToken::Hidden };
-    let kinds = [
-        (eos.unwrap_or_default(), StopToken::Eos),
-        (stop.hidden_ids, trimmed),
-        (stop.visible_ids, StopToken::Visible),
-    ];
-    let tokens =
-        kinds.into_iter().flat_map(|(ids, kind)| ids.into_iter().map(move |id| (id, kind)));
-    Ok(Stopping {
-        max_tokens: stop.max_tokens,
-        min_tokens: stop.min_tokens,
-        strings: stop.strings,
-        include_string: no_stop_trim || stop.include_string,
-        tokens: tokens.collect(),
-    })
-}
-
-#[derive(Default)]
-pub struct OutputOptions {
-    pub output: Output,
-    pub no_stop_trim: bool,
-    pub formatted_prompt: bool,
-}
-
-pub fn output(given: Option<&Any<'_>>) -> PyResult<OutputOptions> {
-    let Some(given) = given else { return Ok(OutputOptions::default()) };
+/// The fields of an `OutputOptions` that the core needs, and its `formatted_prompt`.
+pub fn output(given: Option<&Any<'_>>) -> PyResult<(OutputOptions, bool)> {
+    let Some(given) = given else { return Ok(Default::default()) };
     require(&OUTPUT_OPTIONS, "output", "an OutputOptions", given)?;
-    let output = Output {
+    let output = OutputOptions {
         logprobs: optional_count("logprobs", field!(given, "logprobs").as_ref())?,
         prompt_logprobs: optional_count(
             "prompt_logprobs",
             field!(given, "prompt_logprobs").as_ref(),
         )?,
         keep_special_tokens: flag(field!(given, "skip_special_tokens"))? == Some(false),
+        keep_stops: flag(field!(given, "no_stop_trim"))? == Some(true),
         token_ids: flag(field!(given, "return_token_ids"))? == Some(true),
         tokens_as_ids: flag(field!(given, "return_tokens_as_token_ids"))? == Some(true),
+        ..OutputOptions::default()
     };
-    let no_stop_trim = flag(field!(given, "no_stop_trim"))? == Some(true);
-    Ok(OutputOptions {
-        output,
-        no_stop_trim,
-        formatted_prompt: flag(field!(given, "formatted_prompt"))? == Some(true),
-    })
+    Ok((output, flag(field!(given, "formatted_prompt"))? == Some(true)))
 }
 
 /// The parsers that a `ParsingOptions` names.

@@ -1,10 +1,10 @@
-//! The arguments of one step as the core's [`Step`].
+//! The arguments of one step as the parts of the core's `Step`.
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyInt, PyList, PyString};
-use tokenwire_core::event::{Api, Cause};
-use tokenwire_core::generate::{Finish, Scores, StopReason};
+use pyo3::types::{PyBytes, PyInt, PyList, PyMapping, PyString};
+use tokenwire_core::event::{Api, Cause, StopReason};
+use tokenwire_core::tokens::logprobs::Scores;
 use tokenwire_core::tokens::vocabulary::TokenId;
 
 use super::options::field;
@@ -136,11 +136,19 @@ fn spelling(token: Option<Any<'_>>) -> PyResult<Option<Vec<u8>>> {
 }
 
 #[inline]
-pub fn finish(given: Option<&Any<'_>>) -> PyResult<Option<Finish>> {
+pub fn finish(given: Option<&Any<'_>>) -> PyResult<Option<Cause>> {
     let parse = |given: &Any<'_>| {
-        Finish::parse(&arguments::text("finish_reason", given)?).or_raise(given.py())
+        Cause::parse(&arguments::text("finish_reason", given)?).or_raise(given.py())
     };
     given.filter(|given| !given.is_none()).map(parse).transpose()
+}
+
+/// The `status_code` in a `BackendOutput`'s `engine_data`, if it has one that is a number.
+#[cold]
+pub fn status_code(output: &Any<'_>) -> PyResult<Option<u16>> {
+    let data = field!(output, "engine_data").filter(|data| data.cast::<PyMapping>().is_ok());
+    let Some(data) = data else { return Ok(None) };
+    arguments::attempt(output.py(), data.call_method1("get", ("status_code",))?.extract())
 }
 
 #[inline]

@@ -7,7 +7,7 @@
 mod side_events;
 mod stream;
 
-pub use crate::response::*; // TEMP
+use crate::response::Response;
 pub use side_events::SideEvent;
 
 use crate::event::{Api, Discard, Sink};
@@ -39,7 +39,7 @@ pub(crate) enum Outcome {
 }
 
 /// Builds the final response from the bytes of a stream or of an unstreamed body.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Aggregator {
     framer: Framer,
     stream: Stream,

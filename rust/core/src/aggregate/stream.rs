@@ -13,7 +13,7 @@ use crate::syntax::json;
 use crate::syntax::template::Input;
 use crate::{Error, Limit, Limits, excerpt};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Stream {
     pub reader: chat::Reader,
     pub response: Response,

@@ -1,9 +1,9 @@
 //! vLLM's `prompt_logprobs`: for each token of the prompt, a map from ids to their logprobs.
 
-use super::{Generator, Scores, check_prompt_scores, mistake};
+use super::{Generator, refuse};
 use crate::Error;
 use crate::syntax::json::write::Json;
-use crate::tokens::logprobs::ScoredToken;
+use crate::tokens::logprobs::{ScoredToken, Scores};
 use crate::tokens::vocabulary::{TokenId, Vocabulary};
 
 impl Generator {
@@ -16,16 +16,16 @@ impl Generator {
         ranks: Option<&[i64]>,
     ) -> Result<(), Error> {
         self.choice(index)?;
-        let Some(k) = self.pipeline.output.prompt_logprobs else { return Ok(()) };
-        let prompt = &self.book.prompts[index / self.book.n].ids;
+        let Some(k) = self.rules.output().prompt_logprobs else { return Ok(()) };
+        let prompt = &self.prompt_of(index).ids;
         if prompt.is_empty() {
-            return mistake("prompt_logprobs needs a generator with a prompt");
+            return refuse("prompt_logprobs needs a generator with a prompt");
         }
-        check_prompt_scores(scores, prompt.len())?;
+        scores.check_for_prompt(prompt.len())?;
         if ranks.is_some_and(|ranks| ranks.len() != scores.values.len()) {
-            return mistake("ranks must have one value for each of logprobs");
+            return refuse("ranks must have one value for each of logprobs");
         }
-        let (vocabulary, mut field) = (self.pipeline.vocabulary.as_deref(), Vec::new());
+        let (vocabulary, mut field) = (self.rules.vocabulary(), Vec::new());
         field.raw("{\"prompt_logprobs\":[null");
         let first_row = scores.values.len() + 1 - prompt.len();
         for (row, &id) in (first_row..).zip(&prompt[1..]) {
@@ -35,7 +35,7 @@ impl Generator {
                 row: Some(row),
                 k,
                 offset: 0,
-                speller: self.pipeline.speller(),
+                speller: self.rules.speller(),
             };
             let rank = ranks.and_then(|ranks| usize::try_from(ranks[row]).ok());
             write_position(field.comma(), vocabulary, &token, rank.filter(|&rank| rank > 0));

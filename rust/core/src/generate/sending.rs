@@ -1,45 +1,61 @@
-//! When a choice's news becomes a frame, with a short way for a token that is only text.
+//! Decides when a choice's events become a frame.
+//!
+//! A choice's first and last frames go out at once, and those between them at the interval. The
+//! caller's fields, the prompt's ids and continuous usage join the events just before a flush.
 
-use super::choice::{ChoiceState, Pipeline};
-use super::{Generator, TextFrame};
-use crate::Error;
-use crate::chunk::{Api, Channel};
-use crate::syntax::json::write::Json;
-use crate::tokens::classes::ByteClasses;
+use super::Generator;
+use crate::decode::{ChoiceDecoder, Rules};
+use crate::dialect::Writer;
+use crate::event::{Api, ChoiceEvent, ChoiceId, Event, Member, Note, Place, Sink};
+use crate::response::Fields;
+use crate::syntax::json::{self, write::Json};
+use crate::syntax::sse::TextFrame;
 use crate::tokens::vocabulary::TokenId;
 
-/// Without a stream to keep lively, chunks are made this many tokens at a time.
+/// Without a stream to keep lively, frames are made this many tokens at a time.
 const COLLECTED_INTERVAL: u64 = 256;
 
+/// Passes one choice's events to the writer, and remembers whether they call for a flush.
+pub(super) struct ChoiceSink<'a> {
+    writer: &'a mut Writer,
+    out: &'a mut Vec<u8>,
+    has_unsent: &'a mut bool,
+}
+
+impl<'a> ChoiceSink<'a> {
+    #[inline(always)]
+    pub fn new(writer: &'a mut Writer, out: &'a mut Vec<u8>, has_unsent: &'a mut bool) -> Self {
+        Self { writer, out, has_unsent }
+    }
+}
+
+impl Sink for ChoiceSink<'_> {
+    #[inline(always)]
+    fn event(&mut self, event: Event<'_>) {
+        // The end of a block says nothing that cannot wait for the next frame.
+        *self.has_unsent |= !matches!(event, Event::Choice(_, ChoiceEvent::Close(_)));
+        self.writer.write(event, self.out);
+    }
+}
+
 impl Generator {
-    /// Takes one id if all that it calls for is a frame of its text. Otherwise this changes
-    /// nothing, and [`step`](Self::step) must take it.
+    /// Decodes one id if all that it calls for is a frame of its text. Otherwise this changes
+    /// nothing, and the id must go to [`step`](Self::step), which is correct for any id.
     #[inline(always)]
     pub fn try_bare_step(&mut self, index: usize, id: TokenId) -> Option<TextFrame<'_>> {
-        let (pipeline, choice) = (&self.pipeline, self.choices.get_mut(index)?);
-        let going = self.sends_bare_text
-            && choice.has_sent
-            && choice.finish.is_none()
-            && choice.text_pair.is_empty()
-            && choice.tokens < pipeline.max_tokens.saturating_sub(1);
-        let vocabulary = pipeline.vocabulary.as_ref().filter(|_| going)?;
-        let (text, classes) = choice.detokenizer.peek(vocabulary, id)?;
-        if pipeline.stop_token(id).is_some()
-            || !pipeline.stops.passes_token(choice.cursor, text, classes)
-        {
+        let choice = self.choices.get_mut(index)?;
+        if !(self.sends_bare_text && choice.has_sent && choice.extra.is_empty()) {
             return None;
         }
-        let channel = match &choice.parser {
-            Some(parser) => match parser.block_for(text, classes)? {
-                crate::event::Block::Call(call) => Channel::Arguments { call },
-                crate::event::Block::Reasoning => Channel::Reasoning,
-                _ => Channel::Content,
-            },
-            None => Channel::Content,
-        };
-        choice.tokens += 1;
-        choice.has_ids = true;
-        Some(self.framer.text_frame((index, channel), text, classes.meets(ByteClasses::ESCAPED)))
+        let token = choice.decoder.peek_plain(&self.rules, id)?;
+        let frame = self.writer.text_frame(
+            ChoiceId::at(index),
+            token.block,
+            token.text,
+            token.may_need_escapes,
+        )?;
+        choice.decoder.count_plain();
+        Some(frame)
     }
 
     /// Whether a step of one id, with no logprobs, is sure to pass [`check`](Self::check).
@@ -48,140 +64,142 @@ impl Generator {
         self.sends_bare_text
             && id >= 0
             && index < self.choices.len()
-            && self.pipeline.vocabulary.is_some()
+            && self.rules.vocabulary().is_some()
     }
 
-    /// Applies `change` to a choice that is still going, sends what is due, and says whether the
-    /// choice ended.
+    /// Lets `decode` work on a choice that has not ended, sends what is due, and says whether the
+    /// choice has just ended.
     #[inline]
-    pub(super) fn change(
+    pub(super) fn advance(
         &mut self,
         index: usize,
         out: &mut Vec<u8>,
-        change: impl FnOnce(&mut ChoiceState, &Pipeline),
-    ) -> Result<bool, Error> {
-        if self.choice(index)?.finish.is_some() {
-            return Ok(false);
+        decode: impl FnOnce(&mut ChoiceDecoder, &Rules, &mut ChoiceSink<'_>),
+    ) -> bool {
+        let (choice, start) = (&mut self.choices[index], out.len());
+        if choice.decoder.has_ended() {
+            return false;
         }
-        let choice = &mut self.choices[index];
-        change(choice, &self.pipeline);
-        let ended = choice.finish.is_some();
-        choice.has_begun |= ended
-            || choice.tokens > 0
-            || !choice.pending.is_empty()
-            || !choice.text_pair.is_empty();
-        self.unfinished = self.unfinished.saturating_sub(ended.into());
-        let has_extra = !self.framer.extra.is_empty()
-            || choice.details.as_ref().is_some_and(|d| !d.extra.is_empty());
-        let interval = if self.book.collector.is_some() && !has_extra {
-            COLLECTED_INTERVAL
-        } else {
-            self.book.interval
-        };
-        if ended || interval == 1 || choice.unsent_tokens >= interval || !choice.has_sent {
-            self.send(index, out);
-        }
-        Ok(ended)
+        let sink = &mut ChoiceSink::new(&mut self.writer, out, &mut choice.has_unsent);
+        decode(&mut choice.decoder, &self.rules, sink);
+        self.send_if_due(index, out, start)
     }
 
-    /// Writes a frame if the choice has anything to say.
-    pub(super) fn send(&mut self, index: usize, out: &mut Vec<u8>) {
+    /// Follows each decoding, before which `out` had the length `start`. Returns whether the choice
+    /// has just ended.
+    #[inline]
+    pub(super) fn send_if_due(&mut self, index: usize, out: &mut Vec<u8>, start: usize) -> bool {
         let choice = &mut self.choices[index];
-        if self.sends_bare_text
-            && choice.has_sent
-            && let Some((channel, text)) = choice.pending.lone_text()
-        {
-            self.framer.text_frame((index, channel), text, true).write(out);
-            choice.unsent_tokens = 0;
-            return choice.pending.clear();
+        let ended = choice.decoder.has_ended();
+        self.unfinished = self.unfinished.saturating_sub(ended.into());
+        if self.sends_bare_text && choice.has_sent && choice.extra.is_empty() {
+            // Every step is due, and nothing joins its events.
+            if std::mem::take(&mut choice.has_unsent) {
+                self.writer.write(Event::Choice(ChoiceId::at(index), ChoiceEvent::Flush), out);
+            }
+            return ended;
         }
-        let has_details = choice.details.as_ref().is_some_and(|details| {
-            !details.entries.is_empty()
-                || !details.token_ids.is_empty()
-                || !details.extra.is_empty()
-        });
-        if choice.pending.is_empty() && !has_details {
+        let has_extra = !self.request.extra.is_empty() || !choice.extra.is_empty();
+        let interval = match self.request.collector {
+            Some(_) if !has_extra => COLLECTED_INTERVAL,
+            _ => self.request.interval,
+        };
+        let is_due = interval == 1 || choice.decoder.tokens() - choice.sent_tokens >= interval;
+        if ended || is_due || !choice.has_sent {
+            self.send(index, out);
+            self.collect(out, start);
+        }
+        ended
+    }
+
+    /// Flushes a choice, if it has anything to say.
+    pub(super) fn send(&mut self, index: usize, out: &mut Vec<u8>) {
+        let (choice, id) = (&self.choices[index], ChoiceId::at(index));
+        if !choice.has_unsent && choice.extra.is_empty() {
             return;
         }
-        let (first, start) = (!choice.has_sent, out.len());
-        let with_role = self.pipeline.api == Api::Chat && index >= self.book.announced;
-        if with_role {
-            self.announce_below(index, out);
+        let is_first = !choice.has_sent;
+        if is_first && self.rules.output().token_ids {
+            self.write_prompt_ids(index, out);
         }
-        let prompt = (first && self.pipeline.output.token_ids)
-            .then(|| &*self.book.prompts[index / self.book.n].ids);
-        let prompt = prompt.filter(|ids| !ids.is_empty());
-        let on_top = self.has_prompt_on_top();
-        self.framer.open(out);
-        let choice = &mut self.choices[index];
-        self.framer.write_choice(out, choice, with_role, prompt.filter(|_| !on_top));
-        out.raw("]");
-        if let Some(prompt) = prompt.filter(|_| on_top) {
-            out.key("prompt_token_ids").integers(prompt.iter().copied());
+        if self.request.continuous_usage {
+            let usage = self.usage();
+            self.writer.write(Event::Usage(&usage), out);
         }
-        self.close_chunk(out);
-        self.collect(out, start);
-        if first {
-            self.drop_prompt_if_unneeded(index / self.book.n);
+        let (choice, writer) = (&mut self.choices[index], &mut self.writer);
+        drain_members(&mut self.request.extra, |member| writer.write(Event::Field(member), out));
+        drain_members(&mut choice.extra, |member| writer.write(choice_field(id, member), out));
+        writer.write(Event::Choice(id, ChoiceEvent::Flush), out);
+        (choice.has_sent, choice.has_unsent) = (true, false);
+        choice.sent_tokens = choice.decoder.tokens();
+        if is_first {
+            self.drop_prompt_if_unneeded(index / self.request.n);
         }
-        if !self.sends_bare_text && self.can_send_bare_text() {
-            let no_extra =
-                |choice: &ChoiceState| choice.details.as_ref().is_none_or(|d| d.extra.is_empty());
-            self.sends_bare_text = self.choices.iter().all(no_extra);
-        }
+        self.sends_bare_text = self.can_send_bare_text();
     }
 
     /// vLLM's clients look for a chat prompt at the top, and for a completion's on its choice.
     pub(super) fn has_prompt_on_top(&self) -> bool {
-        self.pipeline.api == Api::Chat && self.book.prompts.len() == 1
+        self.rules.api() != Api::Completions && self.request.prompts.len() == 1
     }
 
-    /// The `openai` package's streaming helper needs choices to appear in the order of their indexes.
-    fn announce_below(&mut self, index: usize, out: &mut Vec<u8>) {
-        for lower in self.book.announced..index {
-            self.framer.open(out);
-            self.framer.write_role(out, lower);
-            self.close_chunk(out.raw("]"));
+    fn write_prompt_ids(&mut self, index: usize, out: &mut Vec<u8>) {
+        let (ids, mut value) = (&self.prompt_of(index).ids, Vec::new());
+        if ids.is_empty() {
+            return;
         }
-        self.book.announced = index + 1;
+        let member =
+            Member { key: b"prompt_token_ids", value: value.integers(ids.iter().copied()) };
+        let event = match self.has_prompt_on_top() {
+            true => Event::Field(member),
+            false => choice_field(ChoiceId::at(index), member),
+        };
+        self.writer.write(event, out);
     }
 
-    fn close_chunk(&mut self, out: &mut Vec<u8>) {
-        if self.book.continuous_usage {
-            self.write_usage(out.key("usage"));
-        } else {
-            self.framer.write_null_usage(out);
-        }
-        self.framer.close(out);
-    }
-
+    #[inline]
     fn can_send_bare_text(&self) -> bool {
-        let (book, output) = (&self.book, &self.pipeline.output);
+        let (request, output) = (&self.request, self.rules.output());
         output.logprobs.is_none()
             && !output.token_ids
-            && book.interval == 1
-            && !book.continuous_usage
-            && book.collector.is_none()
+            && request.interval == 1
+            && !request.continuous_usage
+            && request.collector.is_none()
     }
 
     fn drop_prompt_if_unneeded(&mut self, prompt: usize) {
-        let n = self.book.n;
+        let n = self.request.n;
         // An engine may give the prompt's logprobs as late as its last step.
-        if self.pipeline.output.prompt_logprobs.is_none()
+        if self.rules.output().prompt_logprobs.is_none()
             && self.choices[prompt * n..][..n].iter().rev().all(|choice| choice.has_sent)
         {
-            self.book.prompts[prompt].ids = Vec::new();
+            self.request.prompts[prompt].ids = Vec::new();
         }
     }
 
     /// With `stream=False`, moves the frames from `start` on into the response.
+    #[inline]
     pub(super) fn collect(&mut self, out: &mut Vec<u8>, start: usize) {
-        if let Some(collector) = &mut self.book.collector {
+        if let Some(collector) = &mut self.request.collector {
             collector.feed(&out[start..]);
             out.truncate(start);
             if collector.has_failed() {
                 self.unfinished = 0;
             }
         }
+    }
+}
+
+fn choice_field(id: ChoiceId, member: Member<'_>) -> Event<'_> {
+    Event::Choice(id, ChoiceEvent::Note(Note::Field(Place::Choice, member)))
+}
+
+/// Empties `fields`, showing each of its members to `visit`.
+#[inline]
+pub(super) fn drain_members(fields: &mut Fields, mut visit: impl FnMut(Member<'_>)) {
+    if !fields.is_empty() {
+        let mut object = Vec::new();
+        std::mem::take(fields).write_members(object.raw("{"));
+        json::members(object.raw("}"), |key, value| visit(Member { key: &key.bytes(), value }));
     }
 }

@@ -1,37 +1,53 @@
-//! What a generator is told when it is made, and at each step.
+//! What a generator is told when it is made.
 
 use std::sync::Arc;
 
-use super::Halves;
-use crate::chunk::Api;
-pub use crate::event::StopReason;
+use crate::Limits;
+use crate::decode::{OutputOptions, StopConditions};
+use crate::event::Api;
 use crate::markup::Parsers;
-pub use crate::tokens::logprobs::{PLACEHOLDER_IDS, Scores};
 use crate::tokens::vocabulary::{TokenId, Vocabulary};
-use crate::{Error, Limits};
 
+/// Everything that a [`Generator`](super::Generator) needs to know of a request and its model.
 #[derive(Debug)]
 pub struct Settings {
+    /// The API to answer in.
     pub api: Api,
+    /// The name of the model.
     pub model: String,
+    /// The response's id. The default is a random one.
     pub id: Option<String>,
-    pub created: Option<u64>,
+    /// When the response was made, in seconds since 1970. The default is now.
+    pub created: Option<i64>,
+    /// OpenAI's name for the configuration of the server.
     pub system_fingerprint: Option<String>,
+    /// The vocabulary, without which only an engine's own text can be decoded.
     pub vocabulary: Option<Arc<Vocabulary>>,
-    /// Choice `prompt * n + i` answers each; there is at least one.
+    /// The model's end-of-sequence tokens.
+    pub eos: Vec<TokenId>,
+    /// The prompts, of which there is at least one. Choices `p * n..(p + 1) * n` answer prompt `p`.
     pub prompts: Vec<Vec<TokenId>>,
+    /// The count to report in place of the length of the prompts.
     pub prompt_tokens: Option<u64>,
+    /// How many choices each prompt gets.
     pub n: usize,
-    pub stop: Stopping,
-    pub output: Output,
+    /// When a choice must end.
+    pub stop: StopConditions,
+    /// What is sent besides the text.
+    pub output: OutputOptions,
+    /// The parsers for reasoning and calls. Completions do not use them.
     pub parsers: Option<Parsers>,
+    /// Whether frames are returned. If not, they are collected into a response.
     pub stream: bool,
+    /// After its first frame, a choice sends one for every so many tokens.
     pub stream_interval: u32,
+    /// Whether the stream ends with the usage.
     pub include_usage: bool,
+    /// Whether every frame has the usage so far.
     pub continuous_usage: bool,
-    pub reasoning_key: &'static str,
-    /// Whether causes that OpenAI has no word for are sent as they are.
-    pub native_finish_reasons: bool,
+    /// Whether chat's reasoning goes out as `reasoning_content`, and whether as `reasoning`.
+    pub reasoning_keys: [bool; 2],
+    /// The limits on the options and on a collected response.
     pub limits: Limits,
 }
 
@@ -44,117 +60,19 @@ impl Default for Settings {
             created: None,
             system_fingerprint: None,
             vocabulary: None,
+            eos: Vec::new(),
             prompts: vec![Vec::new()],
             prompt_tokens: None,
             n: 1,
-            stop: Stopping::default(),
-            output: Output::default(),
+            stop: StopConditions::default(),
+            output: OutputOptions::default(),
             parsers: None,
             stream: true,
             stream_interval: 1,
             include_usage: false,
             continuous_usage: false,
-            reasoning_key: "reasoning_content",
-            native_finish_reasons: false,
+            reasoning_keys: [true, false],
             limits: Limits::DEFAULT,
         }
     }
-}
-
-#[derive(Debug, Default)]
-pub struct Stopping {
-    pub max_tokens: Option<u64>,
-    pub min_tokens: u64,
-    pub strings: Vec<String>,
-    pub include_string: bool,
-    pub tokens: Vec<(TokenId, StopToken)>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum StopToken {
-    Eos,
-    Hidden,
-    Visible,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Output {
-    /// How many alternatives each token gets, if logprobs are wanted.
-    pub logprobs: Option<usize>,
-    pub prompt_logprobs: Option<usize>,
-    pub keep_special_tokens: bool,
-    pub token_ids: bool,
-    pub tokens_as_ids: bool,
-}
-
-/// Why a choice ended.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Finish {
-    Cause(&'static str),
-    Error(Box<str>),
-}
-
-impl Finish {
-    pub const STOP: Self = Self::Cause("stop");
-    pub const EOS: Self = Self::Cause("eos");
-    pub const LENGTH: Self = Self::Cause("length");
-
-    const CAUSES: [&str; 9] = [
-        "stop",
-        "length",
-        "eos",
-        "cancelled",
-        "abort",
-        "repetition",
-        "content_filter",
-        "tool_calls",
-        "function_call",
-    ];
-
-    pub fn parse(text: &str) -> Result<Self, Error> {
-        if let Some(message) = text.strip_prefix("error: ") {
-            return Ok(Self::Error(message.into()));
-        }
-        match Self::CAUSES.into_iter().find(|&cause| cause == text) {
-            Some(cause) => Ok(Self::Cause(cause)),
-            None if text == "error" => Ok(Self::Error("the engine failed".into())),
-            None => Err(Error::Argument(format!(
-                "finish_reason must be one of {}, error or \"error: ...\", not {text:?}",
-                Self::CAUSES.join(", ")
-            ))),
-        }
-    }
-
-    pub fn cause(&self) -> &'static str {
-        if let Self::Cause(cause) = self { cause } else { "error" }
-    }
-
-    /// The cause, if the answer was cut short in a way that OpenAI has no word for.
-    pub(super) fn native(&self) -> Option<&'static str> {
-        Some(self.cause()).filter(|&cause| matches!(cause, "abort" | "cancelled" | "repetition"))
-    }
-
-    /// The value that OpenAI's schema has for this cause.
-    pub(super) fn on_the_wire(&self, api: Api, has_calls: bool) -> &'static str {
-        match self.cause() {
-            cause @ ("length" | "content_filter") => cause,
-            cause @ ("tool_calls" | "function_call") if api == Api::Chat => cause,
-            "stop" | "eos" if has_calls => "tool_calls",
-            _ => "stop",
-        }
-    }
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Step<'a> {
-    pub index: usize,
-    pub ids: &'a [TokenId],
-    /// The engine's own text for `ids`, which are then not decoded.
-    pub text: Option<&'a str>,
-    pub halves: Halves,
-    /// How many tokens `text` stands for when there are no ids.
-    pub tokens: u64,
-    pub scores: Option<Scores<'a>>,
-    pub finish: Option<Finish>,
-    pub stop_reason: Option<StopReason>,
 }

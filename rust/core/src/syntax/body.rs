@@ -57,7 +57,7 @@ impl<'a> Frame<'a> {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum Syntax {
     /// Nothing has come but white space and this many bytes of a byte-order mark.
     Undecided(usize),
@@ -65,7 +65,7 @@ enum Syntax {
     Json(Box<JsonBody>),
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct JsonBody {
     splitter: Splitter,
     place: Place,
@@ -85,7 +85,7 @@ enum Place {
 }
 
 /// Finds the frames in a body that arrives in pieces.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Framer {
     syntax: Syntax,
     decoder: Decoder,

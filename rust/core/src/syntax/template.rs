@@ -25,7 +25,7 @@ pub enum Input {
 }
 
 /// Fixed bytes with holes between them. `H` is the reader's name for what a hole holds.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Template<H> {
     /// The fixed bytes end to end, as one SSE event. Empty when nothing has been learned.
     fixed: Vec<u8>,

@@ -27,8 +27,7 @@ const CHOICES: &str = ",\"choices\":[";
 
 impl Envelope {
     pub fn new(style: Style) -> Self {
-        let (lead, choices_start) = (CHOICES.into(), CHOICES.len());
-        Self { lead, target: None, tail: "", header_end: 0, choices_start, style }
+        Self { lead: Vec::new(), target: None, tail: "", header_end: 0, choices_start: 0, style }
     }
 
     pub fn set_header(&mut self, header: &Header<'_>) {
@@ -38,14 +37,20 @@ impl Envelope {
         lead.raw("data: {").key("id").string(header.id).key("object").string(object);
         lead.key("created").integer(header.created).key("model").string(header.model);
         let header_end = lead.len();
-        self.choices_start = lead.raw(&self.lead[self.header_end..self.choices_start]).len();
+        // A fingerprint that has already come stays.
+        let rest = &self.lead[self.header_end..self.choices_start];
+        self.choices_start =
+            lead.raw(if rest.is_empty() { CHOICES.as_bytes() } else { rest }).len();
         (self.lead, self.header_end, self.target) = (lead, header_end, None);
     }
 
-    pub fn set_fingerprint(&mut self, value: &[u8]) {
+    /// Puts a `system_fingerprint` into every chunk from now on, and says whether it is a new one.
+    pub fn set_fingerprint(&mut self, value: &[u8]) -> bool {
+        let earlier = self.lead[self.header_end..self.choices_start].to_vec();
         self.lead.truncate(self.header_end);
         self.lead.raw(",\"system_fingerprint\":").one_line(value).raw(CHOICES);
         (self.choices_start, self.target) = (self.lead.len(), None);
+        self.lead[self.header_end..] != earlier
     }
 
     /// Starts a chunk and its list of choices.

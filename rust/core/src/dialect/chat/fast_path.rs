@@ -55,7 +55,7 @@ pub(super) enum Hole {
     Field(u8),
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct FastPath {
     pub template: Template<Hole>,
     fields: Vec<(Level, Box<[u8]>)>,

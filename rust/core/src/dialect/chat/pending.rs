@@ -12,6 +12,9 @@ use crate::syntax::json::write::Json;
 use crate::tokens::logprobs::PendingEntries;
 use crate::tokens::vocabulary::TokenId;
 
+/// The key of the prompt's ids, which are written before an answer's own ids and usage.
+pub(super) const PROMPT_IDS: &[u8] = b"prompt_token_ids";
+
 /// Members that wait for their object, in the order in which they came.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Members(Option<Box<ValuesByKey>>);
@@ -33,10 +36,20 @@ impl Members {
         self.0.get_or_insert_default().insert(member.key.into(), value);
     }
 
-    /// Writes the members into an open object, and forgets them.
-    pub fn drain_into(&mut self, out: &mut Vec<u8>) {
-        for (key, value) in self.0.take().into_iter().flat_map(|members| *members) {
+    /// Writes one member into an open object, if it is there, and forgets it.
+    #[inline]
+    pub fn drain_one_into(&mut self, key: &[u8], out: &mut Vec<u8>) {
+        if let Some(value) = self.0.as_mut().and_then(|members| members.shift_remove(key)) {
             out.key(key).raw(value);
+            self.0.take_if(|members| members.is_empty());
+        }
+    }
+
+    /// Writes the members into an open object, and forgets them.
+    #[inline]
+    pub fn drain_into(&mut self, out: &mut Vec<u8>) {
+        if let Some(members) = self.0.take() {
+            members.iter().for_each(|(key, value)| _ = out.key(key).raw(value));
         }
     }
 }
@@ -98,14 +111,19 @@ impl PendingChoice {
 
     /// The one text that waits, if a lead and a tail are all that its chunk needs besides.
     #[inline(always)]
-    pub fn lone_text(&self, api: Api) -> Option<(Block, &str)> {
+    pub fn lone_text(&self, style: &Style) -> Option<(Block, &str)> {
         let text = self.delta.lone_text().filter(|_| self.has_sent && !self.has_notes)?;
-        let is_doubled =
-            || self.details.as_ref().is_some_and(|d| d.reasoning_keys == Some([true; 2]));
-        match text.0 {
-            Block::Content => Some(text),
-            Block::Reasoning if is_doubled() => None,
-            _ => (api == Api::Chat).then_some(text),
+        self.has_one_key_for(text.0, style).then_some(text)
+    }
+
+    /// Whether a chunk holds the text of `block` exactly once.
+    #[inline(always)]
+    pub fn has_one_key_for(&self, block: Block, style: &Style) -> bool {
+        match block {
+            Block::Content => true,
+            _ if style.api == Api::Completions => false,
+            Block::Reasoning => self.reasoning_keys(style).count() == 1,
+            Block::Refusal | Block::Call(_) => true,
         }
     }
 
@@ -184,7 +202,7 @@ impl PendingChoice {
     }
 
     #[inline]
-    fn add_note(&mut self, note: &Note<'_>, api: Api) {
+    pub fn add_note(&mut self, note: &Note<'_>, api: Api) {
         self.has_notes = true;
         if matches!(note, Note::Role("" | "assistant")) {
             return;
@@ -293,13 +311,19 @@ impl Details {
         out.raw("}");
     }
 
+    #[inline]
     fn write_fields(&mut self, place: Place, out: &mut Vec<u8>) {
-        if let Some(mut members) = self.fields.remove(&place) {
+        if !self.fields.is_empty()
+            && let Some(mut members) = self.fields.remove(&place)
+        {
             members.drain_into(out);
         }
     }
 
     fn write_choice_members(&mut self, out: &mut Vec<u8>) {
+        if self.fields.is_empty() && self.finish.is_empty() {
+            return self.write_token_ids(out);
+        }
         let mut fields = self.fields.remove(&Place::Choice).unwrap_or_default();
         // A member that the source gave by name is not written a second time from the finish.
         for (key, value) in self.finish.0.take().into_iter().flat_map(|members| *members) {
@@ -307,12 +331,18 @@ impl Details {
                 out.key(key).raw(value);
             }
         }
+        fields.drain_one_into(PROMPT_IDS, out);
+        self.write_token_ids(out);
+        fields.drain_into(out);
+        // What is left has no place in a completion.
+        self.fields.clear();
+    }
+
+    #[inline]
+    fn write_token_ids(&mut self, out: &mut Vec<u8>) {
         if !self.token_ids.is_empty() {
             out.raw(",\"token_ids\":").integers(self.token_ids.iter().copied());
             crate::recycle(&mut self.token_ids, 8);
         }
-        fields.drain_into(out);
-        // What is left has no place in a completion.
-        self.fields.clear();
     }
 }

@@ -12,7 +12,7 @@ use crate::syntax::template::Input;
 use crate::{Error, Limits, excerpt};
 
 /// The reader of one chat or completions response.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Reader {
     fast_path: FastPath,
     /// If this is false, every frame is parsed in full.

@@ -4,9 +4,9 @@
 //! ride on the next chunk. Every frame is one line of strict JSON, and nothing follows `[DONE]`.
 
 use super::envelope::Envelope;
-use super::pending::{Members, PendingChoice};
+use super::pending::{Members, PROMPT_IDS, PendingChoice};
 use crate::event::{
-    Api, Block, ChoiceEvent, ChoiceId, Event, Failure, Member, NativeEvent, state_of,
+    Api, Block, ChoiceEvent, ChoiceId, Event, Failure, Member, NativeEvent, Note, state_of,
 };
 use crate::syntax::json::write::Json;
 use crate::syntax::sse::{self, TextFrame};
@@ -45,6 +45,8 @@ struct PendingResponse {
     fields: Members,
     usage: Vec<u8>,
     is_usage_unsent: bool,
+    /// The fingerprint has changed in mid-stream, and no chunk has had the new one.
+    is_fingerprint_unsent: bool,
     /// The choices below this position have sent their roles.
     announced: usize,
     has_ended: bool,
@@ -68,12 +70,16 @@ impl Writer {
         match event {
             Event::Choice(id, ChoiceEvent::Flush) => self.flush(id, out),
             Event::Choice(id, text @ ChoiceEvent::Text(..)) => self.choice(id).delta.add(&text),
+            Event::Choice(id, ChoiceEvent::Note(note @ (Note::Token(_) | Note::TokenId(_)))) => {
+                let api = self.envelope.style.api;
+                self.choice(id).add_note(&note, api);
+            }
             _ => self.write_other(event, out),
         }
     }
 
-    /// The frame of a piece of text alone. The caller must know that the choice has already sent a
-    /// chunk and that nothing waits to be sent.
+    /// The frame of a piece of text alone, unless its chunk needs more. The caller must know that
+    /// the choice has already sent a chunk and that nothing of it waits to be sent.
     #[inline(always)]
     pub fn text_frame<'a>(
         &'a mut self,
@@ -81,11 +87,18 @@ impl Writer {
         block: Block,
         text: &'a str,
         may_need_escapes: bool,
-    ) -> TextFrame<'a> {
-        if !self.envelope.leads_to(id.position, block) {
-            self.envelope.lead_to(id.position, block, &self.choices[id.position]);
+    ) -> Option<TextFrame<'a>> {
+        if self.has_riders {
+            return None;
         }
-        self.envelope.text_frame(text, may_need_escapes)
+        if !self.envelope.leads_to(id.position, block) {
+            let choice = self.choices.get(id.position)?;
+            if !choice.has_one_key_for(block, &self.envelope.style) {
+                return None;
+            }
+            self.envelope.lead_to(id.position, block, choice);
+        }
+        Some(self.envelope.text_frame(text, may_need_escapes))
     }
 
     #[inline(always)]
@@ -110,7 +123,9 @@ impl Writer {
             }
             Event::Field(Member { key: b"system_fingerprint", value }) => {
                 // Clients take this from the last chunk, so every chunk has it.
-                self.envelope.set_fingerprint(value);
+                if self.envelope.set_fingerprint(value) && !self.choices.is_empty() {
+                    (self.response.is_fingerprint_unsent, self.has_riders) = (true, true);
+                }
             }
             Event::Field(member) => {
                 if self.response.fields.contains(member.key) {
@@ -134,7 +149,7 @@ impl Writer {
     #[inline(always)]
     fn flush(&mut self, id: ChoiceId, out: &mut Vec<u8>) {
         let Some(choice) = self.choices.get_mut(id.position) else { return };
-        match choice.lone_text(self.envelope.style.api).filter(|_| !self.has_riders) {
+        match choice.lone_text(&self.envelope.style).filter(|_| !self.has_riders) {
             Some((block, text)) => {
                 if !self.envelope.leads_to(id.position, block) {
                     self.envelope.lead_to(id.position, block, choice);
@@ -174,6 +189,10 @@ impl Writer {
     fn close_chunk(&mut self, out: &mut Vec<u8>, takes_riders: bool) {
         let response = &mut *self.response;
         out.raw("]");
+        if takes_riders {
+            response.fields.drain_one_into(PROMPT_IDS, out);
+        }
+        response.is_fingerprint_unsent = false;
         if response.is_usage_unsent {
             out.raw(",\"usage\":").raw(&response.usage);
         } else if self.envelope.style.ends_with_usage {
@@ -192,7 +211,8 @@ impl Writer {
         let has_usage = !response.usage.is_empty()
             && (response.is_usage_unsent || self.envelope.style.ends_with_usage);
         response.is_usage_unsent = has_usage && failure.is_none();
-        if response.is_usage_unsent || !response.fields.is_empty() {
+        if response.is_usage_unsent || response.is_fingerprint_unsent || !response.fields.is_empty()
+        {
             self.write_chunk_without_choices(out);
         }
         if let Some(failure) = failure {

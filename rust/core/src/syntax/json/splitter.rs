@@ -7,7 +7,7 @@ use super::Nesting;
 use crate::{Error, Limit, Limits, recycle};
 
 /// Splits input into top-level objects and arrays, without checking them.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Splitter {
     value: Vec<u8>,
     nesting: Nesting,

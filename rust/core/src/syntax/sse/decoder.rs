@@ -34,7 +34,7 @@ pub struct Framing {
 }
 
 /// The lines before one blank line. Each buffer holds whole lines, each ending in LF.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Block {
     name: Vec<u8>,
     data: Vec<u8>,
@@ -93,7 +93,7 @@ enum State {
 }
 
 /// An incremental decoder for one SSE stream.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Decoder {
     keep: Keep,
     max_size: usize,

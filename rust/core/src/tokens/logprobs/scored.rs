@@ -1,8 +1,11 @@
-//! Logprob entries that wait for their chunk, already as JSON.
+//! An engine's logprobs, and the entries that are written from them.
+//!
+//! An entry becomes JSON as soon as its token arrives, so nothing of the engine's arrays is kept.
 
 use std::ops::Range;
 
 use super::{finite, spell, write_top_map};
+use crate::Error;
 use crate::syntax::json::write::Json;
 use crate::tokens::vocabulary::{Fragment, Fragments, TokenId, Vocabulary};
 
@@ -12,18 +15,47 @@ pub const PLACEHOLDER_IDS: TokenId = 1 << 62;
 /// The logprobs of a step: one value and one row of alternatives for each id.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Scores<'a> {
+    /// The logprob of each id.
     pub values: &'a [f64],
+    /// The ids of the alternatives, row by row. Rows are padded with -1.
     pub top_ids: &'a [TokenId],
+    /// The logprob of each of `top_ids`.
     pub top_values: &'a [f64],
+    /// The length of a row, unless there are `bounds`.
     pub width: usize,
     /// For rows that are not all `width` long: where each starts, and where the last ends.
     pub bounds: &'a [usize],
-    /// The engine's own bytes for the ids and `top_ids`, where the vocabulary has none.
+    /// The engine's own bytes for the ids, where the vocabulary has none.
     pub spelled: &'a [Option<Vec<u8>>],
+    /// The same for `top_ids`.
     pub top_spelled: &'a [Option<Vec<u8>>],
 }
 
 impl Scores<'_> {
+    /// Refuses scores that do not have one value and one row for each of `ids` ids.
+    pub fn check(&self, ids: usize) -> Result<(), Error> {
+        let has_rows = match self.bounds {
+            [] => self.top_ids.len() == ids * self.width,
+            bounds => bounds.len() == ids + 1,
+        };
+        let values = self.values.len();
+        Err(Error::Argument(if values != ids {
+            format!("logprobs must have one value for each of {ids} ids, not {values}")
+        } else if !has_rows || self.top_values.len() != self.top_ids.len() {
+            format!("top_ids and top_logprobs must have one row for each of {ids} ids")
+        } else if let Some(negative) = self.top_ids[self.cells(0..ids)].iter().find(|&&id| id < -1)
+        {
+            format!("top_ids must not be below -1: {negative}")
+        } else {
+            return Ok(());
+        }))
+    }
+
+    /// The same for a prompt. Its first token has no logprob, so that row may be left out.
+    pub fn check_for_prompt(&self, ids: usize) -> Result<(), Error> {
+        self.check(ids - usize::from(self.values.len() + 1 == ids))
+    }
+
     /// Where the alternatives of some rows are.
     #[inline]
     pub fn cells(&self, rows: Range<usize>) -> Range<usize> {
@@ -52,11 +84,13 @@ pub struct Speller<'a> {
 }
 
 impl<'a> Speller<'a> {
+    /// With `as_ids`, a token is spelled as `token_id:` and its id.
     pub fn new(vocabulary: Option<&'a Vocabulary>, as_ids: bool) -> Self {
         let fragments = vocabulary.filter(|_| !as_ids).map(Vocabulary::fragments);
         Self { vocabulary, fragments, as_ids }
     }
 
+    /// A token's bytes: the vocabulary's if it has the id, or else the engine's own.
     pub fn bytes(self, id: TokenId, spelled: Option<&'a [u8]>) -> Option<&'a [u8]> {
         let known = self.vocabulary.filter(|vocabulary| (id as usize) < vocabulary.len());
         known
@@ -100,27 +134,37 @@ impl<'a> Speller<'a> {
 /// One token to write an entry for.
 #[derive(Clone, Copy, Debug)]
 pub struct ScoredToken<'a> {
+    /// The token's id.
     pub id: TokenId,
+    /// The logprobs of its step.
     pub scores: &'a Scores<'a>,
     /// The token's row in `scores`; none for a prompt's first token.
     pub row: Option<usize>,
+    /// How many alternatives are wanted.
     pub k: usize,
+    /// How many characters precede the token. Only the legacy shape has this.
     pub offset: u64,
+    /// How it and its alternatives are spelled.
     pub speller: Speller<'a>,
 }
 
+/// A token that could have been chosen.
 #[derive(Clone, Copy, Debug)]
 pub struct Candidate<'a> {
+    /// Its id.
     pub id: TokenId,
+    /// Its logprob.
     pub logprob: f64,
     spelled: Option<&'a [u8]>,
 }
 
 impl<'a> ScoredToken<'a> {
+    /// The engine's own bytes for the token.
     pub fn spelled(&self) -> Option<&'a [u8]> {
         self.scores.spelled.get(self.row?)?.as_deref()
     }
 
+    /// The token's logprob, or NaN if it has none.
     pub fn logprob(&self) -> f64 {
         self.row.map_or(f64::NAN, |row| finite(self.scores.values[row]))
     }
@@ -150,10 +194,12 @@ impl<'a> ScoredToken<'a> {
 pub struct PendingEntries([Vec<u8>; 4]);
 
 impl PendingEntries {
+    /// Whether no entry waits.
     pub fn is_empty(&self) -> bool {
         self.0[0].is_empty()
     }
 
+    /// Adds a token's entry.
     pub fn push(&mut self, shape: Shape, token: &ScoredToken<'_>) {
         let speller = token.speller;
         if let (Some(fragments), Some(row)) = (speller.fragments, token.row) {

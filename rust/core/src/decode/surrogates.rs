@@ -22,6 +22,7 @@ impl Halves {
         (String::from_utf16_lossy(units), Self { leading, trailing })
     }
 
+    /// Whether the text has whole characters at both edges.
     #[inline]
     pub fn is_empty(self) -> bool {
         self.leading.is_none() && self.trailing.is_none()
@@ -30,7 +31,7 @@ impl Halves {
 
 /// Holds the first half of a surrogate pair until the next piece of the same text.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct PairJoiner(Option<u16>);
+pub(super) struct PairJoiner(Option<u16>);
 
 impl PairJoiner {
     #[inline]

@@ -1,6 +1,6 @@
 //! Cutting an engine's own text at its tokens, so that stops can be judged token by token.
 
-use super::settings::Step;
+use super::Step;
 use crate::tokens::logprobs::Speller;
 
 /// Each id's part of `text`, if the tokens spell all of it. A token that the engine has hidden or

@@ -1,0 +1,363 @@
+//! One choice's way from ids or text to events.
+//!
+//! Tokens are judged one at a time, so a step of many gives the same answer as many steps of one.
+//! Whatever follows a stop or the token limit is dropped and not counted.
+
+use super::engine_parsed::EngineParsed;
+use super::stopping::StopToken;
+use super::surrogates::PairJoiner;
+use super::{Rules, Step, TextState, characters, engine_text};
+use crate::Error;
+use crate::event::{Api, Block, Cause, ChoiceEvent, ChoiceId, Finish, Note, Sink, StopReason};
+use crate::tokens::classes::ByteClasses;
+use crate::tokens::logprobs::{PLACEHOLDER_IDS, ScoredToken};
+use crate::tokens::vocabulary::{Detokenizer, TokenId};
+
+/// The state of one choice. Every call must be given the rules that it was made with, and nothing
+/// that emits events may be called once the choice has a [`cause`](Self::cause).
+#[derive(Clone, Debug, Default)]
+pub struct ChoiceDecoder {
+    position: usize,
+    pub(super) tokens: u64,
+    detokenizer: Detokenizer,
+    text_pair: PairJoiner,
+    pub(super) text: TextState,
+    has_ids: bool,
+    is_overrun: bool,
+    /// Characters so far, echo included; counted only where logprobs need it.
+    pub(super) offset: u64,
+    pub(super) engine_parsed: Option<Box<EngineParsed>>,
+    ending: Option<Box<Ending>>,
+}
+
+#[derive(Clone, Debug)]
+struct Ending {
+    cause: Cause,
+    stop_reason: Option<StopReason>,
+}
+
+/// A token whose only effect, besides being counted, is one piece of text.
+#[derive(Clone, Copy, Debug)]
+pub struct PlainToken<'a> {
+    /// Where the text goes.
+    pub block: Block,
+    /// The text.
+    pub text: &'a str,
+    /// False if the text is known to need no escapes in JSON.
+    pub may_need_escapes: bool,
+}
+
+impl ChoiceDecoder {
+    /// The state of the choice at `position`, which continues `prompt`.
+    pub fn new(rules: &Rules, position: usize, prompt: &[TokenId]) -> Self {
+        let (detokenizer, text) = (rules.detokenizer_after(prompt), TextState::new(&rules.text));
+        Self { position, detokenizer, text, ..Self::default() }
+    }
+
+    /// Gives the prompt of a choice that has not begun.
+    pub fn set_prompt(&mut self, rules: &Rules, prompt: &[TokenId]) {
+        self.detokenizer = rules.detokenizer_after(prompt);
+    }
+
+    /// The choice that this decoder's events belong to.
+    #[inline]
+    pub fn id(&self) -> ChoiceId {
+        ChoiceId::at(self.position)
+    }
+
+    /// How many tokens have been counted.
+    #[inline]
+    pub fn tokens(&self) -> u64 {
+        self.tokens
+    }
+
+    /// How many of them were reasoning.
+    pub fn reasoning_tokens(&self) -> u64 {
+        let given = self.engine_parsed.as_ref().map_or(0, |parsed| parsed.reasoning_tokens);
+        self.text.reasoning_tokens(self.tokens).saturating_add(given)
+    }
+
+    /// Whether the choice has ended.
+    #[inline]
+    pub fn has_ended(&self) -> bool {
+        self.ending.is_some()
+    }
+
+    /// Why the choice has ended, if it has.
+    pub fn cause(&self) -> Option<&Cause> {
+        self.ending.as_ref().map(|ending| &ending.cause)
+    }
+
+    /// The stop that has ended the choice, if one has.
+    pub fn stop_reason(&self) -> Option<&StopReason> {
+        self.ending.as_ref()?.stop_reason.as_ref()
+    }
+
+    /// Whether the engine has given any token id.
+    pub fn has_ids(&self) -> bool {
+        self.has_ids
+    }
+
+    /// Whether the engine has given anything, even if no event has come of it yet.
+    pub fn has_input(&self) -> bool {
+        self.tokens > 0 || !self.text_pair.is_empty() || self.has_ended()
+    }
+
+    /// Whether the engine has gone on past the end, so that its own counts are too high.
+    pub fn is_overrun(&self) -> bool {
+        self.is_overrun
+    }
+
+    /// Says why `step` cannot be decoded, if it cannot.
+    #[inline]
+    pub fn check(&self, rules: &Rules, step: &Step<'_>) -> Result<(), Error> {
+        let refuse = |message: &str| Err(Error::Argument(message.into()));
+        if let Some(negative) = step.ids.iter().find(|&&id| id < 0) {
+            return refuse(&format!("ids must not be negative: {negative}"));
+        }
+        if let Some(scores) = &step.scores {
+            scores.check(step.ids.len())?;
+        }
+        if self.has_ended() || step.ids.is_empty() {
+            Ok(())
+        } else if step.text.is_none() && rules.vocabulary.is_none() {
+            refuse("ids cannot be decoded: this generator has no vocabulary")
+        } else if step.scores.is_none() && rules.output.logprobs.is_some() {
+            refuse("logprobs are missing, and this generator was asked for them")
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The text of `id`, if the token is plain. The notes that the rules may ask for are not
+    /// considered. A caller that sends the text must then call [`count_plain`](Self::count_plain).
+    #[inline(always)]
+    pub fn peek_plain<'r>(&self, rules: &'r Rules, id: TokenId) -> Option<PlainToken<'r>> {
+        let goes_on = !self.has_ended()
+            && self.text_pair.is_empty()
+            && self.tokens < rules.max_tokens.saturating_sub(1);
+        let vocabulary = rules.vocabulary().filter(|_| goes_on)?;
+        let (text, classes) = self.detokenizer.peek(vocabulary, id)?;
+        if rules.stop_tokens.get(id).is_some() {
+            return None;
+        }
+        let block = self.text.block_for(&rules.text, text, classes)?;
+        Some(PlainToken { block, text, may_need_escapes: classes.meets(ByteClasses::ESCAPED) })
+    }
+
+    /// Counts a token that [`peek_plain`](Self::peek_plain) has just returned.
+    #[inline(always)]
+    pub fn count_plain(&mut self) {
+        self.tokens += 1;
+        self.has_ids = true;
+    }
+
+    /// Decodes a checked step. An engine's error is left to the caller, since it ends all choices.
+    pub fn step(&mut self, rules: &Rules, step: &Step<'_>, sink: &mut impl Sink) {
+        self.has_ids |= !step.ids.is_empty();
+        let used_all = match step.text {
+            None => {
+                if !self.text_pair.is_empty() && !step.ids.is_empty() {
+                    self.give_up_text_pair(rules, sink);
+                }
+                self.push_ids(rules, step, None, sink)
+            }
+            Some(text) => {
+                let text = &*self.text_pair.join(text, step.halves);
+                match engine_text::by_token(text, step, rules.speller()) {
+                    Some(pieces) => self.push_ids(rules, step, Some(&pieces), sink),
+                    None => self.push_uncut_text(rules, step, text, sink),
+                }
+            }
+        };
+        // Unless the engine stops here too, it has not seen the stop string and has gone past it.
+        self.is_overrun = !used_all
+            || (step.finish.is_none() && matches!(self.stop_reason(), Some(StopReason::Text(_))));
+        if !self.has_ended() {
+            // The engine's word on the step's last token beats the token limit.
+            match step.finish.as_ref().filter(|_| used_all) {
+                Some(Cause::Error(_)) => {}
+                Some(cause) => self.end(rules, cause.clone(), step.stop_reason.clone(), sink),
+                None => self.end_if_full(rules, sink),
+            }
+        }
+    }
+
+    /// Drops a step that has come after the end.
+    pub fn skip(&mut self, step: &Step<'_>) {
+        self.is_overrun |= !step.ids.is_empty() || self.tokens_without_ids(step) > 0;
+    }
+
+    /// Ends the choice if it has as many tokens as it may have.
+    #[inline]
+    pub fn end_if_full(&mut self, rules: &Rules, sink: &mut impl Sink) {
+        if self.tokens >= rules.max_tokens && !self.has_ended() {
+            self.end(rules, Cause::Length, None, sink);
+        }
+    }
+
+    /// Emits whatever was held, and then the finish, unless the cause is an error.
+    #[cold]
+    pub fn end(
+        &mut self,
+        rules: &Rules,
+        cause: Cause,
+        stop_reason: Option<StopReason>,
+        sink: &mut impl Sink,
+    ) {
+        let unfinished_character = self.detokenizer.flush();
+        self.push_text(rules, unfinished_character, sink);
+        self.give_up_text_pair(rules, sink);
+        // The U+FFFD that stands for either may have completed a stop string.
+        if self.has_ended() {
+            return;
+        }
+        let (id, mut has_calls) = (self.id(), false);
+        if let Some(parsed) = &mut self.engine_parsed {
+            parsed.finish(id, sink);
+            has_calls = parsed.has_calls();
+        }
+        self.text.finish(&rules.text, id, sink);
+        if let Some(reason) = cause.finish_reason(rules.api, has_calls || self.text.has_calls()) {
+            let (reason, native_reason) = match cause.native_reason() {
+                Some(native) if rules.output.native_finish_reasons => (native, None),
+                native => (reason, native),
+            };
+            let finish = Finish { reason, native_reason, stop_reason: stop_reason.as_ref() };
+            sink.choice(id, ChoiceEvent::Finish(finish));
+        }
+        self.ending = Some(Box::new(Ending { cause, stop_reason }));
+    }
+
+    #[inline]
+    pub(super) fn count(&mut self, tokens: u64) {
+        self.tokens = self.tokens.saturating_add(tokens);
+    }
+
+    #[inline]
+    fn tokens_without_ids(&self, step: &Step<'_>) -> u64 {
+        let has_text = || step.text.is_some_and(|text| !text.is_empty() || !step.halves.is_empty());
+        step.tokens.unwrap_or_else(|| u64::from(!self.has_ids && has_text()))
+    }
+
+    #[cold]
+    fn give_up_text_pair(&mut self, rules: &Rules, sink: &mut impl Sink) {
+        let replacement = self.text_pair.flush();
+        self.push_text(rules, replacement, sink);
+    }
+
+    /// `pieces` is the engine's own text for each id. Returns whether every id was used.
+    #[inline]
+    fn push_ids(
+        &mut self,
+        rules: &Rules,
+        step: &Step<'_>,
+        pieces: Option<&[&str]>,
+        sink: &mut impl Sink,
+    ) -> bool {
+        let mut scratch = String::new();
+        for (row, &id) in step.ids.iter().enumerate() {
+            if self.tokens >= rules.max_tokens || self.has_ended() {
+                return false;
+            }
+            let stop = self.record_id(rules, step, row, self.offset, sink);
+            if stop.is_none_or(|stop| stop == StopToken::Visible) {
+                let shows = |token: &[u8]| rules.shows(token);
+                let piece = match (pieces, &rules.vocabulary) {
+                    (Some(pieces), _) => pieces[row],
+                    (_, Some(vocabulary)) => {
+                        self.detokenizer.push(vocabulary, id, shows, &mut scratch)
+                    }
+                    (None, None) => "",
+                };
+                self.push_text(rules, piece, sink);
+            }
+            if let Some(stop) = stop {
+                self.end_at_token(rules, id, stop, sink);
+            }
+        }
+        true
+    }
+
+    /// For text that cannot be cut by token, so that only its ids are. Returns whether all were used.
+    fn push_uncut_text(
+        &mut self,
+        rules: &Rules,
+        step: &Step<'_>,
+        text: &str,
+        sink: &mut impl Sink,
+    ) -> bool {
+        if self.tokens >= rules.max_tokens {
+            return false;
+        }
+        let (mut offset, mut stopped, mut used_all) = (self.offset, None, true);
+        let mut end_offset = None;
+        for (row, &id) in step.ids.iter().enumerate() {
+            stopped = self.record_id(rules, step, row, offset, sink).map(|stop| (id, stop));
+            if stopped.is_some() {
+                used_all = row + 1 == step.ids.len();
+                break;
+            }
+            if let (Some(scores), Api::Completions) = (&step.scores, rules.api) {
+                let spelled = scores.spelled.get(row).and_then(Option::as_deref);
+                offset += characters(rules.speller().bytes(id, spelled).unwrap_or_default());
+                let end =
+                    end_offset.get_or_insert_with(|| self.offset + characters(text.as_bytes()));
+                offset = offset.min(*end);
+            }
+        }
+        if step.ids.is_empty() {
+            self.count(self.tokens_without_ids(step));
+        }
+        self.push_text(rules, text, sink);
+        if let Some((id, stop)) = stopped {
+            self.end_at_token(rules, id, stop, sink);
+        }
+        used_all
+    }
+
+    /// Counts one id, emits its notes, and says whether it stops the choice.
+    #[inline]
+    fn record_id(
+        &mut self,
+        rules: &Rules,
+        step: &Step<'_>,
+        row: usize,
+        offset: u64,
+        sink: &mut impl Sink,
+    ) -> Option<StopToken> {
+        let id = step.ids[row];
+        self.count(1);
+        if let (Some(k), Some(scores)) = (rules.output.logprobs, &step.scores) {
+            let token =
+                ScoredToken { id, scores, row: Some(row), k, offset, speller: rules.speller() };
+            sink.note(self.id(), Note::Token(&token));
+        }
+        if rules.output.token_ids && id < PLACEHOLDER_IDS {
+            sink.note(self.id(), Note::TokenId(id));
+        }
+        rules.stop_tokens.get(id).filter(|_| self.tokens > rules.min_tokens)
+    }
+
+    fn end_at_token(&mut self, rules: &Rules, id: TokenId, stop: StopToken, sink: &mut impl Sink) {
+        match stop {
+            _ if self.has_ended() => {}
+            StopToken::Eos => self.end(rules, Cause::Eos, None, sink),
+            _ => self.end(rules, Cause::Stop, Some(StopReason::Token(id)), sink),
+        }
+    }
+
+    #[inline]
+    fn push_text(&mut self, rules: &Rules, piece: &str, sink: &mut impl Sink) {
+        if rules.api == Api::Completions {
+            self.offset += characters(piece.as_bytes());
+        }
+        let armed = self.tokens > rules.min_tokens || rules.min_tokens == 0;
+        if let Some(stop) = self.text.push(&rules.text, piece, armed, self.tokens, self.id(), sink)
+        {
+            self.detokenizer.flush();
+            self.text_pair.flush();
+            self.end(rules, Cause::Stop, Some(StopReason::Text(stop.into())), sink);
+        }
+    }
+}

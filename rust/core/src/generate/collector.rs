@@ -1,0 +1,88 @@
+//! Collects the frames of a response that is not streamed.
+//!
+//! The frames go to an ordinary aggregator, so the response equals the stream's by construction.
+//! That aggregator never sees `[DONE]`, since the engine may go on after a response has been read.
+
+use std::borrow::Cow;
+
+use super::sending::drain_members;
+use super::{Generator, refuse};
+use crate::aggregate::{Aggregator, OnError};
+use crate::dialect::Writing;
+use crate::dialect::chat::DONE_FRAME;
+use crate::event::{Cause, Event, Sink};
+use crate::response::Response;
+use crate::{Error, Limit, Limits};
+
+#[derive(Clone, Debug)]
+pub(super) struct Collector(Aggregator);
+
+impl Collector {
+    pub fn new(limits: Limits) -> Self {
+        // Our own frames may be of any size, and their logprobs were checked when they were asked for.
+        let limits =
+            limits.with(Limit::EventBytes, usize::MAX).with(Limit::TopLogprobs, usize::MAX);
+        Self(Aggregator::new(limits, OnError::Raise))
+    }
+
+    pub fn feed(&mut self, frames: &[u8]) {
+        self.0.feed(frames.strip_suffix(DONE_FRAME.as_bytes()).unwrap_or(frames));
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.0.has_failed()
+    }
+}
+
+impl Generator {
+    /// With `stream=False`: the response, and why it is only partial if it is. A partial response
+    /// includes the text that its choices still hold.
+    pub fn response(&mut self) -> Result<(Cow<'_, Response>, Option<Error>), Error> {
+        let truncation =
+            self.request.collector.is_some().then(|| self.collect_the_rest()).flatten();
+        let Some(collector) = &self.request.collector else {
+            return refuse("response() needs stream=False; aggregate the frames instead");
+        };
+        let failure = collector.0.error().or(self.request.failure.as_ref()).cloned().or(truncation);
+        let held = if failure.is_some() { self.held_frames() } else { Vec::new() };
+        if !held.is_empty() {
+            // Held text joins a copy, because the engine may yet go on and change what it means.
+            let mut copy = collector.clone();
+            copy.feed(&held);
+            if copy.0.error().is_none() {
+                return Ok((Cow::Owned(copy.0.response().clone()), failure));
+            }
+        }
+        Ok((Cow::Borrowed(collector.0.response()), failure))
+    }
+
+    /// The limits that a collected response answers to.
+    pub fn limits(&self) -> &Limits {
+        self.request.collector.as_ref().map_or(&Limits::DEFAULT, |collector| collector.0.limits())
+    }
+
+    /// Collects all that waits, and the usage. Returns the error for a choice that has not ended.
+    fn collect_the_rest(&mut self) -> Option<Error> {
+        let out = &mut Vec::new();
+        let truncation = self.truncation(out);
+        self.send_all(out);
+        // Only a writer that ends sends usage and fields without a choice, so a copy does it.
+        let ending = &mut Writing { writer: &mut self.writer.clone(), out };
+        drain_members(&mut self.request.extra, |member| ending.event(Event::Field(member)));
+        ending.event(Event::Usage(&self.usage()));
+        ending.event(Event::End);
+        self.collect(out, 0);
+        truncation
+    }
+
+    /// The frames of the text that unfinished choices hold. The choices stay as they are.
+    fn held_frames(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        let ending = &mut Writing { writer: &mut self.writer.clone(), out: &mut out };
+        for choice in self.choices.iter().filter(|choice| !choice.decoder.has_ended()) {
+            choice.decoder.clone().end(&self.rules, Cause::Error(Box::default()), None, ending);
+        }
+        ending.event(Event::End);
+        if out == DONE_FRAME.as_bytes() { Vec::new() } else { out }
+    }
+}
