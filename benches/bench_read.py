@@ -44,6 +44,20 @@ def one_feed():
     return text_race("read: text, one feed", events, [b"".join(events)])
 
 
+def deltas():
+    events = workloads.chat_events()
+
+    def ours():
+        aggregator = tw.DeltaAggregator()
+        read = aggregator.deltas
+        texts = [delta.content for data in events for delta in read(data)]
+        _, finish, tokens = text_answer(aggregator.finish())
+        return "".join(filter(None, texts)), finish, tokens
+
+    contenders = {OURS: Contender(ours), TUNED: Contender(lambda: peers.tuned_text(events))}
+    return Race("read: deltas, one event a call", len(events), "event", contenders)
+
+
 def padded():
     events = workloads.chat_events(padded=True)
     return text_race("read: text with random padding", events, events)
@@ -153,6 +167,7 @@ def many_live_streams():
 RACES = {
     event_a_feed: [TUNED, SDK],
     one_feed: [TUNED],
+    deltas: [TUNED],
     padded: [TUNED],
     logprobs: [TUNED, SDK],
     short_streams: [TUNED],

@@ -62,6 +62,13 @@ def read(long_streams, short_streams):
             tw.aggregate(body)
 
 
+def relay(streams):
+    stop = tw.StopConditions(stop=["\nUser:", "</answer>"])
+    for events in streams:
+        for options in ({}, {"model": "ours", "include_usage": False}, {"stop": stop}):
+            tw.convert(events, **options)
+
+
 def main():
     shapes = [{}, {"padded": True}, {"top": 3}]
     long_streams = [workloads.chat_events(seed=SEED, **shape) for shape in shapes]
@@ -74,6 +81,7 @@ def main():
     for _ in range(30):
         write()
         read(long_streams, short_streams)
+        relay(long_streams)
         tw.Vocabulary.from_tokenizer(SimpleNamespace(to_str=lambda: tokenizer))
 
 

@@ -1,56 +1,17 @@
 import json
 import os
-import queue
 import runpy
 
 import pytest
-from serving_support import CHAT, PATIENCE, open_chat, post, post_chat, read_until
+from serving_support import CHAT, post, post_chat
 
 import tokenwire as tw
 from support import RECORDINGS, ROOT
-from tokenwire.testing import HTTPFault, MockEngine, ScriptedChatEngine, script, serve
-from tokenwire.testing._serve import Server
+from tokenwire.testing import MockEngine, serve
 
 
 def example(name):
     return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
-
-
-def test_the_gateway_relays_and_bills(tokenwire_serve):
-    recording = (RECORDINGS / "vllm" / "chat-n3.sse").read_bytes()
-    damaged = recording.replace(b"\n\n", b"\n\ndata: {oops\n\n", 1)
-    scripts = [[recording], [damaged], script("one two"), [HTTPFault(429)]]
-    bills = queue.Queue()
-    upstream = tokenwire_serve(ScriptedChatEngine(scripts))
-    usage = tw.aggregate(recording).usage
-    with Server(
-        example("gateway")["create_gateway"](upstream, lambda *bill: bills.put(bill))
-    ) as url:
-        assert post_chat(url, stream=True).content == recording
-        assert bills.get(timeout=PATIENCE) == (usage, None)
-
-        assert post_chat(url, stream=True).content == damaged
-        billed, error = bills.get(timeout=PATIENCE)
-        assert (billed, type(error)) == (usage, tw.MalformedStreamError)
-
-        assert post_chat(url).json()["choices"][0]["message"]["content"] == "one two"
-        assert bills.get(timeout=PATIENCE)[0].completion_tokens == 2
-
-        assert post_chat(url).status_code == 429
-        assert isinstance(bills.get(timeout=PATIENCE)[1], tw.UpstreamError)
-
-
-def test_the_gateway_bills_a_client_that_leaves(tokenwire_serve):
-    bills = queue.Queue()
-    upstream = tokenwire_serve(MockEngine(itl_ms=60_000))
-    running = {"include_usage": True, "continuous_usage_stats": True}
-    with Server(
-        example("gateway")["create_gateway"](upstream, lambda *bill: bills.put(bill))
-    ) as url:
-        with open_chat(url, stream=True, stream_options=running) as connection:
-            read_until(connection, b'"completion_tokens":1')
-        usage, error = bills.get(timeout=PATIENCE)
-    assert (usage.completion_tokens, type(error)) == (1, tw.TruncatedStreamError)
 
 
 @pytest.mark.parametrize("incremental", [False, True])

@@ -1,92 +1,12 @@
 //! The fast path must give what the full parser gives, on good and damaged streams, at any cut.
 
+#[path = "support/streams.rs"]
+mod streams;
+
 use fastrand::Rng;
+use streams::{random_limits, random_stream};
 use tokenwire_core::aggregate::{Aggregator, OnError};
 use tokenwire_core::event::{Event, Sink};
-use tokenwire_core::{Limit, Limits};
-
-/// Chunk shapes. Each `$` and letter is a place for a value of that kind.
-const SHAPES: &[&str] = &[
-    r#"{"id":"c","choices":[{"index":0,"delta":{"content":$s},"finish_reason":null}]}"#,
-    r#"{"id":$s,"created":$i,"choices":[{"index":$i,"delta":{"content":$s}}],"obfuscation":$s}"#,
-    r#"{"choices":[{"index":$i,"delta":{"role":"tool","reasoning":$s,"reasoning_content":$s}}]}"#,
-    r#"{"choices":[{"delta":{"refusal":$s,"token_id":$i},"text":$s,"message":$v}],"usage":$u}"#,
-    r#"{"choices":[{"index":$i,"text":$s,"logprobs":$g,"token_ids":$a}],"object":"text_completion"}"#,
-    r#"{"choices":[{"index":$i,"delta":{"content":$s},"logprobs":{"content":[$e]}}],"k":1}"#,
-    r#"{"choices":[{"logprobs":{"content":[$e,$e]},"index":$i,"delta":{}}],"k":2}"#,
-    r#"{"choices":[{"delta":{"tool_calls":[{"index":0,"function":{"arguments":$s}}]}}]}"#,
-    r#"{"choices":[{"delta":{"tool_calls":[{"id":"t$i","function":{"name":"f","arguments":$s}}]}}]}"#,
-    r#"{"choices":[{"delta":{"audio":{"data":$s},"annotations":$a}}],"nvext":{"completion_token_ids":$a}}"#,
-    r#"{"choices":[{"delta":{"reasoning_details":[{"index":$i,"type":"t","text":$s}]}}]}"#,
-    r#"{"choices":[{"delta":{"content":$s,"content":$s},"usage":$u}],"x_groq":{"usage":$u}}"#,
-    r#"{"choices":[{"index":$i,"message":{"content":$s},"finish_reason":"stop"}]}"#,
-    r#"{"choices":[{"delta":{"tool_calls":[{"index":$i,"id":"t$i","function":{"arguments":$s}}]}}]}"#,
-    r#"{"choices":[{"delta":{"content":$s},"logprobs":-0.5,"top_logprobs":{"a":-1}}]}"#,
-    r#"{"choices":[{"index":$i,"delta":{"content":$s,"token_id":$i},"message":{"content":$s}}]}"#,
-    r#"{"choices":[{"delta":{"token_id":$i,"token_id":$i,"annotations":$a},"message":$v}]}"#,
-    r#"{"choices":[{"delta":{"content":$s},"content_filter_results":$f}]}"#,
-    r#"{"choices":[{"delta":{"thinking_blocks":[{"thinking":$s,"signature":$s}],"reasoning_text":$s}}]}"#,
-    r#"{"choices":[{"delta":{"provider_specific_fields":{"citation":$v,"results":$a}}}]}"#,
-    r#"{"choices":[{"delta":{"function_call":{"arguments":$s},"reasoning_items":[{"id":$i}]}}]}"#,
-];
-
-fn values(kind: char) -> &'static [&'static str] {
-    match kind {
-        's' => &[
-            r#""a""#,
-            r#"" the""#,
-            r#""""#,
-            r#""\"\n""#,
-            r#""é""#,
-            r#""\ud83c""#,
-            r#""\udf75""#,
-            r#""{}""#,
-        ],
-        'i' => &["0", "0", "0", "1", "2"],
-        'a' => &["[1]", "[2,3]", "[]", "[[[4]]]"],
-        'u' => &[r#"{"total_tokens":$i}"#, r#"{"total_tokens":$i}"#, r#"{"total_tokens":null}"#],
-        'e' => &[
-            r#"{"token":"a","logprob":-0.5,"bytes":[97],"top_logprobs":[{"token":"d","logprob":-1e-3,"bytes":[100]}]}"#,
-            r#"{"token":$s,"logprob":NaN,"bytes":[97],"top_logprobs":[],"id":$i}"#,
-        ],
-        'f' => &[
-            r#"{"hate":{"filtered":false,"severity":"safe"}}"#,
-            r#"{"hate":{"filtered":true,"severity":"low"}}"#,
-            r#"{"lists":[{"id":"a","filtered":true},{"filtered":false}]}"#,
-        ],
-        'g' => &[
-            r#"{"tokens":[$s],"token_logprobs":[-1],"top_logprobs":[{$s:-2}],"text_offset":[$i]}"#,
-        ],
-        _ => &["null", "$s", "$a", "$u", "{}", "7"],
-    }
-}
-
-fn fill(shape: &str, rng: &mut Rng) -> String {
-    let mut parts = shape.split('$');
-    let mut text = parts.next().unwrap().to_owned();
-    for part in parts {
-        let kind = if rng.u8(..60) == 0 { 'v' } else { part.chars().next().unwrap() };
-        text += &fill(rng.choice(values(kind)).unwrap(), rng);
-        text += &part[1..];
-    }
-    text
-}
-
-fn random_stream(rng: &mut Rng) -> Vec<u8> {
-    let ending = rng.choice(["\n\n", "\n\n", "\r\n\r\n", "\r\r"]).unwrap();
-    let mut stream = Vec::new();
-    for _ in 0..rng.usize(1..5) {
-        let shape = rng.choice(SHAPES).unwrap();
-        for _ in 0..rng.usize(1..8) {
-            stream.extend(format!("data: {}{ending}", fill(shape, rng)).bytes());
-        }
-    }
-    for _ in 0..rng.usize(..3) {
-        let (place, byte) = (rng.usize(..stream.len()), *rng.choice(b"\n\r \"\\,]}0\xff").unwrap());
-        if rng.bool() { stream.insert(place, byte) } else { stream[place] = byte }
-    }
-    stream
-}
 
 /// A sink that writes down every event.
 #[derive(Default, PartialEq)]
@@ -103,12 +23,7 @@ fn fast_path_equals_full_parser() {
     for seed in 0..15_000 {
         let rng = &mut Rng::with_seed(seed);
         let stream = random_stream(rng);
-        let limits = match rng.u8(..8) {
-            0 => Limits::DEFAULT.with(Limit::EventBytes, rng.usize(60..200)),
-            1 => Limits::DEFAULT.with(Limit::ResponseBytes, rng.usize(500..1500)),
-            2 => Limits::DEFAULT.with(Limit::JsonDepth, rng.usize(3..10)),
-            _ => Limits::DEFAULT,
-        };
+        let limits = random_limits(rng);
         let on_error = if rng.bool() { OnError::Record } else { OnError::Raise };
         let mut oracle = Aggregator::new(limits, on_error).without_fast_path();
         let mut expected_events = Transcript::default();

@@ -1,0 +1,23 @@
+//! Relaying and then aggregating equals aggregating, on good and damaged streams, at any cut.
+
+#[path = "support/relaying.rs"]
+mod relaying;
+#[path = "support/streams.rs"]
+mod streams;
+
+use fastrand::Rng;
+use streams::{random_limits, random_stream};
+
+#[test]
+fn relaying_changes_no_response() {
+    for seed in 0..3_000 {
+        let rng = &mut Rng::with_seed(seed);
+        let mut stream = random_stream(rng);
+        // Most random streams never finish a choice, and would only test the report of a cut.
+        if rng.u8(..8) > 0 {
+            stream.extend(b"data: [DONE]\n\n");
+        }
+        let reads: Vec<_> = stream.chunks(rng.usize(1..300)).collect();
+        relaying::check(&stream, &reads, random_limits(rng));
+    }
+}

@@ -1,0 +1,108 @@
+//! What holds for a relay of any bytes. The property test and the fuzz target both check it.
+
+use tokenwire_core::Limits;
+use tokenwire_core::aggregate::{Aggregator, OnError};
+use tokenwire_core::decode::TextRules;
+use tokenwire_core::relay::{Options, Relay};
+use tokenwire_core::response::{Choice, Fields, Response};
+use tokenwire_core::syntax::json::write::compact_text;
+
+const LABEL: &str = "our \"own\"\n";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Way {
+    Plain,
+    Renaming,
+    /// With a stop string that holds text back and never matches.
+    Stopping,
+}
+
+/// Checks that relaying `body` and then aggregating equals aggregating it, that a failure stays a
+/// failure, and that `reads`, a cut of `body`, give the same bytes.
+pub fn check(body: &[u8], reads: &[&[u8]], limits: Limits) {
+    let direct = aggregated(body, limits);
+    for way in [Way::Plain, Way::Renaming, Way::Stopping] {
+        let (output, relay) = relayed(&[body], way, limits);
+        let context = || format!("{way:?}\n{}\n{}", body.escape_ascii(), output.escape_ascii());
+        assert!(relayed(reads, way, limits).0 == output, "the cut matters: {}", context());
+
+        let client = aggregated(&output, Limits::DEFAULT);
+        let failed = direct.error().is_some();
+        assert_eq!(relay.upstream().error().is_some(), failed, "{}", context());
+        assert_eq!(client.error().is_some(), failed, "{}", context());
+        if failed {
+            continue;
+        }
+        let mut expected = direct.response().clone();
+        if way == Way::Renaming && !expected.listed_choices().is_empty() {
+            (expected.id, expected.model) = (LABEL.into(), LABEL.into());
+        }
+        assert_eq!(facts(client.response()), facts(&expected), "{}", context());
+        assert_eq!(facts(&relay.response()), facts(&expected), "{}", context());
+    }
+}
+
+fn aggregated(body: &[u8], limits: Limits) -> Aggregator {
+    let mut aggregator = Aggregator::new(limits, OnError::Raise);
+    aggregator.feed(body);
+    let _ = aggregator.finish();
+    aggregator
+}
+
+fn relayed(reads: &[&[u8]], way: Way, limits: Limits) -> (Vec<u8>, Relay) {
+    let label = (way == Way::Renaming).then(|| LABEL.to_owned());
+    let options = Options { model: label.clone(), id: label, limits, ..Options::default() };
+    let rules = (way == Way::Stopping).then(|| {
+        // No input is as long as this stop.
+        let stop = format!("a the{}", "a".repeat(1 << 13));
+        TextRules::new(&[stop], false, None, &Limits::DEFAULT).unwrap()
+    });
+    let (mut relay, mut output) = (Relay::new(options, rules), Vec::new());
+    reads.iter().for_each(|read| relay.feed(read, &mut output));
+    relay.close(&mut output);
+    (output, relay)
+}
+
+/// All that a user can see of a response. That leaves out how it was put together, the order of
+/// its members and the white space in its JSON. Without a choice, it may have had no chunk at all,
+/// and so has no place for a header.
+fn facts(response: &Response) -> Vec<String> {
+    let mut facts = vec![compact_text(&response.usage).to_string(), members(&response.extra)];
+    if !response.listed_choices().is_empty() {
+        let Response { id, model, created, .. } = response;
+        facts.push(format!("{:?}", (response.api(), id, model, created)));
+    }
+    facts.extend(response.listed_choices().into_iter().flat_map(choice_facts));
+    facts
+}
+
+fn choice_facts(choice: &Choice) -> Vec<String> {
+    let texts = [&choice.content, &choice.reasoning, &choice.refusal].map(|text| text.whole());
+    let role = if choice.role.is_empty() { "assistant" } else { &choice.role };
+    let reasoning_keys = (!choice.reasoning.is_empty()).then_some(choice.reasoning_keys);
+    let mut facts = vec![
+        format!("{:?}", (choice.index, role, texts, reasoning_keys, &choice.finish_reason)),
+        format!("{:?}", choice.delta_token_ids),
+        format!("{:?}", choice.logprobs.as_ref().map(|rows| rows.joined())),
+        members(&choice.extra),
+        members(&choice.message_extra),
+    ];
+    for call in choice.calls.listed() {
+        let kind = if call.kind.is_empty() { "function" } else { &call.kind };
+        let arguments = call.arguments(choice.is_complete());
+        facts.push(format!("{:?}", (&call.id, kind, &call.name, arguments)));
+        facts.extend([members(&call.extra), members(&call.function_extra)]);
+    }
+    facts
+}
+
+fn members(fields: &Fields) -> String {
+    let spelled = fields.iter().map(|(key, field)| {
+        let mut value = Vec::new();
+        field.write(&mut value);
+        format!("{}: {}", key.escape_ascii(), compact_text(&value))
+    });
+    let mut spelled: Vec<_> = spelled.collect();
+    spelled.sort();
+    spelled.join(", ")
+}

@@ -1,0 +1,70 @@
+"""What holds for every recorded answer, at any cut."""
+
+from dataclasses import replace
+
+import pytest
+from relay_support import NEVER, every_answer, received, relayed
+
+import tokenwire as tw
+from support import DONE, chunks_of, strict_json
+
+
+def is_sse(body):
+    return not body.lstrip().startswith((b"{", b"[", b"<"))
+
+
+@every_answer
+def test_a_plain_relay_gives_the_same_bytes(body):
+    (expected, error), (output, relay) = received(body), relayed(body)
+    is_reported = isinstance(error, tw.UpstreamError) and b"\nerror:" not in b"\n" + body
+    if is_sse(body) and (error is None or is_reported):
+        assert output == body
+    elif error:
+        assert output.endswith(DONE)
+    assert received(output)[0].choices == expected.choices
+    assert (type(relay.error), relay.usage) == (type(error), expected.usage)
+
+
+@every_answer
+@pytest.mark.parametrize(
+    "options",
+    [{"model": "ours"}, {"id": "ours"}, {"stop": NEVER}],
+    ids=lambda each: next(iter(each)),
+)
+def test_an_option_changes_no_other_field(body, options):
+    expected, error = received(body)
+    output, relay = relayed(body, **options)
+    response, told = received(output)
+    assert (type(relay.error), relay.usage) == (type(error), expected.usage)
+    if error is None:
+        labels = {key: value for key, value in options.items() if key != "stop"}
+        assert response == replace(expected, **labels)
+    else:
+        assert (response.choices, response.usage) == (expected.choices, expected.usage)
+    if isinstance(error, tw.UpstreamError):
+        assert (told.message, told.code) == (error.message, error.code)
+
+
+@every_answer
+def test_a_response_can_be_streamed_again(body):
+    response, _ = received(body)
+    if any(choice.finish_reason == "error" for choice in response.choices):
+        assert received(tw.convert(response))[1] is not None
+    elif response.choices:
+        output = tw.convert(response, include_usage=True)
+        assert chunks_of(output)
+        assert tw.aggregate(output) == response
+
+
+@every_answer
+@pytest.mark.parametrize("options", [{}, {"stop": NEVER}], ids=["plain", "stop"])
+def test_a_body_loses_nothing(body, options):
+    expected, error = received(body)
+    if error:
+        with pytest.raises(type(error)) as caught:
+            tw.convert(body, stream=False, **options)
+        assert caught.value.partial.choices == expected.choices
+    else:
+        output, _ = relayed(body, stream=False, **options)
+        assert strict_json(output)["object"] == expected.object
+        assert tw.aggregate(output) == expected
