@@ -32,6 +32,7 @@ test: build
 lint: build
 	cargo fmt --all --check
 	cargo clippy --locked --quiet --workspace --all-targets -- --deny warnings
+	RUSTDOCFLAGS='--deny warnings' cargo doc --locked --quiet --no-deps --document-private-items --package tokenwire-core
 	cargo fmt $(FUZZ) --check
 	cargo clippy $(FUZZ) --locked --quiet --all-targets -- --deny warnings
 	$(BIN)/ruff format --check

@@ -1,5 +1,7 @@
 //! The wire layer of LLM serving: bytes in, values out, no I/O and no Python.
 
+#![deny(missing_docs)]
+
 pub mod aggregate;
 #[cfg(test)]
 mod cuts;
