@@ -337,3 +337,24 @@ def test_a_prompt_at_the_top_is_kept_once():
     response = tw.aggregate(stream({"choices": choices, "prompt_token_ids": [1, 2]}))
     assert all(c.prompt_token_ids is response.extra["prompt_token_ids"] for c in response.choices)
     assert response.to_json().count(b"prompt_token_ids") == 1
+
+
+def test_deltas_that_are_kept_or_edited_never_change_later_ones():
+    """Lists and deltas that nobody holds are used again, which must not show."""
+    aggregator, kept_lists, kept_deltas = tw.DeltaAggregator(), [], []
+    for number in range(60):
+        deltas = aggregator.deltas(frame(chunk({"content": str(number)})))
+        assert deltas == [tw.ChoiceDelta(0, str(number))]
+        match number % 7:
+            case 0:
+                kept_lists.append((number, deltas))
+            case 1:
+                kept_deltas.append((number, deltas[0]))
+            case 2:
+                del deltas[0].refusal
+            case 3:
+                deltas[0] = "something else"
+            case 4:
+                deltas.clear()
+    assert all(deltas[0].content == str(number) for number, deltas in kept_lists)
+    assert all(delta.content == str(number) for number, delta in kept_deltas)

@@ -1,5 +1,7 @@
 """The streams that relays are tested on, and what a client makes of a relay's bytes."""
 
+import math
+
 import pytest
 
 import tokenwire as tw
@@ -45,6 +47,18 @@ def received(output):
     return outcome(tw.aggregate, output)
 
 
+def as_json_holds(response):
+    """The response less what its JSON cannot spell: a logprob that is not finite, and the bytes of
+    an alternative in a completion. Any other response is returned as it is."""
+    for choice in response.choices:
+        rows = choice.logprobs.content if choice.logprobs else None
+        for entry in (each for row in rows or () for each in (row, *row.top_logprobs)):
+            has_bytes = isinstance(response, tw.Completion) and entry.bytes is not None
+            if has_bytes or not math.isfinite(entry.logprob or 0):
+                return tw.aggregate(response.to_json())
+    return response
+
+
 def run(reads, **options):
     relay = tw.Relay(**options)
     return b"".join([*map(relay.feed, reads), relay.close()]), relay
@@ -58,8 +72,10 @@ def relayed(body, **options):
         assert (other.usage, repr(other.error)) == (relay.usage, repr(relay.error))
     (response, error), (reported, raised) = received(output), outcome(relay.response)
     assert (error is None) == (raised is None) == (relay.error is None)
-    if error is None:
+    if error is None and options.get("stream", True):
         assert reported == response
+    elif error is None:
+        assert response in (reported, as_json_holds(reported))
     else:
         assert isinstance(error, tw.UpstreamError)
         assert reported.choices == response.choices

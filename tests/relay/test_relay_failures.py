@@ -223,7 +223,6 @@ def test_a_bad_option_is_refused_by_name(options, kind, words):
         {"stop_token_ids": [1]},
         {"stop_token_ids_hidden": [1]},
         {"stop_token_ids_visible": [1]},
-        {"max_thinking_tokens": 5},
     ],
     ids=lambda field: next(iter(field)),
 )

@@ -126,7 +126,6 @@ SURVIVORS = {
     "calls": [chunk({"tool_calls": [SIGNED_CALL]})],
     "extras": [chunk({"mood": "é"}, score=[1], top={"cost": {"usd": 1}, "service_tier": "flex"})],
     "fingerprint": [chunk(top={"system_fingerprint": "fp"})],
-    "role": [chunk({"role": "tool"})],
 }
 
 
@@ -145,3 +144,8 @@ def test_everything_else_survives(options, chunks):
 def test_everything_survives_being_streamed_again(chunks):
     response = tw.aggregate(stream(*chunks, chunk(finish="length"), usage_chunk()))
     assert tw.aggregate(tw.convert(response, include_usage=True)) == response
+
+
+def test_a_role_survives():
+    body = stream(chunk({"role": "tool", "content": "a"}), chunk(finish="stop"))
+    assert answer(body, stop=NEVER).choices[0].message.role == "tool"

@@ -23,13 +23,27 @@ struct Layout<const N: usize> {
     defaults: Vec<(isize, Py<PyAny>)>,
 }
 
-/// Calls [`Record::make`] with values that convert to Python.
-macro_rules! record {
-    ($record:expr, $py:expr, [$($field:expr),+ $(,)?]) => {
-        $record.make($py, [$(pyo3::IntoPyObjectExt::into_bound_py_any($field, $py)?),+])
+/// Converts values to an array of Python objects.
+macro_rules! fields {
+    ($py:expr, [$($field:expr),+ $(,)?]) => {
+        [$(pyo3::IntoPyObjectExt::into_bound_py_any($field, $py)?),+]
     };
 }
-pub(crate) use record;
+
+/// Calls [`Record::make`] with values that convert to Python.
+macro_rules! record {
+    ($record:expr, $py:expr, $values:tt) => {
+        $record.make($py, $crate::records::fields!($py, $values))
+    };
+}
+pub(crate) use {fields, record};
+
+/// Whether the `known` references to `object` are all that there are.
+#[inline(always)]
+pub fn is_unshared(object: &Any<'_>, known: isize) -> bool {
+    // SAFETY: `object` is alive.
+    unsafe { ffi::Py_REFCNT(object.as_ptr()) == known }
+}
 
 impl<const N: usize> Record<N> {
     pub const fn new(module: &'static str, name: &'static str) -> Self {
@@ -53,6 +67,36 @@ impl<const N: usize> Record<N> {
             }
             Ok(instance)
         }
+    }
+
+    /// Gives `instance` these fields, if it is of this very class and its `known` references are all
+    /// that there are. Otherwise the fields are handed back.
+    #[inline(always)]
+    pub fn refill<'py>(
+        &self,
+        instance: &Any<'py>,
+        known: isize,
+        fields: [Any<'py>; N],
+    ) -> Option<[Any<'py>; N]> {
+        let py = instance.py();
+        let fits = |layout: &&Layout<N>| {
+            layout.defaults.is_empty() && instance.is_exact_instance(layout.class.bind(py))
+        };
+        let Some(layout) =
+            self.layout.get(py).filter(fits).filter(|_| is_unshared(instance, known))
+        else {
+            return Some(fields);
+        };
+        for (&offset, field) in layout.offsets.iter().zip(fields) {
+            // SAFETY: the offset is that of an object slot of the instance's class, and no one else
+            // has the instance. The slot takes over one reference, and gives up its own unless the
+            // attribute had been deleted.
+            unsafe {
+                let slot = instance.as_ptr().byte_offset(offset).cast::<*mut ffi::PyObject>();
+                ffi::Py_XDECREF(slot.replace(field.into_ptr()));
+            }
+        }
+        None
     }
 
     #[inline]

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyString};
-use tokenwire_core::event::{Api, CallDelta, Delta};
+use tokenwire_core::event::Api;
 use tokenwire_core::response::{Call, Choice, Field, Fields, Response};
 use tokenwire_core::syntax::json::Text;
 use tokenwire_core::{Limit, Limits};
@@ -25,9 +25,6 @@ static MESSAGE: Record<10> = Record::new(MODULE, "Message");
 static TOOL_CALL: Record<4> = Record::new(MODULE, "ToolCall");
 static FUNCTION_CALL: Record<3> = Record::new(MODULE, "FunctionCall");
 static AUDIO: Record<5> = Record::new(MODULE, "Audio");
-static CHOICE_DELTA: Record<6> = Record::new("tokenwire._events", "ChoiceDelta");
-static TOOL_CALL_DELTA: Record<4> = Record::new("tokenwire._events", "ToolCallDelta");
-static FUNCTION_DELTA: Record<2> = Record::new("tokenwire._events", "FunctionDelta");
 
 /// The members called `names`, and a dict of the others.
 fn split_fields<'py, 'f, const N: usize>(
@@ -70,7 +67,7 @@ fn maybe<'py>(py: Python<'py>, field: Option<&Field>) -> PyResult<Option<Any<'py
     field.map(|field| field_value(py, field)).transpose()
 }
 
-fn filled(text: &str) -> Option<&str> {
+pub fn filled(text: &str) -> Option<&str> {
     (!text.is_empty()).then_some(text)
 }
 
@@ -198,29 +195,5 @@ fn tool_call<'py>(py: Python<'py>, call: &Call, complete: bool) -> PyResult<Any<
         TOOL_CALL,
         py,
         [filled(&call.id), call.kind_or_default(), function, dict(py, &call.extra)?]
-    )
-}
-
-#[inline]
-pub fn delta<'py>(py: Python<'py>, delta: &Delta) -> PyResult<Any<'py>> {
-    let call = |call: &CallDelta| {
-        let function = record!(FUNCTION_DELTA, py, [filled(&call.name), &call.arguments])?;
-        record!(TOOL_CALL_DELTA, py, [call.number, filled(&call.id), filled(&call.kind), function])
-    };
-    let calls = match &*delta.calls {
-        [] => None,
-        calls => Some(calls.iter().map(call).collect::<PyResult<Vec<_>>>()?),
-    };
-    record!(
-        CHOICE_DELTA,
-        py,
-        [
-            delta.index,
-            filled(&delta.content),
-            filled(&delta.reasoning),
-            filled(&delta.refusal),
-            calls,
-            &delta.finish_reason,
-        ]
     )
 }

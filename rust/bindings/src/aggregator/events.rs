@@ -2,10 +2,10 @@
 
 use pyo3::prelude::*;
 use pyo3::types::PyList;
-use pyo3::{PyTraverseError, PyVisit, ffi};
+use pyo3::{PyTraverseError, PyVisit};
 use tokenwire_core::aggregate::SideEvent;
 
-use crate::records::record;
+use crate::records::{is_unshared, record};
 use crate::sse::{SSE_EVENT, SharedId};
 
 /// A list that a caller still holds must not change, but copying all events for each call would
@@ -44,10 +44,8 @@ impl Events {
 
     /// Whether no one else has the list, and its length and its ends show no sign of an edit.
     fn can_reuse(&self, list: &Bound<'_, PyList>, length: usize) -> bool {
-        // SAFETY: `list` is a live object.
-        let references = unsafe { ffi::Py_REFCNT(list.as_ptr()) };
         let is_intact = |at: usize| list.get_item(at).is_ok_and(|item| item.is(&self.objects[at]));
-        references == 1
+        is_unshared(list, 1)
             && list.len() == length
             && length > 0
             && is_intact(0)

@@ -1,5 +1,6 @@
 //! `DeltaAggregator`, which converts between Python and the core's aggregator.
 
+mod deltas;
 mod events;
 
 use pyo3::exceptions::{PyTypeError, PyValueError};
@@ -10,6 +11,7 @@ use tokenwire_core::aggregate::{Aggregator, OnError, SideEvent};
 
 use tokenwire_core::event::Deltas;
 
+use self::deltas::DeltaLists;
 use self::events::Events;
 use crate::arguments::{self, Any};
 use crate::errors::{exception, wrong_type};
@@ -32,6 +34,7 @@ pub struct DeltaAggregator {
     events: Events,
     /// Kept between calls of `deltas` for its memory.
     deltas: Deltas,
+    delta_lists: DeltaLists,
 }
 
 #[pymethods]
@@ -48,7 +51,13 @@ impl DeltaAggregator {
             }
         };
         let core = Aggregator::new(arguments::limits(limits)?, on_error);
-        Ok(Self { core, exception: None, events: Events::default(), deltas: Deltas::default() })
+        Ok(Self {
+            core,
+            exception: None,
+            events: Events::default(),
+            deltas: Deltas::default(),
+            delta_lists: DeltaLists::default(),
+        })
     }
 
     /// Takes the stream's next bytes, cut anywhere.
@@ -146,12 +155,14 @@ impl DeltaAggregator {
     // A raised exception's traceback usually leads back to this object.
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         visit.call(&self.exception)?;
+        self.delta_lists.traverse(&visit)?;
         self.events.traverse(&visit)
     }
 
     fn __clear__(&mut self) {
         self.exception = None;
         self.events = Events::default();
+        self.delta_lists = DeltaLists::default();
     }
 }
 
@@ -161,12 +172,7 @@ impl DeltaAggregator {
     fn new_deltas<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
         let list = match self.deltas.as_slice() {
             [] => self.check(py).map(|()| PyList::empty(py)),
-            [delta] => response::delta(py, delta).and_then(|delta| PyList::new(py, [delta])),
-            deltas => {
-                let objects: PyResult<Vec<_>> =
-                    deltas.iter().map(|delta| response::delta(py, delta)).collect();
-                objects.and_then(|objects| PyList::new(py, objects))
-            }
+            deltas => self.delta_lists.list(py, deltas),
         };
         self.deltas.clear();
         list

@@ -23,6 +23,8 @@ pub enum OnError {
     Raise,
     /// Skip the event and go on. The first error is kept for the end.
     Record,
+    /// Leave the response as it stood, and read on only for the usage and the ending.
+    KeepUsage,
 }
 
 /// How the reading of one frame went.

@@ -213,8 +213,8 @@ impl Stream {
     pub fn fail(&mut self, mut error: Error, sink: &mut impl Sink) -> Outcome {
         self.reader.forget_template();
         self.is_complete = false;
-        self.response.is_full |=
-            self.response.retained_bytes > self.limits.get(Limit::ResponseBytes);
+        self.response.is_full |= self.on_error == OnError::KeepUsage
+            || self.response.retained_bytes > self.limits.get(Limit::ResponseBytes);
         let unexplained = self.reader.take_unexplained_failure();
         let outcome = if let Error::Upstream(report) = &mut error {
             // These become objects for the caller, so they answer to the limit. The message stays.

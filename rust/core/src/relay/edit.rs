@@ -7,6 +7,7 @@
 use std::ops::Range;
 
 use super::Options;
+use crate::Limits;
 use crate::aggregate::Aggregator;
 use crate::event::Header;
 use crate::syntax::body::Framer;
@@ -113,13 +114,13 @@ impl Editor {
         (self.remembered, self.is_usage_chunk) = (None, false);
         self.edits.clear();
         if !self.is_idle() {
-            let lines = event.split(|byte| matches!(byte, b'\n' | b'\r'));
             let mut payloads = 0;
-            for data in lines.filter_map(|line| without_prelude(line).strip_prefix(b"data:")) {
+            for data in payloads_of(event) {
                 match json::check(data, upstream.limits()) {
                     Ok(payload) => self.find_edits(event, payload, upstream),
-                    Err(_) if payloads > 0 => {}
-                    Err(_) if self.write_spread_event(event, upstream, out) => return true,
+                    Err(_) if payloads == 0 && self.write_spread_event(event, upstream, out) => {
+                        return true;
+                    }
                     Err(_) => {}
                 }
                 payloads += 1;
@@ -246,7 +247,19 @@ impl Editor {
     }
 }
 
-/// A line without the byte-order mark and white space that may start a body.
-fn without_prelude(line: &[u8]) -> &[u8] {
-    line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii_start()
+/// The data of each `data` line of an event, and any JSON that a server has sent outside SSE.
+fn payloads_of(event: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut rest = event.strip_prefix(BYTE_ORDER_MARK).unwrap_or(event).trim_ascii_start();
+    std::iter::from_fn(move || {
+        while !rest.is_empty() {
+            let mut reader = json::Reader::new(rest, &Limits::NONE);
+            let stray = (rest[0] == b'{').then(|| reader.skip().ok()).flatten();
+            let line_end = || memchr::memchr2(b'\n', b'\r', rest).map_or(rest.len(), |end| end + 1);
+            let line = rest.split_off(..stray.map_or_else(line_end, <[u8]>::len))?;
+            if let Some(data) = stray.or(line.strip_prefix(b"data:")) {
+                return Some(data);
+            }
+        }
+        None
+    })
 }

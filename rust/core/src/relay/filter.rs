@@ -49,7 +49,7 @@ impl TextFilter {
         let for_engines = [
             ("max_tokens", stop.max_tokens.is_some()),
             ("min_tokens", stop.min_tokens > 0),
-            ("stop_token_ids", !stop.hidden_ids.is_empty()),
+            ("stop_token_ids or stop_token_ids_hidden", !stop.hidden_ids.is_empty()),
             ("stop_token_ids_visible", !stop.visible_ids.is_empty()),
             ("ignore_eos", stop.ignore_eos),
         ];

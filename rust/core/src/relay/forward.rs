@@ -26,8 +26,8 @@ pub(super) struct Forwarder {
     to: Option<Api>,
     /// The usage that a usage chunk has given the client, if it must get one.
     sent_usage: Option<Vec<u8>>,
-    /// The last event that was sent lacks its blank line.
-    is_unterminated: bool,
+    /// The line ends that the last event lacked, which must be sent before anything can follow it.
+    missing_ending: &'static [u8],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,7 +52,7 @@ impl Forwarder {
             wants_body: options.wants_body,
             to: options.to,
             sent_usage: (options.include_usage == Some(true)).then(Vec::new),
-            is_unterminated: false,
+            missing_ending: b"",
         }
     }
 
@@ -120,7 +120,11 @@ impl Forwarder {
             self.held.truncate(last_line);
         }
         if let Some(outcome) = outcome.or((!upstream.is_cut()).then_some(Outcome::Read)) {
-            self.is_unterminated = !self.held.is_empty() && !upstream.has_seen_end();
+            self.missing_ending = match self.held.last().filter(|_| !upstream.has_seen_end()) {
+                None => b"",
+                Some(b'\n') => b"\n",
+                Some(_) => b"\n\n",
+            };
             self.take_event(upstream, outcome, out);
         }
     }
@@ -131,7 +135,7 @@ impl Forwarder {
         match outcome {
             _ if upstream.has_seen_end() => self.last_event.extend_from_slice(&event),
             Outcome::Failed => {
-                (is_sent, self.is_unterminated) = (false, false);
+                (is_sent, self.missing_ending) = (false, b"");
                 if self.state == State::Going {
                     self.end(upstream, out);
                 }
@@ -167,16 +171,16 @@ impl Forwarder {
         }
     }
 
-    /// Takes bytes that follow the stream's end. They are not read, so they cannot be edited.
+    /// Takes bytes that follow the stream's end. They are not read and cannot be edited, so a relay
+    /// that edits sends only their line ends.
     fn take_trailer(&mut self, input: &[u8], out: &mut Vec<u8>) {
         let out = match self.state {
             State::Closed => return,
             State::Ended => out,
             State::Going | State::ErrorForwarded => &mut self.last_event,
         };
-        let ends_crlf = self.after_cr.take().is_some() && input[0] == b'\n';
-        let length = if self.editor.is_idle() { input.len() } else { usize::from(ends_crlf) };
-        out.extend_from_slice(&input[..length]);
+        let is_idle = self.editor.is_idle();
+        out.extend(input.iter().filter(|byte| is_idle || matches!(byte, b'\n' | b'\r')));
     }
 
     /// Ends the client's stream, now that the aggregator has failed or seen the whole response.
@@ -188,8 +192,8 @@ impl Forwarder {
         let usage = &upstream.response().usage;
         let owes_usage = self.sent_usage.as_ref().is_some_and(|sent| sent != usage);
         let untold = upstream.error().filter(|_| self.state == State::Going);
-        if self.is_unterminated && (owes_usage || upstream.error().is_some()) {
-            out.extend_from_slice(b"\n\n");
+        if owes_usage || upstream.error().is_some() {
+            out.extend_from_slice(self.missing_ending);
         }
         if untold.is_none() && !(owes_usage && self.state == State::Going) {
             self.state = State::Ended;

@@ -88,7 +88,7 @@ impl Relay {
         let mode = if filter.is_some() { Mode::Rewrite } else { Mode::Undecided };
         let mut relay = Self {
             mode,
-            upstream: Aggregator::new(options.limits, OnError::Record).only_api(options.api),
+            upstream: Aggregator::new(options.limits, OnError::KeepUsage).only_api(options.api),
             forwarder: Forwarder::new(&options),
             rewriter: Box::new(Rewriter::new(&options, filter)),
             client: None,
@@ -103,7 +103,7 @@ impl Relay {
 
     fn read_client_stream(&mut self) {
         // The limits on the upstream already bound all that can be written.
-        self.client.get_or_insert_with(|| Box::new(Aggregator::new(Limits::NONE, OnError::Record)));
+        self.client.get_or_insert_with(|| Box::new(Aggregator::new(Limits::NONE, OnError::Raise)));
     }
 
     /// The reader of the upstream, which has the usage and the first error.

@@ -213,7 +213,8 @@ impl Field {
         }
     }
 
-    fn write(&self, out: &mut Vec<u8>) {
+    /// Writes the value as JSON.
+    pub fn write(&self, out: &mut Vec<u8>) {
         match self {
             Self::Raw(raw) => _ = out.raw(raw),
             Self::Text(_) | Self::Base64(_) | Self::Arguments(_) => {

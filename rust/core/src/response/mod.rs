@@ -49,7 +49,7 @@ pub struct Response {
     pub(crate) api_of_choices: Option<Api>,
     pub(crate) is_named_chat: bool,
     pub(crate) retained_bytes: usize,
-    /// `response_bytes` has been exceeded, so that only usage is still kept.
+    /// Only usage is still kept, as when `response_bytes` has been exceeded.
     pub(crate) is_full: bool,
 }
 

@@ -2,7 +2,7 @@
 
 use tokenwire_core::Limits;
 use tokenwire_core::aggregate::{Aggregator, OnError};
-use tokenwire_core::decode::TextRules;
+use tokenwire_core::decode::StopConditions;
 use tokenwire_core::relay::{Options, Relay};
 use tokenwire_core::response::{Choice, Fields, Response};
 use tokenwire_core::syntax::json::write::compact_text;
@@ -52,12 +52,10 @@ fn aggregated(body: &[u8], limits: Limits) -> Aggregator {
 fn relayed(reads: &[&[u8]], way: Way, limits: Limits) -> (Vec<u8>, Relay) {
     let label = (way == Way::Renaming).then(|| LABEL.to_owned());
     let options = Options { model: label.clone(), id: label, limits, ..Options::default() };
-    let rules = (way == Way::Stopping).then(|| {
-        // No input is as long as this stop.
-        let stop = format!("a the{}", "a".repeat(1 << 13));
-        TextRules::new(&[stop], false, None, &Limits::DEFAULT).unwrap()
-    });
-    let (mut relay, mut output) = (Relay::new(options, rules), Vec::new());
+    // No input is as long as this stop.
+    let stop = (way == Way::Stopping).then(|| format!("a the{}", "a".repeat(1 << 13)));
+    let stop = StopConditions { strings: stop.into_iter().collect(), ..StopConditions::default() };
+    let (mut relay, mut output) = (Relay::new(options, stop, None).unwrap(), Vec::new());
     reads.iter().for_each(|read| relay.feed(read, &mut output));
     relay.close(&mut output);
     (output, relay)
@@ -76,23 +74,29 @@ fn facts(response: &Response) -> Vec<String> {
     facts
 }
 
+/// Two things are left out. A role that comes after the first chunk is too late, because a writer
+/// must give one in that chunk. And whether `text_offset` restarts is judged by the text so far.
 fn choice_facts(choice: &Choice) -> Vec<String> {
     let texts = [&choice.content, &choice.reasoning, &choice.refusal].map(|text| text.whole());
-    let role = if choice.role.is_empty() { "assistant" } else { &choice.role };
+    let mut logprobs = Vec::new();
+    choice.logprobs.iter().for_each(|rows| rows.joined().write_chat(&mut logprobs));
     let reasoning_keys = (!choice.reasoning.is_empty()).then_some(choice.reasoning_keys);
     let mut facts = vec![
-        format!("{:?}", (choice.index, role, texts, reasoning_keys, &choice.finish_reason)),
+        format!("{:?}", (choice.index, texts, reasoning_keys, &choice.finish_reason)),
         format!("{:?}", choice.delta_token_ids),
-        format!("{:?}", choice.logprobs.as_ref().map(|rows| rows.joined())),
+        logprobs.escape_ascii().to_string(),
         members(&choice.extra),
         members(&choice.message_extra),
     ];
-    for call in choice.calls.listed() {
-        let kind = if call.kind.is_empty() { "function" } else { &call.kind };
-        let arguments = call.arguments(choice.is_complete());
-        facts.push(format!("{:?}", (&call.id, kind, &call.name, arguments)));
-        facts.extend([members(&call.extra), members(&call.function_extra)]);
-    }
+    // Calls that share an index get indexes of their own, which can move them past later ones.
+    let calls = choice.calls.listed().into_iter().map(|call| {
+        let (head, arguments) =
+            ((&call.id, call.kind_or_default(), &call.name), call.arguments(choice.is_complete()));
+        format!("{:?}", (head, arguments, members(&call.extra), members(&call.function_extra)))
+    });
+    let mut calls: Vec<_> = calls.collect();
+    calls.sort();
+    facts.append(&mut calls);
     facts
 }
 

@@ -89,10 +89,10 @@ pub fn random_stream(rng: &mut Rng) -> Vec<u8> {
 
 /// Mostly the defaults, and else one limit that a random stream may pass.
 pub fn random_limits(rng: &mut Rng) -> Limits {
-        match rng.u8(..8) {
-            0 => Limits::DEFAULT.with(Limit::EventBytes, rng.usize(60..200)),
-            1 => Limits::DEFAULT.with(Limit::ResponseBytes, rng.usize(500..1500)),
-            2 => Limits::DEFAULT.with(Limit::JsonDepth, rng.usize(3..10)),
-            _ => Limits::DEFAULT,
-        }
+    match rng.u8(..8) {
+        0 => Limits::DEFAULT.with(Limit::EventBytes, rng.usize(60..200)),
+        1 => Limits::DEFAULT.with(Limit::ResponseBytes, rng.usize(500..1500)),
+        2 => Limits::DEFAULT.with(Limit::JsonDepth, rng.usize(3..10)),
+        _ => Limits::DEFAULT,
+    }
 }

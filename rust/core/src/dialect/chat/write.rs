@@ -45,8 +45,9 @@ struct PendingResponse {
     fields: Members,
     usage: Vec<u8>,
     is_usage_unsent: bool,
-    /// The fingerprint has changed in mid-stream, and no chunk has had the new one.
-    is_fingerprint_unsent: bool,
+    has_begun: bool,
+    /// The header or the fingerprint has changed since the last chunk.
+    is_header_unsent: bool,
     /// The choices below this position have sent their roles.
     announced: usize,
     has_ended: bool,
@@ -111,7 +112,11 @@ impl Writer {
     fn write_other(&mut self, event: Event<'_>, out: &mut Vec<u8>) {
         match event {
             _ if self.response.has_ended => {}
-            Event::Start(header) => self.envelope.set_header(&header),
+            Event::Start(header) => {
+                self.envelope.set_header(&header);
+                self.response.is_header_unsent |= self.response.has_begun;
+                self.has_riders |= self.response.has_begun;
+            }
             Event::Choice(id, event) => {
                 if self.choice(id).clashes_with(&event) {
                     self.flush(id, out);
@@ -124,7 +129,7 @@ impl Writer {
             Event::Field(Member { key: b"system_fingerprint", value }) => {
                 // Clients take this from the last chunk, so every chunk has it.
                 if self.envelope.set_fingerprint(value) && !self.choices.is_empty() {
-                    (self.response.is_fingerprint_unsent, self.has_riders) = (true, true);
+                    (self.response.is_header_unsent, self.has_riders) = (true, true);
                 }
             }
             Event::Field(member) => {
@@ -188,11 +193,12 @@ impl Writer {
     /// the riders away from the chunk that they came with.
     fn close_chunk(&mut self, out: &mut Vec<u8>, takes_riders: bool) {
         let response = &mut *self.response;
+        (response.has_begun, response.is_header_unsent) = (true, false);
         out.raw("]");
         if takes_riders {
             response.fields.drain_one_into(PROMPT_IDS, out);
         }
-        response.is_fingerprint_unsent = false;
+        response.is_header_unsent = false;
         if response.is_usage_unsent {
             out.raw(",\"usage\":").raw(&response.usage);
         } else if self.envelope.style.ends_with_usage {
@@ -211,8 +217,7 @@ impl Writer {
         let has_usage = !response.usage.is_empty()
             && (response.is_usage_unsent || self.envelope.style.ends_with_usage);
         response.is_usage_unsent = has_usage && failure.is_none();
-        if response.is_usage_unsent || response.is_fingerprint_unsent || !response.fields.is_empty()
-        {
+        if response.is_usage_unsent || response.is_header_unsent || !response.fields.is_empty() {
             self.write_chunk_without_choices(out);
         }
         if let Some(failure) = failure {

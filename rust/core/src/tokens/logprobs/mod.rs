@@ -59,7 +59,7 @@ struct RowMark {
 }
 
 /// One row for each token, in the order of arrival. Each row has any number of alternatives.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default)]
 pub struct Logprobs {
     sampled: Entries,
     top: Entries,
@@ -106,6 +106,15 @@ impl<'a> Row<'a> {
     pub fn top(self) -> impl ExactSizeIterator<Item = Entry<'a>> {
         let Self { logprobs, index } = self;
         (logprobs.top_start(index)..logprobs.top_start(index + 1)).map(|at| logprobs.top.get(at))
+    }
+}
+
+/// Offsets are compared as they are reported, whether they were sent or worked out.
+impl PartialEq for Logprobs {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.sampled, &self.top, &self.rows, self.sections)
+            == (&other.sampled, &other.top, &other.rows, other.sections)
+            && self.text_offsets() == other.text_offsets()
     }
 }
 
@@ -171,12 +180,19 @@ impl Logprobs {
         if complete && !self.offsets_restart && self.offsets.iter().all(|&offset| offset >= 0) {
             return self.offsets.clone();
         }
-        let mut next = 0;
+        self.running_offsets(&mut 0)
+    }
+
+    /// Makes the rows' offsets count on from `next`, and moves that past their tokens.
+    pub fn continue_text_at(&mut self, next: &mut i64) {
+        (self.offsets, self.offsets_restart) = (self.running_offsets(next), false);
+    }
+
+    fn running_offsets(&self, next: &mut i64) -> Vec<i64> {
         let running = self.rows().map(|row| {
             let characters =
                 row.sampled().true_bytes().iter().filter(|&&b| b & 0xC0 != 0x80).count();
-            next += characters as i64;
-            next - characters as i64
+            std::mem::replace(next, *next + characters as i64)
         });
         running.collect()
     }
