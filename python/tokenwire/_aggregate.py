@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterable, Iterable
 from functools import partial
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, Literal
 
 from tokenwire._native import DeltaAggregator
 from tokenwire.protocol import Annotated
@@ -15,15 +15,24 @@ if TYPE_CHECKING:
     from tokenwire._responses import ChatCompletion, Completion
 
 Bytes = bytes | bytearray | memoryview
+ReadApi = Literal["auto", "chat", "completions", "messages", "responses", "gemini"]
+WrittenApi = Literal["chat", "completions", "messages", "responses"]
 
 _READ_BYTES = 1 << 16
 
 
 def aggregate(
-    source: Bytes | str | IO[bytes] | Iterable[Bytes], *, limits: Limits | None = None
+    source: Bytes | str | IO[bytes] | Iterable[Bytes],
+    *,
+    api: ReadApi | None = None,
+    limits: Limits | None = None,
 ) -> ChatCompletion | Completion:
     """Reads a stream given as bytes, text, a binary file or an iterable of bytes."""
-    aggregator = DeltaAggregator() if limits is None else DeltaAggregator(limits=limits)
+    aggregator = (
+        DeltaAggregator()
+        if api is None and limits is None
+        else DeltaAggregator(api=api, limits=limits)
+    )
     if type(source) is bytes:
         aggregator.feed(source)
     else:
@@ -54,37 +63,37 @@ def reads(source: Bytes | str | IO[bytes] | Iterable[Bytes]) -> Iterable[Bytes]:
 
 
 async def aggregate_async(
-    source: AsyncIterable[Bytes], *, limits: Limits | None = None
+    source: AsyncIterable[Bytes], *, api: ReadApi | None = None, limits: Limits | None = None
 ) -> ChatCompletion | Completion:
     """Reads a stream given as an async iterable of bytes."""
-    aggregator = DeltaAggregator(limits=limits)
+    aggregator = DeltaAggregator(api=api, limits=limits)
     async for data in source:
         aggregator.feed(data)
     return aggregator.finish()
 
 
 def aggregate_chunks(
-    chunks: Iterable[Any], *, limits: Limits | None = None
+    chunks: Iterable[Any], *, api: ReadApi | None = None, limits: Limits | None = None
 ) -> ChatCompletion | Completion:
     """Joins decoded chunks: dicts, `Annotated` items or objects of the `openai` package."""
-    aggregator = _chunk_aggregator(limits)
+    aggregator = _chunk_aggregator(api, limits)
     for chunk in chunks:
         aggregator.push(chunk)
     return aggregator.finish()
 
 
 async def aggregate_chunks_async(
-    chunks: AsyncIterable[Any], *, limits: Limits | None = None
+    chunks: AsyncIterable[Any], *, api: ReadApi | None = None, limits: Limits | None = None
 ) -> ChatCompletion | Completion:
     """Like `aggregate_chunks`, for an async iterable."""
-    aggregator = _chunk_aggregator(limits)
+    aggregator = _chunk_aggregator(api, limits)
     async for chunk in chunks:
         aggregator.push(chunk)
     return aggregator.finish()
 
 
-def _chunk_aggregator(limits: Limits | None) -> DeltaAggregator:
-    aggregator = DeltaAggregator(limits=limits)
+def _chunk_aggregator(api: ReadApi | None, limits: Limits | None) -> DeltaAggregator:
+    aggregator = DeltaAggregator(api=api, limits=limits)
     # No chunks make an empty response, whereas no bytes are an error.
     aggregator.push(Annotated())
     return aggregator

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import IO, TYPE_CHECKING, Literal, TypedDict, Unpack
+from typing import IO, TYPE_CHECKING, TypedDict, Unpack
 
-from tokenwire._aggregate import Bytes, reads
+from tokenwire._aggregate import Bytes, ReadApi, WrittenApi, reads
 from tokenwire._native import Relay
 from tokenwire._responses import ChatCompletion, Completion
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class RelayOptions(TypedDict, total=False):
     """The keyword arguments of `Relay`."""
 
-    api: Literal["auto", "chat", "completions"]
+    api: ReadApi
     stream: bool
     model: str | None
     id: str | None
@@ -29,7 +29,7 @@ class RelayOptions(TypedDict, total=False):
 
 def convert(
     source: Bytes | str | IO[bytes] | Iterable[Bytes] | ChatCompletion | Completion,
-    to: Literal["chat", "completions"] | None = None,
+    to: WrittenApi | None = None,
     **options: Unpack[RelayOptions],
 ) -> bytes:
     """Returns all the bytes that a `Relay(to, **options)` would write for `source`.

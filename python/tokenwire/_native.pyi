@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Literal, Self, SupportsIndex, TypeAlias, final
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenwire._aggregate import ReadApi, WrittenApi
 from tokenwire._errors import StreamError
 from tokenwire._events import ChoiceDelta, ChoiceStatus, SSEEvent, TokenLogprob
 from tokenwire._limits import Limits
@@ -62,7 +63,11 @@ class SSEDecoder:
 @final
 class DeltaAggregator:
     def __new__(
-        cls, *, limits: Limits | None = None, errors: Literal["raise", "record"] = "raise"
+        cls,
+        *,
+        api: ReadApi | None = None,
+        limits: Limits | None = None,
+        errors: Literal["raise", "record"] = "raise",
     ) -> Self: ...
     def feed(self, data: bytes | bytearray | memoryview) -> None: ...
     def deltas(self, data: bytes | bytearray | memoryview) -> list[ChoiceDelta]: ...
@@ -71,6 +76,8 @@ class DeltaAggregator:
     def _push_event(
         self, name: str, data: object, id: str | None, comments: Iterable[str]
     ) -> None: ...
+    @property
+    def api(self) -> ReadApi | None: ...
     def snapshot(self) -> ChatCompletion | Completion: ...
     def finish(self) -> ChatCompletion | Completion: ...
     @property
@@ -86,9 +93,9 @@ class DeltaAggregator:
 class Relay:
     def __new__(
         cls,
-        to: Literal["chat", "completions"] | None = None,
+        to: WrittenApi | None = None,
         *,
-        api: Literal["auto", "chat", "completions"] = "auto",
+        api: ReadApi = "auto",
         stream: bool = True,
         model: str | None = None,
         id: str | None = None,
@@ -101,6 +108,7 @@ class Relay:
     def fail(
         self, message: str, *, type: str = "server_error", code: int | str | None = None
     ) -> bytes: ...
+    def _set_request(self, request: Mapping[str, Any]) -> None: ...
     def close(self) -> bytes: ...
     def response(self) -> ChatCompletion | Completion: ...
     @property
@@ -185,7 +193,7 @@ class DeltaGenerator:
         cls,
         model: str,
         *,
-        api: Literal["chat", "completions"] = "chat",
+        api: WrittenApi = "chat",
         vocabulary: Vocabulary | None = None,
         prompt: _Ids | Iterable[_Ids] = (),
         prompt_tokens: int | None = None,
@@ -264,6 +272,7 @@ class DeltaGenerator:
         code: str | int | None = None,
         param: str | None = None,
     ) -> bytes: ...
+    def _set_request(self, request: Mapping[str, Any]) -> None: ...
     def close(self) -> bytes: ...
     def response(self) -> ChatCompletion | Completion: ...
     def status(self, index: int = 0) -> ChoiceStatus: ...

@@ -4,6 +4,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use pyo3::{PyTraverseError, PyVisit, intern};
 use tokenwire_core::Error;
+use tokenwire_core::aggregate::Expected;
 use tokenwire_core::event::{Api, Failure};
 use tokenwire_core::relay::{self, Body, Options};
 
@@ -46,7 +47,7 @@ impl Relay {
         let limits = arguments::limits(limits)?;
         let options = Options {
             to: to.map(|name| Api::writable("to", name)).transpose().or_raise(py)?,
-            api: Api::readable("api", api).or_raise(py)?,
+            api: Expected::named(Some(api)).or_raise(py)?,
             wants_body: !stream,
             model: optional_text("model", model)?.map(Into::into),
             id: optional_text("id", id)?.map(Into::into),
@@ -136,6 +137,11 @@ impl Relay {
             self.exception = Some(self.exception(py, error)?.unbind());
         }
         Ok(self.exception.as_ref().map(|raised| raised.bind(py).clone()))
+    }
+
+    fn _set_request(&mut self, request: &Any<'_>) -> PyResult<()> {
+        self.core.set_request(&encode(request, Dialect::Strict)?);
+        Ok(())
     }
 
     // A raised exception's traceback usually leads back to this object.

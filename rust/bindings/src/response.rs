@@ -83,7 +83,7 @@ pub fn response<'py>(py: Python<'py>, response: &Response, limits: &Limits) -> P
     let api = response.api();
     let choices = response.listed_choices().into_iter();
     let choices = choices.map(|one| choice(py, one, api, shared_prompt.as_ref(), limits));
-    let class = if api == Api::Chat { &CHAT_COMPLETION } else { &COMPLETION };
+    let class = if api == Api::Completions { &COMPLETION } else { &CHAT_COMPLETION };
     record!(
         class,
         py,
@@ -110,10 +110,10 @@ fn choice<'py>(
     let ([stop_reason, token_ids, prompt], extra) =
         split_fields(py, &choice.extra, ["stop_reason", "token_ids", "prompt_token_ids"])?;
     let (class, body) = match api {
-        Api::Chat => (&CHAT_CHOICE, message(py, choice)?),
         Api::Completions => {
             (&COMPLETION_CHOICE, PyString::new(py, &choice.content.whole()).into_any())
         }
+        _ => (&CHAT_CHOICE, message(py, choice)?),
     };
     let logprobs = choice.logprobs.as_deref().cloned();
     let token_ids = match (token_ids, &*choice.delta_token_ids) {

@@ -31,6 +31,11 @@ fn random_id(prefix: &str) -> String {
     format!("{prefix}{:032x}", u128::from_le_bytes(bits))
 }
 
+/// The time in seconds since 1970.
+fn now() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs() as i64)
+}
+
 /// Empties a reusable buffer, giving its memory back if one large item stretched it past `keep`.
 #[inline]
 pub fn recycle<T>(buffer: &mut Vec<T>, keep: usize) {

@@ -7,14 +7,15 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyList};
 use pyo3::{PyTraverseError, PyVisit, intern};
-use tokenwire_core::aggregate::{Aggregator, OnError, SideEvent};
+use tokenwire_core::aggregate::{Aggregator, Expected, OnError, SideEvent};
+use tokenwire_core::dialect::ReaderOptions;
 
-use tokenwire_core::event::Deltas;
+use tokenwire_core::event::{Api, Deltas};
 
 use self::deltas::DeltaLists;
 use self::events::Events;
 use crate::arguments::{self, Any};
-use crate::errors::{exception, wrong_type};
+use crate::errors::{OrRaise, exception, wrong_type};
 use crate::imports::Import;
 use crate::response;
 use crate::shortcut::{Original, Shortcut};
@@ -26,7 +27,7 @@ static PUSH_ANNOTATED: Import = Import::new("tokenwire._aggregate", "push_annota
 /// Input from this size on takes long enough to let other threads run.
 pub const DETACH_BYTES: usize = 1 << 20;
 
-/// Builds the final response from a chat or completions stream.
+/// Builds the final response from a stream or an unstreamed body.
 #[pyclass(module = "tokenwire")]
 pub struct DeltaAggregator {
     core: Aggregator,
@@ -40,8 +41,13 @@ pub struct DeltaAggregator {
 #[pymethods]
 impl DeltaAggregator {
     #[new]
-    #[pyo3(signature = (*, limits=None, errors="raise"))]
-    fn new(limits: Option<&Any<'_>>, errors: &str) -> PyResult<Self> {
+    #[pyo3(signature = (*, api=None, limits=None, errors="raise"))]
+    fn new(
+        py: Python<'_>,
+        api: Option<&str>,
+        limits: Option<&Any<'_>>,
+        errors: &str,
+    ) -> PyResult<Self> {
         let on_error = match errors {
             "raise" => OnError::Raise,
             "record" => OnError::Record,
@@ -50,7 +56,10 @@ impl DeltaAggregator {
                 return Err(PyValueError::new_err(message));
             }
         };
-        let core = Aggregator::new(arguments::limits(limits)?, on_error);
+        let mut core = Aggregator::new(arguments::limits(limits)?, on_error);
+        if api.is_some() {
+            core = core.reading(Expected::named(api).or_raise(py)?, ReaderOptions::default());
+        }
         Ok(Self {
             core,
             exception: None,
@@ -121,6 +130,12 @@ impl DeltaAggregator {
     /// Ends the input and returns the response, or raises why there is none.
     fn finish<'py>(&mut self, py: Python<'py>) -> PyResult<Any<'py>> {
         if self.core.finish().is_ok() { self.snapshot(py) } else { Err(self.failure(py)) }
+    }
+
+    /// The name of the input's API, or `None` until it is known.
+    #[getter]
+    fn api(&self) -> Option<&'static str> {
+        self.core.api().map(Api::name)
     }
 
     /// The latest usage, or `None`.

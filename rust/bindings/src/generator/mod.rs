@@ -111,7 +111,7 @@ impl DeltaGenerator {
             (arguments::limits(limits)?, options::output(output)?);
         let reasoning_keys = [("reasoning_content", [true, false]), ("reasoning", [false, true])];
         let settings = Settings {
-            api: one_of("api", api, [("chat", Api::Chat), ("completions", Api::Completions)])?,
+            api: Api::writable("api", api).or_raise(model.py())?,
             model: arguments::text("model", model)?.into_owned(),
             id: optional_text("id", id)?.map(Into::into),
             created: optional_count("created", created)?,
@@ -340,11 +340,17 @@ impl DeltaGenerator {
     }
 
     /// Ends the stream with usage, if asked for, and `[DONE]`.
-    fn close<'py>(&mut self, py: Python<'py>) -> Bound<'py, PyBytes> {
-        with_buffer(|out| {
+    /// With `stream=False` and `api="messages"` or `"responses"`, it returns that API's body.
+    fn close<'py>(&mut self, py: Python<'py>) -> PyResult<Any<'py>> {
+        let ending = frames(py, |out| {
             self.core.close(out);
-            PyBytes::new(py, out)
-        })
+            Ok(())
+        });
+        match self.core.body() {
+            None => ending.map(Bound::into_any),
+            Some(Ok(body)) => Ok(PyBytes::new(py, &body).into_any()),
+            Some(Err(_)) => self.response(py),
+        }
     }
 
     /// With `stream=False`: the response.
@@ -394,6 +400,11 @@ impl DeltaGenerator {
     #[getter]
     fn _alternatives(&self) -> Option<usize> {
         self.core.alternatives()
+    }
+
+    fn _set_request(&mut self, request: &Any<'_>) -> PyResult<()> {
+        self.core.set_request(&encode(request, Dialect::Strict)?);
+        Ok(())
     }
 
     fn _set_prompt(&mut self, ids: &Any<'_>) -> PyResult<()> {

@@ -10,6 +10,7 @@ mod stream;
 use crate::response::Response;
 pub use side_events::SideEvent;
 
+use crate::dialect::{Read, ReaderOptions};
 use crate::event::{Api, Discard, Sink};
 use crate::syntax::body::{Frame, Framer};
 use crate::syntax::template::Input;
@@ -25,6 +26,31 @@ pub enum OnError {
     Record,
     /// Leave the response as it stood, and read on only for the usage and the ending.
     KeepUsage,
+}
+
+/// The APIs that an aggregator accepts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Expected {
+    /// Chat or completions.
+    Chunks,
+    /// Any that the bytes show.
+    #[default]
+    Any,
+    /// This one alone.
+    Only(Api),
+}
+
+impl Expected {
+    /// What the argument `api` asks for with this name.
+    pub fn named(name: Option<&str>) -> Result<Self, Error> {
+        let Some(name) = name else { return Ok(Self::Chunks) };
+        Ok(Api::readable("api", name)?.map_or(Self::Any, Self::Only))
+    }
+
+    /// The API, if only one is accepted.
+    pub fn api(self) -> Option<Api> {
+        if let Self::Only(api) = self { Some(api) } else { None }
+    }
 }
 
 /// How the reading of one frame went.
@@ -58,18 +84,24 @@ impl Aggregator {
         Self { framer, stream, has_pushed_chunks: false, is_cut: false }
     }
 
-    /// Refuses every API but `api`, if one is given.
+    /// Makes a new aggregator, which accepts chat and completions, accept `expected` instead.
     #[must_use]
-    pub fn only_api(mut self, api: Option<Api>) -> Self {
-        self.stream.expect(api);
+    pub fn reading(mut self, expected: Expected, options: ReaderOptions) -> Self {
+        self.stream.configure(expected, options);
         self
     }
 
-    /// Parses every event in full, which makes it the oracle for the fast path.
+    /// Parses every chunk in full, which makes it the oracle for the fast path.
     #[must_use]
-    pub fn without_fast_path(mut self) -> Self {
-        self.stream.reader.uses_template = false;
-        self
+    pub fn without_fast_path(self) -> Self {
+        self.reading(Expected::Chunks, ReaderOptions { skips_template: true, keeps_body: false })
+    }
+
+    /// The body that the input's API would have sent unstreamed, unless that is the response itself.
+    /// The aggregator must have been told to keep it.
+    pub fn body(&self) -> Option<Vec<u8>> {
+        let mut body = Vec::new();
+        self.stream.reader.write_body(&mut body).then_some(body)
     }
 
     /// The response so far.
@@ -168,7 +200,7 @@ impl Aggregator {
     pub fn push_event(&mut self, event: SideEvent) {
         self.has_pushed_chunks = true;
         if !self.stream.has_ended() {
-            self.stream.read_named(event, &mut Discard);
+            self.stream.read_decoded(&event, &mut Discard);
         }
     }
 
@@ -200,10 +232,13 @@ impl Aggregator {
     pub(crate) fn check_ending(&self) -> Result<(), Error> {
         let Stream { reader, response, event_count, .. } = &self.stream;
         reader.check()?;
-        if self.has_seen_end() || (self.has_pushed_chunks && !self.framer.has_begun()) {
+        let has_no_framing = self.has_pushed_chunks && !self.framer.has_begun();
+        if reader.trusts_done() && (self.has_seen_end() || has_no_framing) {
             return Ok(());
         }
-        if let Some(error) = self.framer.unreadable_body().filter(|_| *event_count == 0) {
+        if let Some(error) =
+            self.framer.unreadable_body().filter(|_| *event_count == 0 && !has_no_framing)
+        {
             return Err(error);
         }
         let shortfall = match self.is_cut {
@@ -225,6 +260,16 @@ impl Aggregator {
     /// Whether the input is an unstreamed response, all of which has come.
     pub(crate) fn is_whole_body(&self) -> bool {
         self.stream.reader.has_whole_response() && self.is_json()
+    }
+
+    /// Whether the API has been named, or a frame has shown it. Chat and completions count as one.
+    pub(crate) fn has_shown_api(&self) -> bool {
+        self.stream.unconfirmed != Some(Expected::Any)
+    }
+
+    /// How many events with data have been read.
+    pub(crate) fn event_count(&self) -> u64 {
+        self.stream.event_count
     }
 
     pub(crate) fn is_json(&self) -> bool {

@@ -3,9 +3,10 @@
 //! This handles what streams of every API have in common: `[DONE]`, keep-alive comments, events
 //! named `error`, and lines that are not SSE. All other data goes to the API's reader.
 
-use super::{OnError, Outcome, SideEvent};
-use crate::dialect::chat::{self, parsing_room};
-use crate::dialect::{Reading, report};
+use super::{Expected, OnError, Outcome, SideEvent};
+use crate::dialect::chat::parsing_room;
+use crate::dialect::detect::{Protocol, detect};
+use crate::dialect::{Read, Reader, ReaderOptions, Reading, report};
 use crate::event::{Api, Event, Failure, NativeEvent, Sink};
 use crate::response::{Builder, Response};
 use crate::syntax::body::{DONE, Frame, Origin, is_run_of_events};
@@ -15,7 +16,10 @@ use crate::{Error, Limit, Limits, excerpt};
 
 #[derive(Clone, Debug)]
 pub(super) struct Stream {
-    pub reader: chat::Reader,
+    pub reader: Reader,
+    options: ReaderOptions,
+    /// What is expected of the first frame that shows its API, until one has.
+    pub unconfirmed: Option<Expected>,
     pub response: Response,
     pub limits: Limits,
     pub side_events: Vec<SideEvent>,
@@ -31,7 +35,9 @@ pub(super) struct Stream {
 impl Stream {
     pub fn new(limits: Limits, on_error: OnError) -> Self {
         Self {
-            reader: chat::Reader::default(),
+            reader: Reader::new(None, ReaderOptions::default()),
+            options: ReaderOptions::default(),
+            unconfirmed: None,
             response: Response::default(),
             limits,
             side_events: Vec::new(),
@@ -43,9 +49,33 @@ impl Stream {
         }
     }
 
-    pub fn expect(&mut self, api: Option<Api>) {
-        self.reader.expected_api = api;
+    pub fn configure(&mut self, expected: Expected, options: ReaderOptions) {
+        let api = expected.api();
+        self.options = options;
+        self.use_reader_of(api);
+        // Chat's reader refuses other APIs by itself, at no cost to its own streams.
+        let is_chunks = expected == Expected::Chunks || api.is_some_and(Api::has_chunks);
+        self.unconfirmed = (!is_chunks).then_some(expected);
+    }
+
+    fn use_reader_of(&mut self, api: Option<Api>) {
+        self.reader = Reader::new(api, self.options);
         self.response.api_of_choices = api;
+    }
+
+    /// Chooses the reader, or refuses the frame, if it is the first to show its API.
+    #[cold]
+    fn confirm_api(&mut self, expected: Expected, frame: &Frame<'_>) -> Result<(), Error> {
+        let Some(found) = detect(frame.data.unwrap_or_default(), &self.limits) else {
+            return Ok(());
+        };
+        match (expected, found) {
+            (Expected::Only(api), _) => found.require(Some(api), self.event_count + 1)?,
+            (_, Protocol::Other(api)) => self.use_reader_of(Some(api)),
+            _ => {}
+        }
+        self.unconfirmed = None;
+        Ok(())
     }
 
     #[inline]
@@ -72,7 +102,7 @@ impl Stream {
     pub fn read(&mut self, frame: &Frame<'_>, sink: &mut impl Sink) -> Outcome {
         let outcome = match frame.data {
             _ if !matches!(frame.name, b"" | b"message") => {
-                self.read_named(SideEvent::of_frame(frame), sink)
+                self.read_named(frame, || SideEvent::of_frame(frame), sink)
             }
             Some(data) if self.is_second_body(frame) => {
                 let message = format!("expected one response, found another: {}", excerpt(data));
@@ -102,10 +132,9 @@ impl Stream {
 
     /// Reads the data of an event without a name, or one value of a JSON body.
     pub fn read_data(&mut self, frame: &Frame<'_>, sink: &mut impl Sink) -> Outcome {
-        let (data, had_error) = (frame.data.unwrap_or_default(), self.error.is_some());
-        if self.replay(data, Input::Payload, sink).is_some() {
-            let has_new_error = self.error.is_some() && !had_error;
-            return if has_new_error { Outcome::Failed } else { Outcome::Read };
+        let data = frame.data.unwrap_or_default();
+        if let Some(outcome) = self.replay_payload(data, sink) {
+            return outcome;
         }
         self.reader.forget_template();
         match data.trim_ascii() {
@@ -123,10 +152,21 @@ impl Stream {
         }
     }
 
+    /// Tries the template on an event that the framer had to put together from several reads.
+    fn replay_payload(&mut self, data: &[u8], sink: &mut impl Sink) -> Option<Outcome> {
+        let had_error = self.error.is_some();
+        self.replay(data, Input::Payload, sink)?;
+        Some(if self.error.is_some() && !had_error { Outcome::Failed } else { Outcome::Read })
+    }
+
     fn call_reader(&mut self, frame: &Frame<'_>, sink: &mut impl Sink) -> Result<Reading, Error> {
+        if let Some(expected) = self.unconfirmed {
+            self.confirm_api(expected, frame)?;
+        }
         let builder = &mut Builder::new(&mut self.response, &self.limits, sink);
         let reading = self.reader.read(frame, self.event_count + 1, builder)?;
         self.event_count += u64::from(reading != Reading::Unknown);
+        self.has_seen_end |= reading == Reading::Last;
         Ok(reading)
     }
 
@@ -142,26 +182,46 @@ impl Stream {
         outcome
     }
 
-    /// Reads an event with a name other than `message`.
-    pub fn read_named(&mut self, event: SideEvent, sink: &mut impl Sink) -> Outcome {
+    /// Reads an event with a name other than `message`. Few need to be turned into `text`.
+    fn read_named(
+        &mut self,
+        frame: &Frame<'_>,
+        text: impl FnOnce() -> SideEvent,
+        sink: &mut impl Sink,
+    ) -> Outcome {
+        let (data, is_error) = (frame.data.unwrap_or_default(), frame.name == b"error");
+        let is_plain =
+            !is_error && frame.comments().next().is_none() && frame.origin != Origin::Value;
+        if let Some(outcome) = is_plain.then(|| self.replay_payload(data, sink)).flatten() {
+            return outcome;
+        }
         self.reader.forget_template();
-        let mut frame = Frame::of_value(event.data.as_bytes());
-        frame.name = event.name.as_bytes();
-        match self.call_reader(&frame, sink) {
-            Ok(Reading::Unknown) if event.name == "error" => {
+        if !is_error && data.trim_ascii() == DONE {
+            return self.see_end(sink);
+        }
+        match self.call_reader(frame, sink) {
+            Ok(Reading::Unknown) if is_error => {
+                let event = text();
                 self.fail(report::read_error_event(&event.data, &event.comments), sink)
             }
-            Ok(Reading::Unknown) if event.data.trim_ascii().as_bytes() == DONE => {
-                self.see_end(sink)
-            }
-            Ok(Reading::Unknown) => self.keep(event, sink),
-            Ok(Reading::Known) if event.comments.is_empty() => Outcome::Read,
-            Ok(Reading::Known) => self.keep(SideEvent { data: String::new(), ..event }, sink),
+            Ok(Reading::Unknown) => self.keep(text(), sink),
+            Ok(_) if is_plain => Outcome::Read,
+            Ok(_) => match text() {
+                event if event.comments.is_empty() => Outcome::Read,
+                event => self.keep(SideEvent { data: String::new(), ..event }, sink),
+            },
             Err(error) => {
                 self.event_count += 1;
                 self.fail(error, sink)
             }
         }
+    }
+
+    /// Reads a named event that came from no frame.
+    pub fn read_decoded(&mut self, event: &SideEvent, sink: &mut impl Sink) -> Outcome {
+        let mut frame = Frame::of_value(event.data.as_bytes());
+        frame.name = event.name.as_bytes();
+        self.read_named(&frame, || event.clone(), sink)
     }
 
     fn read_strays(&mut self, strays: &[u8], sink: &mut impl Sink) -> Outcome {
@@ -175,7 +235,7 @@ impl Stream {
             _ => {
                 let text = strays.get("error:".len()..).unwrap_or_default().trim_ascii();
                 let (name, data) = ("error".into(), String::from_utf8_lossy(text).into_owned());
-                self.read_named(SideEvent { name, data, ..SideEvent::default() }, sink)
+                self.read_decoded(&SideEvent { name, data, ..SideEvent::default() }, sink)
             }
         }
     }
@@ -205,7 +265,9 @@ impl Stream {
     /// Notes that the response is whole, unless it has failed.
     pub fn complete(&mut self, sink: &mut impl Sink) {
         if self.error.is_none() && !std::mem::replace(&mut self.is_complete, true) {
-            Builder::new(&mut self.response, &self.limits, sink).end();
+            let builder = &mut Builder::new(&mut self.response, &self.limits, sink);
+            self.reader.finish(builder);
+            builder.end();
         }
     }
 

@@ -2,17 +2,15 @@
 //! speak have a writer from events to frames. Dialects never import each other.
 
 pub mod chat;
+pub mod detect;
+pub mod gemini;
+pub mod messages;
+mod reader;
 pub mod report;
+pub mod responses;
 pub mod sglang;
+pub mod turns;
 mod writer;
 
+pub use reader::{Read, Reader, ReaderOptions, Reading};
 pub use writer::{Writer, Writing};
-
-/// What a reader has made of a frame that it did not refuse.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reading {
-    /// The frame belongs to the response, and has been merged into it.
-    Known,
-    /// The frame is a named event that is no part of this API's responses.
-    Unknown,
-}

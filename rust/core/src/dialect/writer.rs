@@ -1,51 +1,135 @@
 //! One type for the writer of any API.
 //!
 //! A writer is driven by events alone. It writes nothing for a start, so that a stream's first
-//! bytes come with its first output, and nothing after an end or an error.
+//! bytes come with its first output, and nothing after an end or an error. If its API cannot hold
+//! what it is given, it ends the stream with an error of its own.
 
-use super::chat;
-use crate::event::{Api, Block, ChoiceId, Event, Header, Sink};
+use super::{chat, messages, responses};
+use crate::event::{Api, Block, ChoiceId, Event, Failure, Header, Sink};
 use crate::syntax::sse::TextFrame;
+use crate::{Error, Limits};
 
 /// Turns events into the frames of one API's stream.
 #[derive(Clone, Debug)]
 pub enum Writer {
     /// Chat or completions.
     Chat(chat::Writer),
+    /// Anthropic's Messages.
+    Messages(Box<messages::Writer>),
+    /// OpenAI's Responses.
+    Responses(Box<responses::Writer>),
+    /// A writer that has ended its stream with this error, because it could not go on.
+    Failed(Box<Error>),
 }
 
 impl Writer {
     /// A writer for a relay, whose choices and usage are those of an upstream.
-    pub fn for_relay(api: Api, ends_with_usage: bool) -> Self {
+    pub fn for_relay(api: Api, ends_with_usage: bool, limits: Limits) -> Self {
         let reasoning_keys = [true, false];
-        let style = chat::Style { api, reasoning_keys, ends_with_usage, announces_choices: false };
-        Self::Chat(chat::Writer::new(style))
+        Self::new(
+            chat::Style { api, reasoning_keys, ends_with_usage, announces_choices: false },
+            limits,
+        )
     }
 
     /// A writer for a generator, whose choices are numbered from 0 and may start in any order.
-    pub fn for_generator(api: Api, reasoning_keys: [bool; 2], ends_with_usage: bool) -> Self {
-        let style = chat::Style { api, reasoning_keys, ends_with_usage, announces_choices: true };
-        Self::Chat(chat::Writer::new(style))
+    pub fn for_generator(
+        api: Api,
+        reasoning_keys: [bool; 2],
+        ends_with_usage: bool,
+        limits: Limits,
+    ) -> Self {
+        Self::new(
+            chat::Style { api, reasoning_keys, ends_with_usage, announces_choices: true },
+            limits,
+        )
     }
 
-    /// A writer for the last events of a stream that someone else has begun.
-    pub fn resuming(header: &Header<'_>) -> Self {
-        let mut writer = Self::for_relay(header.api, false);
-        writer.write(Event::Start(*header), &mut Vec::new());
-        writer
+    fn new(style: chat::Style, limits: Limits) -> Self {
+        match style.api {
+            Api::Messages => Self::Messages(Box::new(messages::Writer::new(limits))),
+            Api::Responses => Self::Responses(Box::new(responses::Writer::new(limits))),
+            Api::Chat | Api::Completions => Self::Chat(chat::Writer::new(style)),
+            // Gemini is only read, but its clients understand chat's error event.
+            Api::Gemini => Self::Chat(chat::Writer::new(chat::Style { api: Api::Chat, ..style })),
+        }
     }
 
-    /// Makes a writer that has written nothing yet speak `api`.
-    pub fn switch_to(&mut self, api: Api) {
-        let Self::Chat(writer) = self;
-        writer.switch_to(api);
+    /// A writer for the last events of a stream of which `event_count` have been forwarded.
+    pub fn resuming(header: &Header<'_>, event_count: u64) -> Self {
+        match header.api {
+            Api::Messages => {
+                Self::Messages(Box::new(messages::Writer::resuming(header, event_count)))
+            }
+            Api::Responses => {
+                Self::Responses(Box::new(responses::Writer::resuming(header, event_count)))
+            }
+            api => {
+                let mut writer = Self::for_relay(api, false, Limits::DEFAULT);
+                writer.write(Event::Start(*header), &mut Vec::new());
+                writer
+            }
+        }
+    }
+
+    /// Makes a writer of chunks that has written nothing yet speak `api`.
+    pub fn switch_to(&mut self, api: Api, limits: Limits) {
+        match self {
+            Self::Chat(writer) if api.has_chunks() => writer.switch_to(api),
+            Self::Chat(_) => *self = Self::for_relay(api, false, limits),
+            _ => {}
+        }
+    }
+
+    /// Tells the writer what it must know of the client's request, as a JSON object.
+    pub fn set_request(&mut self, request: &[u8]) {
+        match self {
+            Self::Messages(writer) => writer.set_request(request),
+            Self::Responses(writer) => writer.set_request(request),
+            Self::Chat(_) | Self::Failed(_) => {}
+        }
     }
 
     /// Appends the frames that `event` makes due to `out`.
     #[inline(always)]
     pub fn write(&mut self, event: Event<'_>, out: &mut Vec<u8>) {
-        let Self::Chat(writer) = self;
-        writer.write(event, out);
+        match self {
+            Self::Chat(writer) => writer.write(event, out),
+            _ => self.write_blocks(event, out),
+        }
+    }
+
+    #[inline(never)]
+    fn write_blocks(&mut self, event: Event<'_>, out: &mut Vec<u8>) {
+        let written = match (&mut *self, event) {
+            (Self::Chat(_) | Self::Failed(_), _) => Ok(()),
+            (_, Event::Choice(ChoiceId { position: 1.., .. }, _)) => Err(Error::Malformed(
+                "the response has several choices, and the client's API holds only one".into(),
+            )),
+            (Self::Messages(writer), _) => writer.write(event, out),
+            (Self::Responses(writer), _) => writer.write(event, out),
+        };
+        if let Err(error) = written {
+            self.fail(error, out);
+        }
+    }
+
+    /// Ends the stream with `error`, which [`failure`](Self::failure) then returns.
+    #[cold]
+    pub fn fail(&mut self, error: Error, out: &mut Vec<u8>) {
+        Failure::of_error(&error, |failure| match self {
+            Self::Chat(writer) => writer.write(Event::Error(failure), out),
+            Self::Messages(writer) => _ = writer.write(Event::Error(failure), out),
+            Self::Responses(writer) => _ = writer.write(Event::Error(failure), out),
+            Self::Failed(_) => {}
+        });
+        *self = Self::Failed(Box::new(error));
+    }
+
+    /// Why the writer itself has ended the stream, if it has.
+    #[inline]
+    pub fn failure(&self) -> Option<&Error> {
+        if let Self::Failed(error) = self { Some(error) } else { None }
     }
 
     /// The frame that a piece of text and a flush would make, if the writer has a short way to it.
@@ -60,8 +144,12 @@ impl Writer {
         text: &'a str,
         may_need_escapes: bool,
     ) -> Option<TextFrame<'a>> {
-        let Self::Chat(writer) = self;
-        writer.text_frame(choice, block, text, may_need_escapes)
+        match self {
+            Self::Chat(writer) => writer.text_frame(choice, block, text, may_need_escapes),
+            Self::Messages(writer) => writer.text_frame(block, text, may_need_escapes),
+            Self::Responses(writer) => writer.text_frame(block, text, may_need_escapes),
+            Self::Failed(_) => None,
+        }
     }
 }
 

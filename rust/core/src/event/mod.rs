@@ -7,62 +7,18 @@
 //! nothing. Their text is whole UTF-8. Whatever has no type of its own here is checked JSON text in
 //! chat's terms, because that is the one shape in which tokenwire reports every API.
 
+mod api;
 mod delta;
 mod failure;
 mod finish;
 
+pub use api::Api;
 pub use delta::{CallDelta, Delta, Deltas};
 pub use failure::Failure;
 pub use finish::{Cause, Finish, StopReason};
 
-use crate::Error;
-use crate::tokens::logprobs::{ScoredToken, Shape};
+use crate::tokens::logprobs::ScoredToken;
 use crate::tokens::vocabulary::TokenId;
-
-/// An API in which a response is read or written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Api {
-    /// OpenAI's chat completions.
-    Chat,
-    /// OpenAI's legacy completions.
-    Completions,
-}
-
-impl Api {
-    /// Every API, in the order in which messages list them.
-    pub const ALL: [Self; 2] = [Self::Chat, Self::Completions];
-
-    /// The name by which users ask for this API.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Chat => "chat",
-            Self::Completions => "completions",
-        }
-    }
-
-    /// The API called `name`, which the argument `option` has asked to write.
-    pub fn writable(option: &str, name: &str) -> Result<Self, Error> {
-        Self::among(&Self::ALL, option, "", name)
-    }
-
-    /// The API called `name`, which the argument `option` has asked to read. `auto` is none.
-    pub fn readable(option: &str, name: &str) -> Result<Option<Self>, Error> {
-        (name != "auto").then(|| Self::among(&Self::ALL, option, "\"auto\", ", name)).transpose()
-    }
-
-    fn among(known: &[Self], option: &str, others: &str, name: &str) -> Result<Self, Error> {
-        known.iter().copied().find(|api| api.name() == name).ok_or_else(|| {
-            let names: Vec<_> = known.iter().map(|api| format!("{:?}", api.name())).collect();
-            let names = names.join(", ");
-            Error::Argument(format!("{option} must be one of {others}{names}, not {name:?}"))
-        })
-    }
-
-    /// The shape in which this API writes logprobs.
-    pub fn logprobs_shape(self) -> Shape {
-        if self == Self::Completions { Shape::Legacy } else { Shape::Chat }
-    }
-}
 
 /// One thing that happened in a response.
 #[derive(Clone, Copy, Debug)]
@@ -178,6 +134,9 @@ pub enum Note<'a> {
     Citations(&'a [u8]),
     /// Any other member, such as audio or a vendor's field.
     Field(Place, Member<'a>),
+    /// A part of the response as its own API spelled it, such as a block that chat has no place for.
+    /// It reaches only a writer of that same API, and the key means what those two agree on.
+    Native(Member<'a>),
 }
 
 impl<'a> Note<'a> {

@@ -7,10 +7,10 @@ use std::borrow::Cow;
 
 use super::sending::drain_members;
 use super::{Generator, refuse};
-use crate::aggregate::{Aggregator, OnError};
-use crate::dialect::Writing;
+use crate::aggregate::{Aggregator, Expected, OnError};
 use crate::dialect::chat::DONE_FRAME;
-use crate::event::{Cause, Event, Sink};
+use crate::dialect::{ReaderOptions, Writing};
+use crate::event::{Api, Cause, Event, Failure, Sink};
 use crate::response::Response;
 use crate::{Error, Limit, Limits};
 
@@ -18,11 +18,12 @@ use crate::{Error, Limit, Limits};
 pub(super) struct Collector(Aggregator);
 
 impl Collector {
-    pub fn new(limits: Limits) -> Self {
+    pub fn new(api: Api, limits: Limits) -> Self {
         // Our own frames may be of any size, and their logprobs were checked when they were asked for.
         let limits =
             limits.with(Limit::EventBytes, usize::MAX).with(Limit::TopLogprobs, usize::MAX);
-        Self(Aggregator::new(limits, OnError::Raise))
+        let options = ReaderOptions { keeps_body: true, skips_template: false };
+        Self(Aggregator::new(limits, OnError::Raise).reading(Expected::Only(api), options))
     }
 
     pub fn feed(&mut self, frames: &[u8]) {
@@ -38,6 +39,10 @@ impl Generator {
     /// With `stream=False`: the response, and why it is only partial if it is. A partial response
     /// includes the text that its choices still hold.
     pub fn response(&mut self) -> Result<(Cow<'_, Response>, Option<Error>), Error> {
+        if !self.rules.api().has_chunks() && self.request.collector.is_some() {
+            let (ended, failure) = self.ended_copy();
+            return Ok((Cow::Owned(ended.response().clone()), failure));
+        }
         let truncation =
             self.request.collector.is_some().then(|| self.collect_the_rest()).flatten();
         let Some(collector) = &self.request.collector else {
@@ -54,6 +59,40 @@ impl Generator {
             }
         }
         Ok((Cow::Borrowed(collector.0.response()), failure))
+    }
+
+    /// The body of a Messages or Responses answer that is not streamed, or why there is none. For
+    /// any other generator this is nothing.
+    pub fn body(&mut self) -> Option<Result<Vec<u8>, Error>> {
+        (!self.rules.api().has_chunks() && self.request.collector.is_some()).then(|| {
+            let (ended, failure) = self.ended_copy();
+            failure.map_or_else(|| Ok(ended.body().unwrap_or_default()), Err)
+        })
+    }
+
+    /// A copy of the collector that has read the stream as it would end now, and any failure. The
+    /// last events of these APIs cannot be repeated, so the collector itself never gets them.
+    fn ended_copy(&mut self) -> (Aggregator, Option<Error>) {
+        let out = &mut Vec::new();
+        let truncation = self.truncation(out);
+        self.send_all(out);
+        let failure =
+            self.writer.failure().or(self.request.failure.as_ref()).cloned().or(truncation);
+        let ending = &mut Writing { writer: &mut self.writer.clone(), out };
+        for choice in self.choices.iter().filter(|choice| !choice.decoder.has_ended()) {
+            choice.decoder.clone().end(&self.rules, Cause::Error(Box::default()), None, ending);
+        }
+        ending.event(Event::Usage(&self.usage()));
+        match &failure {
+            Some(error) => Failure::of_error(error, |failure| ending.event(Event::Error(failure))),
+            None => ending.event(Event::End),
+        }
+        let fresh = || Collector::new(self.rules.api(), Limits::DEFAULT);
+        let Collector(mut copy) = self.request.collector.as_deref().cloned().unwrap_or_else(fresh);
+        let failure = copy.error().cloned().or(failure);
+        copy.feed(out);
+        let failure = failure.or_else(|| copy.error().cloned());
+        (copy, failure)
     }
 
     /// The limits that a collected response answers to.

@@ -17,8 +17,6 @@ mod usage;
 pub use crate::decode::{CallPiece, Halves, Step};
 pub use settings::Settings;
 
-use std::time::UNIX_EPOCH;
-
 use crate::decode::{ChoiceDecoder, Rules};
 use crate::dialect::Writer;
 use crate::event::{Api, Cause, Event, Failure, Header, Member, StopReason};
@@ -115,8 +113,13 @@ impl Generator {
             return refuse(format!("{name} must be at least 1"));
         }
         limits.check(Limit::Choices, n.saturating_mul(settings.prompts.len()))?;
-        let prefix = if api == Api::Completions { "cmpl-" } else { "chatcmpl-" };
-        let id = settings.id.clone().unwrap_or_else(|| crate::random_id(prefix));
+        if !api.has_chunks() && n * settings.prompts.len() > 1 {
+            let api = api.name();
+            return refuse(format!(
+                "api={api:?} holds one choice, so n must be 1, with one prompt"
+            ));
+        }
+        let id = settings.id.clone().unwrap_or_else(|| api.random_id());
         let writer = started_writer(&settings, &id);
         let Settings { vocabulary, eos, stop, output, parsers, prompts, .. } = settings;
         let rules = Rules::new(api, vocabulary, &eos, &stop, output, parsers, &limits)?;
@@ -135,11 +138,11 @@ impl Generator {
             extra: Fields::default(),
             overrides: Overrides::of_prompt(settings.prompt_tokens),
             usage_additions: Fields::default(),
-            include_usage: settings.include_usage,
+            include_usage: settings.include_usage || !api.has_chunks(),
             continuous_usage: settings.continuous_usage && settings.stream,
             has_fingerprint: settings.system_fingerprint.is_some(),
             interval: settings.stream_interval.into(),
-            collector: (!settings.stream).then(|| Box::new(Collector::new(limits))),
+            collector: (!settings.stream).then(|| Box::new(Collector::new(api, limits))),
             failure: None,
             is_closed: false,
         });
@@ -151,6 +154,11 @@ impl Generator {
             rules,
             request,
         })
+    }
+
+    /// Tells the writer what it must know of the client's request, as a JSON object.
+    pub fn set_request(&mut self, request: &[u8]) {
+        self.writer.set_request(request);
     }
 
     /// The id that the response carries.
@@ -278,6 +286,7 @@ impl Generator {
         out: &mut Vec<u8>,
         before_sending: impl FnOnce(&mut Choice),
     ) -> bool {
+        self.announce_usage(step.index, out);
         let (choice, start) = (&mut self.choices[step.index], out.len());
         if choice.decoder.has_ended() {
             choice.decoder.skip(step);
@@ -318,11 +327,16 @@ impl Generator {
 /// A writer that knows the response's header. Writers send that with their first frame.
 fn started_writer(settings: &Settings, id: &str) -> Writer {
     let Settings { api, reasoning_keys, include_usage, .. } = *settings;
-    let now = || UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs() as i64);
-    let header =
-        Header { api, id, model: &settings.model, created: settings.created.unwrap_or_else(now) };
-    let (mut writer, nothing) =
-        (Writer::for_generator(api, reasoning_keys, include_usage), &mut Vec::new());
+    let header = Header {
+        api,
+        id,
+        model: &settings.model,
+        created: settings.created.unwrap_or_else(crate::now),
+    };
+    let (mut writer, nothing) = (
+        Writer::for_generator(api, reasoning_keys, include_usage, settings.limits),
+        &mut Vec::new(),
+    );
     writer.write(Event::Start(header), nothing);
     if let Some(fingerprint) = &settings.system_fingerprint {
         let mut value = Vec::new();

@@ -76,6 +76,7 @@ impl Generator {
         out: &mut Vec<u8>,
         decode: impl FnOnce(&mut ChoiceDecoder, &Rules, &mut ChoiceSink<'_>),
     ) -> bool {
+        self.announce_usage(index, out);
         let (choice, start) = (&mut self.choices[index], out.len());
         if choice.decoder.has_ended() {
             return false;
@@ -85,13 +86,26 @@ impl Generator {
         self.send_if_due(index, out, start)
     }
 
+    /// Precedes each decoding. A Messages stream opens with the size of the prompt.
+    #[inline]
+    pub(super) fn announce_usage(&mut self, index: usize, out: &mut Vec<u8>) {
+        if !self.choices[index].has_sent && !self.rules.api().has_chunks() {
+            let usage = self.usage();
+            self.writer.write(Event::Usage(&usage), out);
+        }
+    }
+
     /// Follows each decoding, before which `out` had the length `start`. Returns whether the choice
     /// has just ended.
     #[inline]
     pub(super) fn send_if_due(&mut self, index: usize, out: &mut Vec<u8>, start: usize) -> bool {
         let choice = &mut self.choices[index];
         let ended = choice.decoder.has_ended();
-        self.unfinished = self.unfinished.saturating_sub(ended.into());
+        self.unfinished = if self.writer.failure().is_some() {
+            0
+        } else {
+            self.unfinished.saturating_sub(ended.into())
+        };
         if self.sends_bare_text && choice.has_sent && choice.extra.is_empty() {
             // Every step is due, and nothing joins its events.
             if std::mem::take(&mut choice.has_unsent) {

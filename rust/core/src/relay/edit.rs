@@ -9,7 +9,7 @@ use std::ops::Range;
 use super::Options;
 use crate::Limits;
 use crate::aggregate::Aggregator;
-use crate::event::Header;
+use crate::event::{Api, Header};
 use crate::syntax::body::Framer;
 use crate::syntax::json::{self, write::Json};
 use crate::syntax::sse::{self, BYTE_ORDER_MARK};
@@ -184,6 +184,13 @@ impl Editor {
             let start = part.as_ptr().addr() - event.as_ptr().addr();
             start..start + part.len()
         };
+        let api = upstream.response().api();
+        if !api.has_chunks() {
+            for (label, value) in self.labels_outside_chunks(api, payload, upstream.is_json()) {
+                edits.push((span(value), Replacement::Value(label)));
+            }
+            return false;
+        }
         let (first_edit, mut has_label) = (edits.len(), [false; 2]);
         let (mut choices, mut has_usage, mut has_error) = (None, false, false);
         json::members(payload, |key, value| match &*key.bytes() {
@@ -210,6 +217,29 @@ impl Editor {
             }
         }
         has_usage && !has_error && choices.is_none_or(json::is_blank)
+    }
+
+    /// The values of the labels that are to change, in an event or body of another API than chat's.
+    fn labels_outside_chunks<'a>(
+        &self,
+        api: Api,
+        payload: &'a [u8],
+        is_body: bool,
+    ) -> Vec<(usize, &'a [u8])> {
+        let (object, keys) = match api {
+            Api::Gemini => (Some(payload), ["responseId", "modelVersion"]),
+            _ if is_body => (Some(payload), LABEL_KEYS),
+            Api::Messages => (json::member(payload, "message"), LABEL_KEYS),
+            _ => (json::member(payload, "response"), LABEL_KEYS),
+        };
+        let mut found = Vec::new();
+        json::members(object.unwrap_or_default(), |key, value| {
+            let label = keys.iter().position(|known| *known.as_bytes() == *key.bytes());
+            found.extend(
+                label.filter(|&label| self.labels[label].is_some()).map(|label| (label, value)),
+            );
+        });
+        found
     }
 
     #[inline]

@@ -58,7 +58,7 @@ impl TextFilter {
                 "a relay sees text and no tokens, so it cannot apply stop.{name}; send that to the upstream"
             )));
         }
-        if parsers.is_some() && options.to.or(options.api) == Some(Api::Completions) {
+        if parsers.is_some() && options.to.or(options.api.api()) == Some(Api::Completions) {
             return Err(Error::Argument(
                 "parsing needs an API that has reasoning and calls, such as to=\"chat\"".into(),
             ));
@@ -158,6 +158,11 @@ impl FilteredChoice {
             }
             ChoiceEvent::Note(Note::Signatures(_) | Note::Citations(_)) => event,
             _ if self.is_stopped => return,
+            // Held text belongs to this block, and must not be left for the next.
+            ChoiceEvent::Close(Block::Content) => {
+                self.text.finish(rules, self.id, sink);
+                event
+            }
             ChoiceEvent::Finish(finish) => return self.finish(finish, rules, sink),
             ChoiceEvent::OpenCall(head) => {
                 let numbers = self.call_numbers.entry(head.number);

@@ -17,12 +17,11 @@ pub(super) struct Forwarder {
     editor: Editor,
     /// The start of an event that is not yet whole, or all of a body for a client that wants one.
     held: Vec<u8>,
-    /// The upstream's `[DONE]`, which waits in case an error or the usage must precede it.
+    /// The upstream's last event, such as `[DONE]`, which waits in case an error or the usage must precede it.
     last_event: Vec<u8>,
     /// The last event ended in a CR, which may be half of a CRLF. This says whether it was sent.
     after_cr: Option<bool>,
     state: State,
-    wants_body: bool,
     to: Option<Api>,
     /// The usage that a usage chunk has given the client, if it must get one.
     sent_usage: Option<Vec<u8>>,
@@ -49,9 +48,8 @@ impl Forwarder {
             last_event: Vec::new(),
             after_cr: None,
             state: State::Going,
-            wants_body: options.wants_body,
             to: options.to,
-            sent_usage: (options.include_usage == Some(true)).then(Vec::new),
+            sent_usage: (options.include_usage == Some(true) && !options.wants_body).then(Vec::new),
             missing_ending: b"",
         }
     }
@@ -100,9 +98,15 @@ impl Forwarder {
             upstream.conclude(Err(upstream.limits().exceeded(limit)), &mut Discard);
             return self.end(upstream, out);
         }
-        if let Some(outcome) = outcome.filter(|_| !self.wants_body) {
+        if let Some(outcome) = outcome.filter(|_| upstream.is_sse()) {
             self.take_event(upstream, outcome, out);
         }
+    }
+
+    /// Forgets the event that is held.
+    pub fn drop_event(&mut self) {
+        self.after_cr = self.held.ends_with(b"\r").then_some(false);
+        self.held.clear();
     }
 
     /// Takes what is held when the input ends. It is an event if the aggregator could read it.
@@ -112,7 +116,7 @@ impl Forwarder {
         outcome: Option<Outcome>,
         out: &mut Vec<u8>,
     ) {
-        if self.wants_body || self.state == State::Closed || !upstream.is_sse() {
+        if self.state == State::Closed || !upstream.is_sse() {
             return;
         }
         if upstream.is_cut() {
@@ -133,7 +137,9 @@ impl Forwarder {
         let mut event = std::mem::take(&mut self.held);
         let mut is_sent = true;
         match outcome {
-            _ if upstream.has_seen_end() => self.last_event.extend_from_slice(&event),
+            _ if upstream.has_seen_end() => {
+                _ = self.editor.write(&event, upstream, &mut self.last_event)
+            }
             Outcome::Failed => {
                 (is_sent, self.missing_ending) = (false, b"");
                 if self.state == State::Going {
@@ -190,7 +196,8 @@ impl Forwarder {
             return;
         }
         let usage = &upstream.response().usage;
-        let owes_usage = self.sent_usage.as_ref().is_some_and(|sent| sent != usage);
+        let has_chunks = upstream.response().api().has_chunks();
+        let owes_usage = has_chunks && self.sent_usage.as_ref().is_some_and(|sent| sent != usage);
         let untold = upstream.error().filter(|_| self.state == State::Going);
         if owes_usage || upstream.error().is_some() {
             out.extend_from_slice(self.missing_ending);
@@ -212,7 +219,7 @@ impl Forwarder {
     ) {
         let api = upstream.api().or(self.to).unwrap_or(Api::Chat);
         let header = self.editor.relabel(Header { api, ..upstream.response().header() });
-        let mut writer = Writer::resuming(&header);
+        let mut writer = Writer::resuming(&header, upstream.event_count());
         if let Some(usage) = usage {
             writer.write(Event::Usage(usage), out);
         }

@@ -16,8 +16,9 @@ mod rewrite;
 
 use std::borrow::Cow;
 
-use crate::aggregate::{Aggregator, OnError};
+use crate::aggregate::{Aggregator, Expected, OnError};
 use crate::decode::StopConditions;
+use crate::dialect::ReaderOptions;
 use crate::event::{Api, Discard, Failure};
 use crate::markup::Parsers;
 use crate::response::Response;
@@ -31,8 +32,8 @@ use rewrite::Rewriter;
 pub struct Options {
     /// The client's API, if it is not the upstream's.
     pub to: Option<Api>,
-    /// The upstream's API, if any other is to be refused.
-    pub api: Option<Api>,
+    /// The APIs that the upstream may speak.
+    pub api: Expected,
     /// The client wants one body at the end instead of a stream.
     pub wants_body: bool,
     /// The model name that the client sees.
@@ -88,14 +89,16 @@ impl Relay {
         let mode = if filter.is_some() { Mode::Rewrite } else { Mode::Undecided };
         let mut relay = Self {
             mode,
-            upstream: Aggregator::new(options.limits, OnError::KeepUsage).only_api(options.api),
+            upstream: Aggregator::new(options.limits, OnError::KeepUsage)
+                .reading(options.api, ReaderOptions::default()),
             forwarder: Forwarder::new(&options),
             rewriter: Box::new(Rewriter::new(&options, filter)),
             client: None,
             options: Box::new(options),
             is_closed: false,
         };
-        if mode == Mode::Rewrite || relay.options.include_usage == Some(false) {
+        let Options { wants_body, include_usage, .. } = *relay.options;
+        if mode == Mode::Rewrite || wants_body || include_usage == Some(false) {
             relay.read_client_stream();
         }
         Ok(relay)
@@ -103,7 +106,15 @@ impl Relay {
 
     fn read_client_stream(&mut self) {
         // The limits on the upstream already bound all that can be written.
-        self.client.get_or_insert_with(|| Box::new(Aggregator::new(Limits::NONE, OnError::Raise)));
+        let options = ReaderOptions { keeps_body: self.options.wants_body, skips_template: false };
+        let expected = self.options.to.map_or(Expected::Any, Expected::Only);
+        let reader = || Aggregator::new(Limits::NONE, OnError::Raise).reading(expected, options);
+        self.client.get_or_insert_with(|| Box::new(reader()));
+    }
+
+    /// Tells the writer what it must know of the client's request, as a JSON object.
+    pub fn set_request(&mut self, request: &[u8]) {
+        self.rewriter.writer().set_request(request);
     }
 
     /// The reader of the upstream, which has the usage and the first error.
@@ -145,27 +156,32 @@ impl Relay {
         self.settle_mode(outcome.is_some());
         match self.mode {
             Mode::Rewrite => out.append(&mut rewritten),
+            // An event that shows no API, such as a ping, may mean nothing in the client's.
+            Mode::Undecided if outcome.is_some() && !self.upstream.has_shown_api() => {
+                self.forwarder.take(&mut self.upstream, consumed, None, out);
+                self.forwarder.drop_event();
+            }
             _ => self.forwarder.take(&mut self.upstream, consumed, outcome, out),
         }
     }
 
     fn settle_mode(&mut self, has_frame: bool) {
-        let (source, to) = (self.upstream.api(), self.options.to);
-        let is_translated = source.zip(to).is_some_and(|(source, to)| source != to);
-        // A client that does not stream can be forwarded a whole body, and others a stream.
-        let has_client_form = match self.upstream.is_json() {
-            true => self.options.wants_body && (!has_frame || self.upstream.is_whole_body()),
-            false => !(self.options.wants_body && self.upstream.is_sse()),
+        let (upstream, to) = (&self.upstream, self.options.to);
+        let has_ended = upstream.error().is_some() || upstream.has_seen_end();
+        let is_translated = match (upstream.api(), to) {
+            (_, None) => false,
+            (Some(source), Some(to)) => source != to,
+            // Chunks without choices, and errors, read the same in chat and in completions.
+            (None, Some(to)) if upstream.has_shown_api() => !to.has_chunks(),
+            (None, Some(_)) => has_ended,
         };
-        if is_translated || !has_client_form {
+        // Events can always be forwarded, since a body can be made of them. JSON can only be
+        // forwarded as a whole body.
+        let is_client_body = self.options.wants_body && (!has_frame || upstream.is_whole_body());
+        if is_translated || (upstream.is_json() && !is_client_body) {
             self.mode = Mode::Rewrite;
             self.read_client_stream();
-        } else if has_frame
-            && (source.is_some()
-                || to.is_none()
-                || self.upstream.error().is_some()
-                || self.upstream.has_seen_end())
-        {
+        } else if has_frame && (upstream.api().is_some() || to.is_none() || has_ended) {
             self.mode = Mode::Forward;
         }
     }
@@ -201,6 +217,10 @@ impl Relay {
         }
         self.conclude(out);
         self.deliver(out, start);
+        if let Some(client) = &mut self.client {
+            // A forwarded last event may lack its blank line.
+            client.flush(&mut Discard);
+        }
     }
 
     fn conclude(&mut self, out: &mut Vec<u8>) {
@@ -225,6 +245,11 @@ impl Relay {
     #[inline]
     fn deliver(&mut self, out: &mut Vec<u8>, start: usize) {
         if let Some(client) = &mut self.client {
+            if let Some(error) =
+                self.rewriter.writer().failure().filter(|_| self.mode == Mode::Rewrite)
+            {
+                self.upstream.conclude(Err(error.clone()), &mut Discard);
+            }
             client.feed(&out[start..]);
         }
         if self.options.wants_body {
@@ -255,14 +280,15 @@ impl Relay {
     }
 
     fn forwards_body(&self) -> bool {
-        self.mode != Mode::Rewrite && self.options.wants_body
+        self.mode != Mode::Rewrite && self.options.wants_body && self.upstream.is_json()
     }
 
     /// The body for a client that does not stream, once the relay has been closed without error.
     pub fn body(&self) -> Body<'_> {
-        match self.forwards_body() {
-            true => Body::Bytes(self.forwarder.body(&self.upstream)),
-            false => Body::Response(self.response()),
+        if self.forwards_body() {
+            return Body::Bytes(self.forwarder.body(&self.upstream));
         }
+        let body = self.client.as_ref().and_then(|client| client.body());
+        body.map_or_else(|| Body::Response(self.response()), Body::Bytes)
     }
 }

@@ -1,12 +1,17 @@
 //! Writes an upstream's events anew, in the client's API and under the relay's labels.
+//!
+//! Within one API nothing is added or left out. Between two, the events that only the upstream's
+//! API understands are dropped, and the ids and time that clients need are made up if it gave none.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::Options;
 use super::filter::TextFilter;
-use crate::Limits;
 use crate::dialect::Writer;
-use crate::event::{Api, ChoiceEvent, ChoiceId, Event, Header, Note, Sink, state_of};
+use crate::event::{Api, CallHead, ChoiceEvent, ChoiceId, Event, Header, Note, Sink, state_of};
 use crate::syntax::json::Reader;
 use crate::tokens::logprobs::{Budget, Logprobs, Shape};
+use crate::{Error, Limits};
 
 #[derive(Debug)]
 pub(super) struct Rewriter {
@@ -21,7 +26,18 @@ struct Output {
     to: Option<Api>,
     id: Option<String>,
     model: Option<String>,
-    include_usage: Option<bool>,
+    hides_usage: bool,
+    translation: Option<Translation>,
+    /// Whether the upstream has started, and so has shown its API.
+    has_started: bool,
+    limits: Limits,
+}
+
+/// What is needed only if the client's API is not the upstream's.
+#[derive(Debug, Default)]
+struct Translation {
+    id: String,
+    created: i64,
     /// The shape that logprobs must be given, if the upstream's API has the other.
     logprobs_shape: Option<Shape>,
     /// For each choice, the characters that its logprobs have covered, which a completion counts.
@@ -43,26 +59,28 @@ impl Rewriter {
     pub fn new(options: &Options, filter: Option<TextFilter>) -> Self {
         // A body always has its usage.
         let include_usage = options.include_usage.filter(|_| !options.wants_body);
-        let writer =
-            Writer::for_relay(options.to.unwrap_or(Api::Chat), include_usage == Some(true));
-        let (id, model) = (options.id.clone(), options.model.clone());
-        Self {
-            filter,
-            output: Output {
-                writer,
-                to: options.to,
-                id,
-                model,
-                include_usage,
-                logprobs_shape: None,
-                text_offsets: Vec::new(),
-            },
-        }
+        let api = options.to.or(options.api.api()).unwrap_or(Api::Chat);
+        let output = Output {
+            writer: Writer::for_relay(api, include_usage == Some(true), options.limits),
+            to: options.to,
+            id: options.id.clone(),
+            model: options.model.clone(),
+            hides_usage: include_usage == Some(false),
+            translation: None,
+            has_started: false,
+            limits: options.limits,
+        };
+        Self { filter, output }
     }
 
     #[inline]
     pub fn writing_to<'a>(&'a mut self, out: &'a mut Vec<u8>) -> Rewriting<'a> {
         Rewriting { filter: &mut self.filter, sink: Writing { output: &mut self.output, out } }
+    }
+
+    #[inline]
+    pub fn writer(&mut self) -> &mut Writer {
+        &mut self.output.writer
     }
 
     pub fn has_stopped_all_choices(&self) -> bool {
@@ -84,40 +102,103 @@ impl Sink for Writing<'_> {
     #[inline(always)]
     fn event(&mut self, event: Event<'_>) {
         match event {
-            Event::Start(header) => self.output.start(header, self.out),
-            Event::Choice(choice, ChoiceEvent::Note(Note::Logprobs(object)))
-                if self.output.logprobs_shape.is_some() =>
-            {
-                self.output.write_reshaped(choice, object, self.out);
+            Event::Choice(_, ChoiceEvent::Text(..) | ChoiceEvent::Flush) => {
+                self.output.writer.write(event, self.out)
             }
-            Event::Usage(_) if self.output.include_usage == Some(false) => {}
-            _ => self.output.writer.write(event, self.out),
+            _ => self.output.write(event, self.out),
         }
     }
 }
 
 impl Output {
-    fn write_reshaped(&mut self, choice: ChoiceId, object: &[u8], out: &mut Vec<u8>) {
+    fn write(&mut self, event: Event<'_>, out: &mut Vec<u8>) {
+        let is_for_chunks = matches!(self.writer, Writer::Chat(_));
+        match (event, &mut self.translation) {
+            (Event::Start(header), _) => self.start(header, out),
+            (Event::Usage(_), _) if self.hides_usage && is_for_chunks => {}
+            (Event::Native(_), None) if !self.has_started && !is_for_chunks => {}
+            (Event::Native(_) | Event::Choice(_, ChoiceEvent::Note(Note::Native(_))), Some(_)) => {}
+            (Event::Choice(choice, event), Some(translation)) => {
+                translation.write(choice, event, &mut self.writer, out)
+            }
+            _ => self.writer.write(event, out),
+        }
+    }
+
+    fn start<'a>(&'a mut self, mut header: Header<'a>, out: &mut Vec<u8>) {
+        let to = self.to.unwrap_or(header.api);
+        if to == Api::Gemini {
+            let message =
+                "Gemini's API is only read, so this needs an API to write, such as to=\"chat\"";
+            return self.writer.fail(Error::Argument(message.into()), out);
+        }
+        self.has_started = true;
+        self.writer.switch_to(to, self.limits);
+        if to == header.api {
+            self.translation = None;
+        } else {
+            let translation = self.translation.get_or_insert_default();
+            translation.logprobs_shape =
+                Some(to.logprobs_shape()).filter(|&it| it != header.api.logprobs_shape());
+            translation.complete(&header, to);
+            header = Header { id: &translation.id, created: translation.created, ..header };
+        }
+        let id = self.id.as_deref().unwrap_or(header.id);
+        let model = self.model.as_deref().unwrap_or(header.model);
+        self.writer.write(Event::Start(Header { id, model, ..header }), out);
+    }
+}
+
+impl Translation {
+    /// Keeps the upstream's id and time, or else makes them up.
+    fn complete(&mut self, header: &Header<'_>, to: Api) {
+        if !header.id.is_empty() {
+            header.id.clone_into(&mut self.id);
+        } else if self.id.is_empty() {
+            self.id = to.random_id();
+        }
+        if header.created != 0 {
+            self.created = header.created;
+        } else if self.created == 0 {
+            self.created = crate::now();
+        }
+    }
+
+    fn write(
+        &mut self,
+        choice: ChoiceId,
+        event: ChoiceEvent<'_>,
+        writer: &mut Writer,
+        out: &mut Vec<u8>,
+    ) {
+        let (id, reshaped);
+        let event = match (event, self.logprobs_shape) {
+            // A client needs an id to answer the call with. This one is as unique as the response's.
+            (ChoiceEvent::OpenCall(head), _) if head.id.is_empty() && !head.kind.is_empty() => {
+                let mut hasher = DefaultHasher::new();
+                (&self.id, choice.position, head.number).hash(&mut hasher);
+                id = format!("call_{:016x}", hasher.finish());
+                ChoiceEvent::OpenCall(CallHead { id: &id, ..head })
+            }
+            (ChoiceEvent::Note(Note::Logprobs(object)), Some(shape)) => {
+                reshaped = self.reshaped(choice, object, shape);
+                ChoiceEvent::Note(Note::Logprobs(&reshaped))
+            }
+            _ => event,
+        };
+        writer.write(Event::Choice(choice, event), out);
+    }
+
+    fn reshaped(&mut self, choice: ChoiceId, object: &[u8], shape: Shape) -> Vec<u8> {
         let (mut rows, mut reshaped) = (Logprobs::default(), Vec::new());
         // The reader has just read the same bytes, within tighter limits.
         let _ = rows.read(&mut Reader::trusted(object), Budget::new(&Limits::NONE));
-        if self.logprobs_shape == Some(Shape::Legacy) {
+        if shape == Shape::Legacy {
             rows.continue_text_at(state_of(&mut self.text_offsets, choice));
             rows.write_legacy(&mut reshaped);
         } else {
             rows.write_chat(&mut reshaped);
         }
-        self.writer.write(Event::Choice(choice, ChoiceEvent::Note(Note::Logprobs(&reshaped))), out);
-    }
-
-    fn start(&mut self, header: Header<'_>, out: &mut Vec<u8>) {
-        if self.to.is_none() {
-            self.writer.switch_to(header.api);
-        }
-        let shape = self.to.map(Api::logprobs_shape);
-        self.logprobs_shape = shape.filter(|&shape| shape != header.api.logprobs_shape());
-        let id = self.id.as_deref().unwrap_or(header.id);
-        let model = self.model.as_deref().unwrap_or(header.model);
-        self.writer.write(Event::Start(Header { id, model, ..header }), out);
+        reshaped
     }
 }

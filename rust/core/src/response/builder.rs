@@ -34,6 +34,24 @@ impl<'a, S: Sink> Builder<'a, S> {
         Self { response, limits, sink }
     }
 
+    /// The same builder by value, for a function that is not inlined. Passing a reference to it
+    /// would force the caller to keep it in memory.
+    #[inline(always)]
+    pub fn reborrow(&mut self) -> Builder<'_, S> {
+        Builder::new(self.response, self.limits, self.sink)
+    }
+
+    /// Counts bytes that the reader itself retains against `response_bytes`.
+    #[inline]
+    pub fn retain(&mut self, bytes: usize) {
+        self.response.retained_bytes += bytes;
+    }
+
+    /// Tells the sink that a block is over.
+    pub fn close(&mut self, choice: ChoiceId, block: Block) {
+        self.sink.choice(choice, ChoiceEvent::Close(block));
+    }
+
     /// The choice so far.
     #[inline(always)]
     pub fn choice(&mut self, choice: ChoiceId) -> &mut Choice {

@@ -180,8 +180,7 @@ impl FastPath {
         builder: &mut Builder<'_, impl Sink>,
     ) -> Option<usize> {
         if !self.is_content_only {
-            let Builder { response, limits, sink } = builder;
-            return self.replay_any(input, kind, Builder::new(response, limits, *sink));
+            return self.replay_any(input, kind, builder.reborrow());
         }
         let mut content = Str::default();
         let length = self.template.match_event(input, kind, builder.limits, |hole, rest| {

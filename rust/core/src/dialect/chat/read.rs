@@ -3,7 +3,8 @@
 use super::chunk::Chunk;
 use super::fast_path::FastPath;
 use super::{merge, recognize};
-use crate::dialect::{Reading, report};
+use crate::dialect::detect::detect;
+use crate::dialect::{Read, ReaderOptions, Reading, report};
 use crate::event::{Api, Sink};
 use crate::response::{Builder, Response};
 use crate::syntax::body::Frame;
@@ -12,13 +13,12 @@ use crate::syntax::template::Input;
 use crate::{Error, Limits, excerpt};
 
 /// The reader of one chat or completions response.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Reader {
     fast_path: FastPath,
-    /// If this is false, every frame is parsed in full.
-    pub uses_template: bool,
+    skips_template: bool,
     /// Chat or completions, if the other is to be refused.
-    pub expected_api: Option<Api>,
+    expected_api: Option<Api>,
     has_seen_chunk: bool,
     /// The last chunk was an unstreamed response.
     has_whole_response: bool,
@@ -28,76 +28,10 @@ pub struct Reader {
     unexplained_failure: Option<Error>,
 }
 
-impl Default for Reader {
-    fn default() -> Self {
-        Self {
-            fast_path: FastPath::default(),
-            uses_template: true,
-            expected_api: None,
-            has_seen_chunk: false,
-            has_whole_response: false,
-            first_non_chunk: None,
-            unexplained_failure: None,
-        }
-    }
-}
-
 impl Reader {
-    /// Merges the event at the start of `input` if it matches the template, and returns its length.
-    /// Otherwise nothing changes.
-    #[inline(always)]
-    pub fn replay(
-        &self,
-        input: &[u8],
-        kind: Input,
-        builder: &mut Builder<'_, impl Sink>,
-    ) -> Option<usize> {
-        self.fast_path.replay(input, kind, builder)
-    }
-
-    /// Must be called whenever anything but the template has read a frame.
-    #[inline]
-    pub fn forget_template(&mut self) {
-        self.fast_path.template.forget();
-    }
-
-    /// See [`Template::margins`](crate::syntax::template::Template::margins).
-    pub fn template_margins(&self) -> (usize, usize) {
-        self.fast_path.template.margins()
-    }
-
-    /// Parses a frame in full and merges it. `number` counts the stream's events from 1.
-    pub fn read(
-        &mut self,
-        frame: &Frame<'_>,
-        number: u64,
-        builder: &mut Builder<'_, impl Sink>,
-    ) -> Result<Reading, Error> {
-        let payload = frame.data.unwrap_or_default();
-        let is_named = !matches!(frame.name, b"" | b"message");
-        let chunk = match parse(payload, number, builder.limits) {
-            Ok(chunk) => chunk,
-            // A named event need not be JSON, unless it is plainly meant to be a chunk.
-            Err(_) if frame.name == b"error" => return Ok(Reading::Unknown),
-            Err(_) if is_named && memchr::memmem::find(payload, b"\"choices\"").is_none() => {
-                return Ok(Reading::Unknown);
-            }
-            Err(error) => return Err(error),
-        };
-        let has_error = report::is_reportable(chunk.error);
-        if frame.name == b"error" && !has_error {
-            merge::usage(&chunk, builder);
-            return Ok(Reading::Unknown);
-        }
-        self.refuse_other_api(&chunk, number)?;
-        if is_named && !has_error && !recognize::is_chunk(&chunk) {
-            return Ok(Reading::Unknown);
-        }
-        self.merge(&chunk, payload, number, builder)?;
-        if self.uses_template && !builder.response.is_full {
-            self.fast_path.learn(frame, &chunk, builder.response);
-        }
-        Ok(Reading::Known)
+    /// A reader that refuses chat or completions if `expected_api` is the other.
+    pub fn new(expected_api: Option<Api>, options: ReaderOptions) -> Self {
+        Self { expected_api, skips_template: options.skips_template, ..Self::default() }
     }
 
     fn merge(
@@ -126,11 +60,15 @@ impl Reader {
         reported.map_or(merged, Err)
     }
 
-    fn refuse_other_api(&self, chunk: &Chunk<'_>, number: u64) -> Result<(), Error> {
-        if let Some(api) = recognize::foreign_protocol(chunk).filter(|_| !self.has_seen_chunk) {
-            return Err(Error::Malformed(format!(
-                "event {number} is from {api}; expected OpenAI chat or completions chunks"
-            )));
+    fn refuse_other_api(
+        &self,
+        chunk: &Chunk<'_>,
+        payload: &[u8],
+        number: u64,
+    ) -> Result<(), Error> {
+        if !self.has_seen_chunk && chunk.choices.is_none() {
+            detect(payload, &Limits::NONE)
+                .map_or(Ok(()), |found| found.require(self.expected_api, number))?;
         }
         match self.expected_api.and_then(|expected| Some((expected, recognize::api(chunk)?))) {
             // Some chat servers send a last chunk with only `text`, so the first chunk decides.
@@ -145,19 +83,66 @@ impl Reader {
             _ => Ok(()),
         }
     }
+}
 
-    /// Whether the last frame was a whole unstreamed response.
-    pub fn has_whole_response(&self) -> bool {
+impl Read for Reader {
+    fn read(
+        &mut self,
+        frame: &Frame<'_>,
+        number: u64,
+        builder: &mut Builder<'_, impl Sink>,
+    ) -> Result<Reading, Error> {
+        let payload = frame.data.unwrap_or_default();
+        let is_named = !matches!(frame.name, b"" | b"message");
+        let chunk = match parse(payload, number, builder.limits) {
+            Ok(chunk) => chunk,
+            // A named event need not be JSON, unless it is plainly meant to be a chunk.
+            Err(_) if frame.name == b"error" => return Ok(Reading::Unknown),
+            Err(_) if is_named && memchr::memmem::find(payload, b"\"choices\"").is_none() => {
+                return Ok(Reading::Unknown);
+            }
+            Err(error) => return Err(error),
+        };
+        let has_error = report::is_reportable(chunk.error);
+        if frame.name == b"error" && !has_error {
+            merge::usage(&chunk, builder);
+            return Ok(Reading::Unknown);
+        }
+        self.refuse_other_api(&chunk, payload, number)?;
+        if is_named && !has_error && !recognize::is_chunk(&chunk) {
+            return Ok(Reading::Unknown);
+        }
+        self.merge(&chunk, payload, number, builder)?;
+        if !self.skips_template && !builder.response.is_full {
+            self.fast_path.learn(frame, &chunk, builder.response);
+        }
+        Ok(Reading::Known)
+    }
+
+    #[inline(always)]
+    fn replay(
+        &mut self,
+        input: &[u8],
+        kind: Input,
+        builder: &mut Builder<'_, impl Sink>,
+    ) -> Option<usize> {
+        self.fast_path.replay(input, kind, builder)
+    }
+
+    #[inline]
+    fn forget_template(&mut self) {
+        self.fast_path.template.forget();
+    }
+
+    fn template_margins(&self) -> (usize, usize) {
+        self.fast_path.template.margins()
+    }
+
+    fn has_whole_response(&self) -> bool {
         self.has_whole_response
     }
 
-    /// The error of a choice that failed without a word, which no later frame can now explain.
-    pub fn take_unexplained_failure(&mut self) -> Option<Error> {
-        self.unexplained_failure.take()
-    }
-
-    /// Fails if what has come is no answer, even if the stream is whole.
-    pub fn check(&self) -> Result<(), Error> {
+    fn check(&self) -> Result<(), Error> {
         match (&self.unexplained_failure, &self.first_non_chunk) {
             (Some(error), _) => Err(error.clone()),
             (None, Some(found)) if !self.has_seen_chunk => {
@@ -167,8 +152,7 @@ impl Reader {
         }
     }
 
-    /// Where a stream without `[DONE]` has ended too early, if it has, in words.
-    pub fn shortfall(&self, response: &Response, event_count: u64) -> Option<String> {
+    fn shortfall(&self, response: &Response, event_count: u64) -> Option<String> {
         match response.choices.iter().find(|choice| choice.finish_reason.is_empty()) {
             Some(choice) => Some(format!(
                 "after event {event_count}, with choice {} unfinished and no [DONE]",
@@ -176,6 +160,10 @@ impl Reader {
             )),
             None => response.choices.is_empty().then(|| "before any choice came".to_owned()),
         }
+    }
+
+    fn take_unexplained_failure(&mut self) -> Option<Error> {
+        self.unexplained_failure.take()
     }
 }
 

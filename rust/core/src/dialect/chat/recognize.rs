@@ -5,7 +5,6 @@ use super::chunk::Chunk;
 use crate::Error;
 use crate::dialect::report::{is_reportable, read_error};
 use crate::event::Api;
-use crate::syntax::json;
 
 /// The error that `chunk`, parsed from `payload`, reports.
 pub(super) fn reported_error(chunk: &Chunk<'_>, payload: &[u8]) -> Option<Error> {
@@ -36,30 +35,6 @@ pub(super) fn is_chunk(chunk: &Chunk<'_>) -> bool {
         || chunk.object.starts_with(b"\"chat.completion")
         || chunk.object == b"\"text_completion\""
         || (!chunk.usage.is_empty() && chunk.object.is_empty())
-}
-
-/// The other protocol that an object without `choices` belongs to.
-pub(super) fn foreign_protocol(chunk: &Chunk<'_>) -> Option<&'static str> {
-    let kind = chunk.extra("type").and_then(json::as_text).unwrap_or_default();
-    let has = |key| chunk.extra(key).is_some();
-    Some(if chunk.choices.is_some() {
-        return None;
-    } else if kind == "message"
-        || kind.starts_with("message_")
-        || kind.starts_with("content_block_")
-    {
-        "Anthropic's Messages API"
-    } else if kind.starts_with("response.") || chunk.object == b"\"response\"" {
-        "OpenAI's Responses API"
-    } else if has("candidates") {
-        "Gemini's generateContent API"
-    } else if has("meta_info") {
-        "SGLang's /generate API"
-    } else if has("done") && has("created_at") {
-        "Ollama's native API"
-    } else {
-        return None;
-    })
 }
 
 /// The API that the chunk's choices show, if they show any.

@@ -1,0 +1,5 @@
+//! The gemini API.
+
+mod read;
+
+pub use read::Reader;

@@ -1,0 +1,7 @@
+//! The responses API.
+
+mod read;
+mod write;
+
+pub use read::Reader;
+pub use write::Writer;

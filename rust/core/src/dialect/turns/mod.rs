@@ -1,0 +1,339 @@
+//! What the writers of Messages and Responses share: one choice as blocks that come in turn.
+//!
+//! Chat may interleave the pieces of several calls, and never says that one is over. The other two
+//! APIs want one block at a time. A [`Sequencer`] streams the open block and queues what arrives for
+//! others. It moves on when the call's JSON closes, when the source closes the block, or when the
+//! choice finishes. So a server that sends its calls in turn waits for nothing.
+
+mod call;
+mod seal;
+
+pub use seal::{ANTHROPIC_FORMAT, GEMINI_FORMAT, OPENAI_FORMAT, Seal};
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use crate::event::{Block, CallHead, ChoiceEvent, Finish, Note, Place, StopReason};
+use crate::syntax::json;
+use crate::{Error, Limit, Limits};
+use call::CallState;
+
+/// What a queued block costs besides its text.
+const BLOCK_OVERHEAD: usize = 256;
+
+/// A writer that takes blocks in turn. Each `open` is followed by its `close` before the next.
+pub trait BlockWriter {
+    /// Opens a block. For a call, `call` has its whole head, in which the id may still be empty.
+    fn open(&mut self, block: Block, call: &CallHead<'_>);
+    /// Adds text, never empty, to the open block.
+    fn text(&mut self, text: &str);
+    /// Adds a signature or an encrypted payload to the open block, which is reasoning.
+    fn seal(&mut self, seal: &Seal);
+    /// Takes any other note as soon as it comes, whatever block is open.
+    fn note(&mut self, note: Note<'_>);
+    /// Closes the open block. It is not whole if the answer was cut short inside it.
+    fn close(&mut self, is_whole: bool);
+}
+
+/// How the choice ended, gathered from its finish and from the fields that explain it.
+#[derive(Clone, Debug, Default)]
+pub struct Ending {
+    /// Chat's `finish_reason`. It is empty if the source ended without one.
+    pub reason: String,
+    /// The source's own word, or nothing.
+    pub native_reason: String,
+    /// The stop string that matched, if one did.
+    pub stop_sequence: Option<String>,
+    /// Whether the choice has made any call.
+    pub has_calls: bool,
+    /// Whether the choice has refused.
+    pub has_refusal: bool,
+}
+
+impl Ending {
+    /// Whether the answer was cut short, so that its last block may be unfinished.
+    pub fn is_cut_short(&self) -> bool {
+        matches!(&*self.reason, "length" | "content_filter")
+    }
+}
+
+/// A block that waits for its turn. A call's text waits in its `CallState`.
+#[derive(Clone, Debug)]
+struct Queued {
+    block: Block,
+    text: String,
+    seals: Vec<Seal>,
+    is_closed: bool,
+}
+
+/// Puts the blocks of one choice in turn.
+#[derive(Clone, Debug)]
+pub struct Sequencer {
+    open: Option<Block>,
+    /// The open block is reasoning that has been signed, so more reasoning needs a new block.
+    is_sealed: bool,
+    queue: VecDeque<Queued>,
+    calls: BTreeMap<usize, CallState>,
+    seen_seals: BTreeSet<String>,
+    ending: Ending,
+    /// All the bytes that have been queued or kept, which answer to `response_bytes`.
+    retained_bytes: usize,
+    limits: Limits,
+}
+
+/// The number of a legacy `function_call`, which has none of its own.
+const LEGACY_CALL: usize = usize::MAX;
+
+impl Sequencer {
+    /// A sequencer with nothing open.
+    pub fn new(limits: Limits) -> Self {
+        Self {
+            open: None,
+            is_sealed: false,
+            queue: VecDeque::new(),
+            calls: BTreeMap::new(),
+            seen_seals: BTreeSet::new(),
+            ending: Ending::default(),
+            retained_bytes: 0,
+            limits,
+        }
+    }
+
+    /// Whether more text of `block` would go straight to the writer and change nothing here.
+    #[inline(always)]
+    pub fn is_streaming(&self, block: Block) -> bool {
+        self.open == Some(block) && !self.is_sealed && !matches!(block, Block::Call(_))
+    }
+
+    /// How the choice has ended so far.
+    pub fn ending(&self) -> &Ending {
+        &self.ending
+    }
+
+    /// Passes on what `event` makes due. After an error the writer must fail the response.
+    #[inline(always)]
+    pub fn push(
+        &mut self,
+        event: ChoiceEvent<'_>,
+        writer: &mut impl BlockWriter,
+    ) -> Result<(), Error> {
+        match event {
+            ChoiceEvent::Text(block, text) if self.is_streaming(block) => writer.text(text),
+            ChoiceEvent::Flush => {}
+            _ => return self.push_other(event, writer),
+        }
+        Ok(())
+    }
+
+    fn push_other(
+        &mut self,
+        event: ChoiceEvent<'_>,
+        writer: &mut impl BlockWriter,
+    ) -> Result<(), Error> {
+        match event {
+            ChoiceEvent::OpenCall(head) => self.add_call_head(&head),
+            ChoiceEvent::Text(Block::Call(number), text) => self.add_arguments(number, text),
+            ChoiceEvent::Text(block, text) => {
+                self.ending.has_refusal |= block == Block::Refusal;
+                self.retained_bytes += text.len();
+                self.last_queued(block, |it| it.seals.is_empty()).text.push_str(text);
+            }
+            ChoiceEvent::Note(note) => self.add_note(note, writer),
+            ChoiceEvent::Close(block) => self.close_block(block, writer),
+            ChoiceEvent::Finish(finish) => {
+                self.note_finish(&finish);
+                self.advance(true, writer);
+            }
+            ChoiceEvent::Flush => {}
+        }
+        self.advance(false, writer);
+        self.limits.check(Limit::ResponseBytes, self.retained_bytes)
+    }
+
+    fn add_call_head(&mut self, head: &CallHead<'_>) {
+        self.retained_bytes += head.id.len() + head.name.len();
+        self.ending.has_calls = true;
+        if !self.calls.contains_key(&head.number) {
+            self.last_queued(Block::Call(head.number), |_| false);
+        }
+        self.calls.entry(head.number).or_default().add_head(head);
+    }
+
+    fn add_arguments(&mut self, number: usize, text: &str) {
+        if let Some(call) = self.calls.get_mut(&number) {
+            call.add_arguments(text, &mut self.retained_bytes);
+        }
+    }
+
+    /// The last queued block if it is `block` and `can_grow`, or else a new one.
+    fn last_queued(&mut self, block: Block, can_grow: impl FnOnce(&Queued) -> bool) -> &mut Queued {
+        if !self.queue.back().is_some_and(|it| it.block == block && !it.is_closed && can_grow(it)) {
+            self.retained_bytes += BLOCK_OVERHEAD;
+            self.queue.push_back(Queued {
+                block,
+                text: String::new(),
+                seals: Vec::new(),
+                is_closed: false,
+            });
+        }
+        let last = self.queue.len() - 1;
+        &mut self.queue[last]
+    }
+
+    fn add_note(&mut self, note: Note<'_>, writer: &mut impl BlockWriter) {
+        let mut seals = Vec::new();
+        match note {
+            Note::Signatures(details) => seals = Seal::in_details(details),
+            Note::Field(Place::Message, member) if member.key == b"thinking_blocks" => {
+                seals = Seal::in_thinking_blocks(member.value);
+            }
+            Note::Field(Place::Message, member) if member.key == b"function_call" => {
+                let part = |key| {
+                    json::member(member.value, key).and_then(json::as_text).unwrap_or_default()
+                };
+                self.add_call_head(&CallHead {
+                    number: LEGACY_CALL,
+                    name: &part("name"),
+                    ..CallHead::default()
+                });
+                self.add_arguments(LEGACY_CALL, &part("arguments"));
+            }
+            Note::Field(Place::Call(number), member) if member.key == b"extra_content" => {
+                let id = self.calls.get(&number).map_or("", |call| call.head(number).id);
+                seals.extend(Seal::in_extra_content(member.value, id));
+            }
+            Note::Field(Place::Message, member) if member.key == b"extra_content" => {
+                seals.extend(Seal::in_extra_content(member.value, ""));
+            }
+            Note::Field(Place::Choice, member) => {
+                match (member.key, json::as_text(member.value)) {
+                    (b"stop_reason" | b"matched_stop", Some(stop)) => {
+                        self.ending.stop_sequence = Some(stop.into())
+                    }
+                    (b"native_finish_reason", Some(reason)) => {
+                        self.ending.native_reason = reason.into()
+                    }
+                    _ => {}
+                }
+                writer.note(note);
+            }
+            _ => writer.note(note),
+        }
+        seals.into_iter().for_each(|seal| self.add_seal(seal, writer));
+    }
+
+    fn add_seal(&mut self, seal: Seal, writer: &mut impl BlockWriter) {
+        // Some servers send the same seal in two forms, or in every chunk.
+        let payload = [&*seal.signature, &*seal.data].concat();
+        if !self.seen_seals.insert(payload) {
+            return;
+        }
+        self.retained_bytes += 2 * seal.size();
+        if self.open == Some(Block::Reasoning) && !self.is_sealed {
+            self.is_sealed = true;
+            return writer.seal(&seal);
+        }
+        self.last_queued(Block::Reasoning, |it| it.seals.is_empty()).seals.push(seal);
+    }
+
+    fn close_block(&mut self, block: Block, writer: &mut impl BlockWriter) {
+        if let Block::Call(number) = block
+            && let Some(call) = self.calls.get_mut(&number)
+        {
+            call.is_closed = true;
+            self.advance(false, writer);
+        }
+        if self.open == Some(block) {
+            self.close_open_block(writer);
+        } else if let Some(queued) = self.queue.back_mut().filter(|it| it.block == block) {
+            queued.is_closed = true;
+        }
+    }
+
+    fn note_finish(&mut self, finish: &Finish<'_>) {
+        finish.reason.clone_into(&mut self.ending.reason);
+        if let Some(native_reason) = finish.native_reason {
+            native_reason.clone_into(&mut self.ending.native_reason);
+        }
+        if let Some(StopReason::Text(stop)) = finish.stop_reason {
+            self.ending.stop_sequence = Some(stop.to_string());
+        }
+    }
+
+    /// Streams the open call, and gives queued blocks their turn while the open one is over. If
+    /// `is_forced`, no more is waited for, and only the last block stays open.
+    fn advance(&mut self, is_forced: bool, writer: &mut impl BlockWriter) {
+        loop {
+            let mut is_waiting = false;
+            if let Some(call) = self.open_call() {
+                call.send_what_is_sure(writer);
+                is_waiting = !call.is_over();
+            }
+            let Some(next) = self.queue.front() else { return };
+            if let Block::Call(number) = next.block {
+                is_waiting |= self.calls[&number].head(number).name.is_empty();
+            }
+            if is_waiting && !is_forced {
+                return;
+            }
+            self.close_open_block(writer);
+            if let Some(next) = self.queue.pop_front() {
+                self.open_block(next, writer);
+            }
+        }
+    }
+
+    fn open_call(&mut self) -> Option<&mut CallState> {
+        let Some(Block::Call(number)) = self.open else { return None };
+        self.calls.get_mut(&number)
+    }
+
+    fn open_block(&mut self, next: Queued, writer: &mut impl BlockWriter) {
+        let head = match next.block {
+            Block::Call(number) => self.calls[&number].head(number),
+            _ => CallHead::default(),
+        };
+        writer.open(next.block, &head);
+        (self.open, self.is_sealed) = (Some(next.block), !next.seals.is_empty());
+        if !next.text.is_empty() {
+            writer.text(&next.text);
+        }
+        next.seals.iter().for_each(|seal| writer.seal(seal));
+        self.retained_bytes -= next.text.len();
+        if next.is_closed {
+            self.close_open_block(writer);
+        }
+    }
+
+    fn close_open_block(&mut self, writer: &mut impl BlockWriter) {
+        // Text that another block follows was not cut, and a call is whole once its JSON is.
+        let (is_cut_short, is_last) = (self.ending.is_cut_short(), self.queue.is_empty());
+        let is_whole = match self.open_call() {
+            Some(call) => call.send_the_rest(!is_cut_short, writer) || !is_cut_short,
+            None => !(is_cut_short && is_last),
+        };
+        if self.open.take().is_some() {
+            writer.close(is_whole);
+        }
+    }
+
+    /// Writes and closes all that is left, because the response is complete. Fails if a call's
+    /// arguments went on after its block had to be closed.
+    pub fn end(&mut self, writer: &mut impl BlockWriter) -> Result<(), Error> {
+        self.advance(true, writer);
+        self.close_open_block(writer);
+        match self.calls.values().find(|call| !call.was_sent_in_full(!self.ending.is_cut_short())) {
+            None => Ok(()),
+            Some(call) => Err(Error::Malformed(format!(
+                "the arguments of the call to {:?} changed after they had been sent",
+                call.head(0).name
+            ))),
+        }
+    }
+
+    /// Writes what is queued, because the response has failed. The last block is left open, so that
+    /// no client takes it for whole.
+    pub fn abandon(&mut self, writer: &mut impl BlockWriter) {
+        "length".clone_into(&mut self.ending.reason);
+        self.advance(true, writer);
+    }
+}

@@ -1,0 +1,101 @@
+//! The signature or encrypted payload with which a provider seals its reasoning.
+//!
+//! A client sends it back on its next turn, and only its issuer can check it. So a writer puts a seal
+//! in its API's own place only if that API's owner issued it. Any other seal travels there in an
+//! *envelope*, which tokenwire's request translation opens again and never sends to a provider.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
+use crate::syntax::json::{self, write::Json};
+
+/// OpenRouter's name for what Anthropic has issued.
+pub const ANTHROPIC_FORMAT: &str = "anthropic-claude-v1";
+/// OpenRouter's name for what OpenAI's Responses API has issued.
+pub const OPENAI_FORMAT: &str = "openai-responses-v1";
+/// OpenRouter's name for what Gemini has issued.
+pub const GEMINI_FORMAT: &str = "google-gemini-v1";
+
+/// What an envelope starts with. Clients store envelopes, so this and their contents never change.
+const ENVELOPE_PREFIX: &str = "tokenwire1:";
+
+/// One seal, with the members of an item of OpenRouter's `reasoning_details`. Empty text stands for
+/// a member that is missing.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Seal {
+    /// Who issued it, such as [`ANTHROPIC_FORMAT`].
+    pub format: String,
+    /// The id of the reasoning item, or of the call that it belongs to.
+    pub id: String,
+    /// The signature of the block's text.
+    pub signature: String,
+    /// Encrypted reasoning, which stands for itself.
+    pub data: String,
+}
+
+fn text_of(object: &[u8], key: &str) -> String {
+    json::member(object, key).and_then(json::as_text).unwrap_or_default().into_owned()
+}
+
+impl Seal {
+    /// The seals in a list of `reasoning_details`.
+    pub fn in_details(list: &[u8]) -> Vec<Self> {
+        let mut seals = Vec::new();
+        json::items(list, |item| {
+            let (signature, data) = (text_of(item, "signature"), text_of(item, "data"));
+            if !(signature.is_empty() && data.is_empty()) {
+                seals.push(Self {
+                    format: text_of(item, "format"),
+                    id: text_of(item, "id"),
+                    signature,
+                    data,
+                });
+            }
+        });
+        seals
+    }
+
+    /// The seals in LiteLLM's `thinking_blocks`, which are Anthropic's own blocks.
+    pub fn in_thinking_blocks(list: &[u8]) -> Vec<Self> {
+        let issued = |seal| Self { format: ANTHROPIC_FORMAT.into(), ..seal };
+        Self::in_details(list).into_iter().map(issued).collect()
+    }
+
+    /// The seal in the `extra_content` of Gemini's chat endpoint, for the call with this id.
+    pub fn in_extra_content(object: &[u8], call_id: &str) -> Option<Self> {
+        let data = text_of(json::member(object, "google")?, "thought_signature");
+        let (format, id) = (GEMINI_FORMAT.into(), call_id.into());
+        (!data.is_empty()).then(|| Self { format, id, data, ..Self::default() })
+    }
+
+    /// The bytes that it holds.
+    pub fn size(&self) -> usize {
+        self.format.len() + self.id.len() + self.signature.len() + self.data.len()
+    }
+
+    /// Writes the seal as an item of `reasoning_details`, leaving its object open.
+    pub fn open_detail(&self, out: &mut Vec<u8>) {
+        let kind = if self.data.is_empty() { "reasoning.text" } else { "reasoning.encrypted" };
+        out.raw("{").key("type").string(kind);
+        let members = [
+            ("signature", &self.signature),
+            ("data", &self.data),
+            ("id", &self.id),
+            ("format", &self.format),
+        ];
+        for (key, value) in members.into_iter().filter(|(_, value)| !value.is_empty()) {
+            out.key(key).string(value);
+        }
+    }
+
+    /// The prefix and then, in base64, a JSON list of these seals as `reasoning_details`. With no
+    /// seals it marks reasoning that nobody has signed.
+    pub fn envelope(seals: &[Self]) -> String {
+        let mut list = b"[".to_vec();
+        for seal in seals {
+            seal.open_detail(list.comma());
+            list.raw("}");
+        }
+        format!("{ENVELOPE_PREFIX}{}", STANDARD.encode(list.raw("]")))
+    }
+}

@@ -1,0 +1,74 @@
+//! The APIs that tokenwire speaks, and the names by which users ask for them.
+
+use crate::Error;
+use crate::tokens::logprobs::Shape;
+
+/// An API in which a response is read or written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Api {
+    /// OpenAI's chat completions.
+    Chat,
+    /// OpenAI's legacy completions.
+    Completions,
+    /// Anthropic's Messages.
+    Messages,
+    /// OpenAI's Responses.
+    Responses,
+    /// Gemini's `generateContent`, which is only read.
+    Gemini,
+}
+
+impl Api {
+    /// Every API, in the order in which messages list them.
+    pub const ALL: [Self; 5] =
+        [Self::Chat, Self::Completions, Self::Messages, Self::Responses, Self::Gemini];
+
+    /// The name by which users ask for this API.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Chat => "chat",
+            Self::Completions => "completions",
+            Self::Messages => "messages",
+            Self::Responses => "responses",
+            Self::Gemini => "gemini",
+        }
+    }
+
+    /// Whether this is chat or completions, whose streams are made of chunks.
+    pub fn has_chunks(self) -> bool {
+        matches!(self, Self::Chat | Self::Completions)
+    }
+
+    /// A new random id of the form that this API gives its responses.
+    pub fn random_id(self) -> String {
+        crate::random_id(match self {
+            Self::Chat | Self::Gemini => "chatcmpl-",
+            Self::Completions => "cmpl-",
+            Self::Messages => "msg_",
+            Self::Responses => "resp_",
+        })
+    }
+
+    /// The API called `name`, which the argument `option` has asked to write.
+    pub fn writable(option: &str, name: &str) -> Result<Self, Error> {
+        Self::among(&Self::ALL[..4], option, "", name)
+    }
+
+    /// The API called `name`, which the argument `option` has asked to read. `auto` is none.
+    pub fn readable(option: &str, name: &str) -> Result<Option<Self>, Error> {
+        (name != "auto").then(|| Self::among(&Self::ALL, option, "\"auto\", ", name)).transpose()
+    }
+
+    fn among(known: &[Self], option: &str, others: &str, name: &str) -> Result<Self, Error> {
+        known.iter().copied().find(|api| api.name() == name).ok_or_else(|| {
+            let names: Vec<_> = known.iter().map(|api| format!("{:?}", api.name())).collect();
+            let names = names.join(", ");
+            Error::Argument(format!("{option} must be one of {others}{names}, not {name:?}"))
+        })
+    }
+
+    /// The shape in which this API writes logprobs.
+    pub fn logprobs_shape(self) -> Shape {
+        if self == Self::Completions { Shape::Legacy } else { Shape::Chat }
+    }
+}
