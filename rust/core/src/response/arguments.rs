@@ -54,6 +54,15 @@ impl Arguments {
         &self.joined
     }
 
+    /// Whether two texts are one JSON object, but for spaces and the order of its members.
+    pub(crate) fn have_same_members(one: &str, other: &str) -> bool {
+        let members = |text| match json::check(text, &Limits::NONE) {
+            Ok(object @ [b'{', ..]) => Some(member_set(object)),
+            _ => None,
+        };
+        members(one.as_bytes()).is_some_and(|it| Some(it) == members(other.as_bytes()))
+    }
+
     pub(crate) fn size(&self) -> usize {
         self.joined.settled().len() + size_of_val(&*self.restarts)
     }

@@ -7,7 +7,7 @@ use super::BlockWriter;
 use crate::Limits;
 use crate::event::CallHead;
 use crate::response::Arguments;
-use crate::syntax::json::{self, Nesting, write::compact_text};
+use crate::syntax::json::{self, Nesting};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct CallState {
@@ -20,16 +20,40 @@ pub(super) struct CallState {
     /// What was sent in place of further fragments, after they had to be repaired.
     repaired_rest: String,
     nesting: Nesting,
+    /// Where the JSON value began among the joined fragments, once it has.
+    value_start: Option<usize>,
     /// Where the JSON value closed among the joined fragments, once it has.
     value_end: Option<usize>,
-    /// A fragment started with all that came before it, so the server may be sending them again.
-    may_be_repeating: bool,
-    /// The source has said that the call is over.
+    /// The value is an unsent `{}`, which real arguments may yet replace.
+    is_empty_object: bool,
+    doubt: Doubt,
+    /// The writer has the head, which can no longer change.
+    pub has_opened: bool,
+    /// The source has said that the call is over, or has sent all of it again.
     pub is_closed: bool,
+}
+
+/// Whether the joined fragments can be trusted to be the arguments.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Doubt {
+    #[default]
+    None,
+    /// A fragment started with all that came before it, so the server may be sending them again.
+    MayBeRepeating,
+    /// A fragment was also JSON by itself, and has been compared with the others.
+    Unresolved,
+}
+
+fn is_json(text: &str) -> bool {
+    json::check(text.as_bytes(), &Limits::NONE).is_ok()
 }
 
 impl CallState {
     pub fn add_head(&mut self, head: &CallHead<'_>) {
+        if !self.has_opened && !head.id.is_empty() {
+            // The server's own id, if it comes in time, replaces one that a relay made up.
+            self.id.clear();
+        }
         for (known, given) in
             [(&mut self.id, head.id), (&mut self.kind, head.kind), (&mut self.name, head.name)]
         {
@@ -52,47 +76,78 @@ impl CallState {
         self.arguments.joined().settled()
     }
 
-    /// Whether all that is unsent is an empty object, which real arguments may yet replace.
-    fn is_only_empty_object(&self) -> bool {
-        let value = self.value_end.map(|end| self.joined()[self.sent.start..end].trim_ascii());
-        self.sent.is_empty()
-            && value.is_some_and(|it| it.starts_with('{') && json::is_blank(it.as_bytes()))
-    }
-
     pub fn add_arguments(&mut self, fragment: &str, retained: &mut usize) {
         let start = self.joined().len();
-        if !self.is_free_text() {
-            if self.is_only_empty_object() && !fragment.trim_ascii().is_empty() {
-                (self.sent, self.value_end) = (start..start, None);
-            }
-            let so_far = &self.joined()[self.sent.start..];
-            self.may_be_repeating |= so_far.starts_with('{') && fragment.starts_with(so_far);
-            self.follow_nesting(fragment, start);
-        }
         self.arguments.append_decoded(fragment, retained);
+        let trimmed = fragment.trim_ascii_start();
+        if self.is_free_text() || trimmed.is_empty() {
+            return;
+        }
+        if self.is_empty_object && trimmed.starts_with(['{', '[']) {
+            (self.sent, self.value_start, self.value_end) = (start..start, None, None);
+            self.is_empty_object = false;
+        }
+        let value_start = *self.value_start.get_or_insert(start + fragment.len() - trimmed.len());
+        let (before, value) =
+            (self.joined().get(value_start..start), &self.joined()[value_start..]);
+        if self.value_end.is_some() || !value.starts_with(['{', '[']) {
+            return;
+        }
+        if self.doubt == Doubt::None
+            && before.is_some_and(|it| !it.is_empty() && trimmed.starts_with(it))
+        {
+            self.doubt = Doubt::MayBeRepeating;
+        }
+        if self.doubt == Doubt::MayBeRepeating && is_json(fragment) {
+            // This looks at all the fragments, so it is done only once.
+            self.is_closed |= self.arguments.repaired(false).trim_ascii() == fragment.trim_ascii();
+            self.doubt = Doubt::Unresolved;
+        }
+        self.follow_nesting(value_start, start);
     }
 
-    fn follow_nesting(&mut self, fragment: &str, start: usize) {
-        for (offset, byte) in fragment.bytes().enumerate() {
-            if self.value_end.is_some() {
-                return;
-            }
+    /// Looks for the end of the value in the fragment at `start`.
+    fn follow_nesting(&mut self, value_start: usize, start: usize) {
+        let (joined, start) = (self.arguments.joined().settled(), start.max(value_start));
+        let Some(last) = joined[start..].bytes().position(|byte| {
             self.nesting.advance(byte);
-            if matches!(byte, b'}' | b']') && self.nesting.is_closed() {
-                self.value_end = Some(start + offset + 1);
-            }
+            self.nesting.is_closed()
+        }) else {
+            return;
+        };
+        let value = &joined[value_start..=start + last];
+        // Repeated fragments can balance their brackets by chance.
+        if self.doubt != Doubt::None && is_json(value) {
+            self.doubt = Doubt::None;
+        }
+        self.value_end = Some(start + last + 1);
+        self.is_empty_object =
+            self.sent.is_empty() && value.starts_with('{') && json::is_blank(value.as_bytes());
+    }
+
+    /// Whether the arguments are closed JSON.
+    pub fn is_whole(&self) -> bool {
+        match self.doubt {
+            Doubt::None => self.value_end.is_some(),
+            _ => self.is_closed,
         }
     }
 
-    /// Whether no more arguments need be waited for.
-    pub fn is_over(&self) -> bool {
-        self.is_closed || self.value_end.is_some()
+    /// Whether no more arguments need be waited for, now that `next` is the call in line, if any is.
+    pub fn is_over(&self, next: Option<&Self>) -> bool {
+        // A server that opens one call with `{}` opens all of them so, and may fill them in later.
+        let may_be_opener =
+            self.is_empty_object && next.is_some_and(Self::may_open_with_empty_object);
+        self.is_closed || (self.is_whole() && !may_be_opener)
+    }
+
+    fn may_open_with_empty_object(&self) -> bool {
+        self.joined().is_empty() || self.is_empty_object || self.sent.start > 0
     }
 
     /// Sends the fragments that no later one can prove wrong.
     pub fn send_what_is_sure(&mut self, writer: &mut impl BlockWriter) {
-        let is_doubtful = self.may_be_repeating && self.value_end.is_none();
-        if !is_doubtful && !self.is_only_empty_object() {
+        if self.doubt == Doubt::None && !self.is_empty_object {
             self.send_up_to(self.value_end.unwrap_or(self.joined().len()), writer);
         }
     }
@@ -112,25 +167,22 @@ impl CallState {
         }
     }
 
-    /// Sends whatever the arguments have beyond what was sent, and says whether they are closed JSON.
-    pub fn send_the_rest(&mut self, is_complete: bool, writer: &mut impl BlockWriter) -> bool {
+    /// Sends whatever the arguments have beyond what was sent.
+    pub fn send_the_rest(&mut self, is_complete: bool, writer: &mut impl BlockWriter) {
         let meant = self.meant(is_complete);
-        let rest =
-            meant.strip_prefix(&self.joined()[self.sent.clone()]).unwrap_or_default().to_owned();
+        let sent = &self.joined()[self.sent.clone()];
+        let rest = meant.strip_prefix(sent).or_else(|| meant.strip_prefix(sent.trim_ascii_start()));
+        let rest = rest.unwrap_or_default().to_owned();
         if !rest.is_empty() {
             writer.text(&rest);
         }
         self.repaired_rest = rest;
-        self.value_end.is_some()
     }
 
     /// Whether what was sent means the same as the arguments as they now stand.
     pub fn was_sent_in_full(&self, is_complete: bool) -> bool {
         let sent = [&self.joined()[self.sent.clone()], &self.repaired_rest].concat();
         let meant = self.meant(is_complete);
-        let compact =
-            |text: &str| json::check(text.as_bytes(), &Limits::NONE).map(compact_text).ok();
-        sent.trim_ascii() == meant.trim_ascii()
-            || compact(&sent).is_some_and(|it| Some(it) == compact(&meant))
+        sent.trim_ascii() == meant.trim_ascii() || Arguments::have_same_members(&sent, &meant)
     }
 }

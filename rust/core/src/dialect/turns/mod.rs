@@ -4,9 +4,14 @@
 //! APIs want one block at a time. A [`Sequencer`] streams the open block and queues what arrives for
 //! others. It moves on when the call's JSON closes, when the source closes the block, or when the
 //! choice finishes. So a server that sends its calls in turn waits for nothing.
+//!
+//! A source closes its last block before it says that the answer was cut short there. So a block that
+//! does not show by itself that it is whole stays open until the next block or the finish.
 
 mod call;
 mod seal;
+#[cfg(test)]
+mod tests;
 
 pub use seal::{ANTHROPIC_FORMAT, GEMINI_FORMAT, OPENAI_FORMAT, Seal};
 
@@ -69,8 +74,12 @@ struct Queued {
 #[derive(Clone, Debug)]
 pub struct Sequencer {
     open: Option<Block>,
-    /// The open block is reasoning that has been signed, so more reasoning needs a new block.
+    /// The open block has been signed or is closing, so more text needs a new block.
     is_sealed: bool,
+    /// The source has closed the open block, and what comes next will show whether it is whole.
+    is_closing: bool,
+    /// The source speaks the writer's own API, and so tells it how each block ended.
+    is_native: bool,
     queue: VecDeque<Queued>,
     calls: BTreeMap<usize, CallState>,
     seen_seals: BTreeSet<String>,
@@ -89,6 +98,8 @@ impl Sequencer {
         Self {
             open: None,
             is_sealed: false,
+            is_closing: false,
+            is_native: false,
             queue: VecDeque::new(),
             calls: BTreeMap::new(),
             seen_seals: BTreeSet::new(),
@@ -142,6 +153,7 @@ impl Sequencer {
             ChoiceEvent::Finish(finish) => {
                 self.note_finish(&finish);
                 self.advance(true, writer);
+                self.finish_closing(writer);
             }
             ChoiceEvent::Flush => {}
         }
@@ -153,6 +165,7 @@ impl Sequencer {
         self.retained_bytes += head.id.len() + head.name.len();
         self.ending.has_calls = true;
         if !self.calls.contains_key(&head.number) {
+            self.retained_bytes += size_of::<CallState>();
             self.last_queued(Block::Call(head.number), |_| false);
         }
         self.calls.entry(head.number).or_default().add_head(head);
@@ -216,6 +229,11 @@ impl Sequencer {
                 }
                 writer.note(note);
             }
+            Note::Native(_) | Note::Logprobs(_) | Note::Citations(_) => {
+                self.is_native |= matches!(note, Note::Native(_));
+                self.finish_closing(writer);
+                writer.note(note);
+            }
             _ => writer.note(note),
         }
         seals.into_iter().for_each(|seal| self.add_seal(seal, writer));
@@ -242,10 +260,30 @@ impl Sequencer {
             call.is_closed = true;
             self.advance(false, writer);
         }
-        if self.open == Some(block) {
-            self.close_open_block(writer);
-        } else if let Some(queued) = self.queue.back_mut().filter(|it| it.block == block) {
+        if block == Block::Reasoning {
+            // A source that closes its blocks may give the next one the same signature.
+            self.seen_seals.clear();
+        }
+        if let Some(queued) = self.queue.back_mut().filter(|it| it.block == block) {
             queued.is_closed = true;
+        } else if self.open == Some(block) {
+            self.start_closing(writer);
+        }
+    }
+
+    /// Closes the open block, which the source has closed, as soon as it is known how it ended.
+    fn start_closing(&mut self, writer: &mut impl BlockWriter) {
+        let is_signed = self.is_sealed && !self.is_closing;
+        let is_whole = self.open_call().map_or(is_signed, |call| call.is_whole());
+        (self.is_closing, self.is_sealed) = (true, true);
+        if is_whole || self.is_native || !self.ending.reason.is_empty() {
+            self.close_open_block(writer);
+        }
+    }
+
+    fn finish_closing(&mut self, writer: &mut impl BlockWriter) {
+        if self.is_closing {
+            self.close_open_block(writer);
         }
     }
 
@@ -263,15 +301,14 @@ impl Sequencer {
     /// `is_forced`, no more is waited for, and only the last block stays open.
     fn advance(&mut self, is_forced: bool, writer: &mut impl BlockWriter) {
         loop {
-            let mut is_waiting = false;
             if let Some(call) = self.open_call() {
                 call.send_what_is_sure(writer);
-                is_waiting = !call.is_over();
             }
             let Some(next) = self.queue.front() else { return };
-            if let Block::Call(number) = next.block {
-                is_waiting |= self.calls[&number].head(number).name.is_empty();
-            }
+            let next_call = self.call(next.block);
+            let open_call = self.open.and_then(|block| self.call(block));
+            let is_waiting = open_call.is_some_and(|call| !call.is_over(next_call))
+                || next_call.is_some_and(|call| call.head(0).name.is_empty() && !call.is_closed);
             if is_waiting && !is_forced {
                 return;
             }
@@ -280,6 +317,11 @@ impl Sequencer {
                 self.open_block(next, writer);
             }
         }
+    }
+
+    fn call(&self, block: Block) -> Option<&CallState> {
+        let Block::Call(number) = block else { return None };
+        self.calls.get(&number)
     }
 
     fn open_call(&mut self) -> Option<&mut CallState> {
@@ -298,9 +340,13 @@ impl Sequencer {
             writer.text(&next.text);
         }
         next.seals.iter().for_each(|seal| writer.seal(seal));
-        self.retained_bytes -= next.text.len();
+        self.retained_bytes -= next.text.len() + BLOCK_OVERHEAD;
+        if let Some(call) = self.open_call() {
+            call.has_opened = true;
+            call.send_what_is_sure(writer);
+        }
         if next.is_closed {
-            self.close_open_block(writer);
+            self.start_closing(writer);
         }
     }
 
@@ -308,9 +354,13 @@ impl Sequencer {
         // Text that another block follows was not cut, and a call is whole once its JSON is.
         let (is_cut_short, is_last) = (self.ending.is_cut_short(), self.queue.is_empty());
         let is_whole = match self.open_call() {
-            Some(call) => call.send_the_rest(!is_cut_short, writer) || !is_cut_short,
+            Some(call) => {
+                call.send_the_rest(!is_cut_short, writer);
+                !is_cut_short || call.is_whole() || (call.is_closed && !is_last)
+            }
             None => !(is_cut_short && is_last),
         };
+        self.is_closing = false;
         if self.open.take().is_some() {
             writer.close(is_whole);
         }
