@@ -187,7 +187,7 @@ def test_the_callers_own_mistakes_are_not_the_clients():
     with pytest.raises(TypeError, match="body must be"):
         tw.parse_request(None)
     with pytest.raises(ValueError, match="api must be") as caught:
-        tw.parse_request(CHAT, api="responses")
+        tw.parse_request(CHAT, api="gemini")
     assert not isinstance(caught.value, tw.InvalidRequestError)
 
 

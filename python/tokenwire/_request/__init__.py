@@ -1,4 +1,4 @@
-"""OpenAI's chat and completions requests."""
+"""Requests: checking them, and translating them between APIs."""
 
 from tokenwire._request.parse import parse_request
 from tokenwire._request.request import Request

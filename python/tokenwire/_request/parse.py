@@ -1,4 +1,4 @@
-"""Checking a chat or completions request."""
+"""Checking a request."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ from typing import Any
 from tokenwire import _native
 from tokenwire._errors import InvalidRequestError, LimitExceededError
 from tokenwire._limits import Limits
-from tokenwire._request import inputs
+from tokenwire._request import inputs, source
 from tokenwire._request.fields import OBJECT, Body, named, optional
-from tokenwire._request.request import Api, Request
+from tokenwire._request.request import Api, ClientApi, Request
+from tokenwire._request.trail import Trail
 from tokenwire.protocol import SamplingOptions
 
 DEFAULT_LIMITS = Limits()
@@ -19,16 +20,17 @@ DEFAULT_LIMITS = Limits()
 def parse_request(
     body: bytes | bytearray | memoryview | str | Mapping[str, Any],
     *,
-    api: Api = "chat",
+    api: ClientApi = "chat",
     limits: Limits | None = None,
     max_logprobs: int = 20,
 ) -> Request:
-    """Reads an OpenAI request. Whatever is wrong with it is an `InvalidRequestError`.
+    """Reads a request. Whatever is wrong with it is an `InvalidRequestError`.
 
+    A Messages or Responses request becomes a chat request that remembers its `client_api`.
     `max_logprobs` is the most alternatives that it may ask for at each token.
     """
-    if api not in ("chat", "completions"):
-        raise ValueError(f'api must be "chat" or "completions", not {api!r}')
+    if api not in ("chat", "completions", "messages", "responses"):
+        raise ValueError(f"api must be chat, completions, messages or responses, not {api!r}")
     if not isinstance(limits := DEFAULT_LIMITS if limits is None else limits, Limits):
         raise TypeError(f"limits must be a Limits, not {type(limits).__name__}")
     if not isinstance(max_logprobs, int) or isinstance(max_logprobs, bool):
@@ -37,6 +39,8 @@ def parse_request(
         raise ValueError(f"max_logprobs must not be negative: {max_logprobs}")
     fields = dict(body) if isinstance(body, Mapping) else load_object(body, limits)
     model = named(fields, "model")
+    if api == "messages" or api == "responses":
+        return _translated(*source.read(api, fields, Trail("chat")), limits, max_logprobs)
     # What is past a limit is refused first, since checking each item of a long list is slow.
     _check_choices(fields, api, limits)
     request = Request(api, model, None, None, _stream(fields), fields, limits, max_logprobs)
@@ -49,6 +53,22 @@ def parse_request(
         request.prompt = inputs.prompt(fields)
     request.sampling_options()
     inputs.check_tools(fields)
+    return request
+
+
+def _translated(
+    chat: dict[str, Any], origin: source.Source, limits: Limits, max_logprobs: int
+) -> Request:
+    """The reader has checked the messages. The options are checked here, in their chat form."""
+    model, messages, stream = chat["model"], chat["messages"], _stream(chat)
+    request = Request("chat", model, messages, None, stream, chat, limits, max_logprobs, origin)
+    try:
+        request.stop_conditions()
+        request.output_options()
+        request.sampling_options()
+        inputs.check_tools(chat)
+    except InvalidRequestError as error:
+        raise origin.renamed(error) from None
     return request
 
 

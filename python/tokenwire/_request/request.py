@@ -10,10 +10,12 @@ from tokenwire._errors import InvalidRequestError
 from tokenwire._limits import Limits
 from tokenwire._request import options as extract
 from tokenwire._request.fields import nvext
+from tokenwire._request.source import Source
 from tokenwire._stored import stored
 from tokenwire.protocol import OutputOptions, ParsingOptions, SamplingOptions, StopConditions
 
 Api = Literal["chat", "completions"]
+ClientApi = Literal["chat", "completions", "messages", "responses"]
 
 # Fields that ask for something in the answer that a generator of that API does not write.
 _UNWRITABLE = {"chat": ("echo",), "completions": ("top_logprobs", "tools")}
@@ -22,7 +24,10 @@ _UNWRITABLE = {"chat": ("echo",), "completions": ("top_logprobs", "tools")}
 @stored
 @dataclass(slots=True)
 class Request:
-    """What `parse_request` gives. `body` is the whole JSON object, unknown fields included."""
+    """What `parse_request` gives. `body` is the whole JSON object, unknown fields included.
+
+    For a client of Messages or Responses, `api` is `"chat"` and `body` is the chat form.
+    """
 
     api: Api
     model: str
@@ -32,6 +37,12 @@ class Request:
     body: dict[str, Any] = field(repr=False)
     limits: Limits = field(repr=False)
     max_logprobs: int = field(default=20, repr=False)
+    _source: Source | None = field(default=None, repr=False)
+
+    @property
+    def client_api(self) -> ClientApi:
+        """The API that the client spoke, and in which it expects its answer."""
+        return self.api if self._source is None else self._source.api
 
     @property
     def prompts(self) -> list[str | list[int]]:
@@ -77,7 +88,7 @@ class Request:
             output.logprobs = 0
         prompts = [[] if isinstance(prompt, str) else prompt for prompt in self.prompts]
         arguments: dict[str, Any] = {
-            "api": self.api,
+            "api": self.client_api,
             "vocabulary": vocabulary,
             "prompt": prompts[0] if len(prompts) == 1 else prompts,
             "n": self.n,
@@ -92,7 +103,34 @@ class Request:
         } | options
         if parsing := options.get("parsing"):
             arguments["parsing"] = self._parsing(parsing)
-        return _native.DeltaGenerator(arguments.pop("model", self.model), **arguments)
+        generator = _native.DeltaGenerator(arguments.pop("model", self.model), **arguments)
+        if self._source is not None:
+            generator._set_request(self._source.for_writer())
+        return generator
+
+    def relay(self, **options: Any) -> _native.Relay:
+        """A relay that gives any upstream's answer to this client as it asked for it.
+
+        `options` add to or replace the arguments of `Relay`.
+        """
+        arguments = {"to": self.client_api, "stream": self.stream, "limits": self.limits} | options
+        if self._source is None and self.stream and arguments["stream"]:
+            usage = self.body.get("stream_options") or {}
+            arguments.setdefault("include_usage", bool(usage.get("include_usage")))
+        if parsing := options.get("parsing"):
+            arguments["parsing"] = self._parsing(parsing)
+        relay = _native.Relay(**arguments)
+        relay._set_request(self._for_writer())
+        return relay
+
+    def _for_writer(self) -> dict[str, Any]:
+        if self._source is not None:
+            return self._source.for_writer()
+        # Messages has no custom tools, so such a call comes back from there as a function's.
+        customs = [tool.get("custom") for tool in self.body.get("tools") or ()]
+        names = [str(custom.get("name")) for custom in customs if isinstance(custom, dict)]
+        tools = {name: {"name": name, "namespace": None, "custom": True} for name in names}
+        return {"echo": {}, "tools": tools}
 
     def _refuse_unwritable(self) -> None:
         """Not part of parsing, because an engine that relays another server may honour these."""

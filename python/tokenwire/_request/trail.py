@@ -1,0 +1,56 @@
+"""What a translation leaves behind, by its path in the body as the client sent it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from tokenwire._request.members import Json, join
+
+if TYPE_CHECKING:
+    from tokenwire._request.seals import Thought
+
+
+class Trail:
+    """The record of one translation, which a reader and then a writer add to.
+
+    A writer sees only the chat form. So a reader notes where each object that it makes came from,
+    and the writer's losses are then named as the client would name them.
+    """
+
+    __slots__ = ("_origins", "dropped", "fields", "target", "thoughts")
+
+    def __init__(self, target: str) -> None:
+        self.target = target
+        self.dropped: list[str] = []
+        # The client's path for each top-level chat field that it names differently.
+        self.fields: dict[str, str] = {}
+        # The reasoning of each assistant message that a reader made, by the message's `id()`.
+        self.thoughts: dict[int, list[Thought]] = {}
+        # Holding each object keeps its `id()` from being used again.
+        self._origins: dict[int, tuple[Json, str]] = {}
+
+    def made(self, value: Json, origin: str) -> Json:
+        self._origins[id(value)] = value, origin
+        return value
+
+    def drop(self, path: str) -> None:
+        self.dropped.append(path)
+
+    def drop_field(self, name: str) -> None:
+        """Drops a top-level field of the chat form."""
+        self.dropped.append(self.fields.get(name, name))
+
+    def drop_made(self, value: Json, path: str, key: str = "") -> None:
+        """Drops an object of the chat form, which is at `path` there, or one of its members."""
+        self.dropped.append(join(self._origins.get(id(value), (value, path))[1], key))
+
+    def drop_others(self, value: Json, carried: frozenset[str], path: str) -> None:
+        """Drops each member that is not carried, unless it says nothing."""
+        if not carried.issuperset(value):
+            for key, member in value.items():
+                if key not in carried and member is not None and member != []:
+                    self.drop_made(value, path, str(key))
+
+
+def keys(names: str) -> frozenset[str]:
+    return frozenset(names.split())
