@@ -128,7 +128,7 @@ def _push_annotated(generator: DeltaGenerator, item: Annotated[Any]) -> bytes:
         message, kind, code = str(error.message), _error_type(error), error.code
         code = code if isinstance(code, int | str) else None
         return _push_data(generator, item) + generator.error(message, type=kind, code=code)
-    event = item.transfer(None).to_sse() if item.is_event() and generator._stream else b""
+    event = item.transfer(None).to_sse() if item.is_event() and generator._annotates else b""
     return event + _push_data(generator, item)
 
 

@@ -139,6 +139,10 @@ impl Relay {
         Ok(self.exception.as_ref().map(|raised| raised.bind(py).clone()))
     }
 
+    fn _keep_alive<'py>(&mut self, py: Python<'py>) -> Bound<'py, PyBytes> {
+        frames(py, |out| self.core.keep_alive(out))
+    }
+
     fn _set_request(&mut self, request: &Any<'_>) -> PyResult<()> {
         self.core.set_request(&encode(request, Dialect::Strict)?);
         Ok(())

@@ -63,8 +63,9 @@ fn json_object(name: &str, given: Option<&Any<'_>>) -> PyResult<Option<Vec<u8>>>
 #[pyclass(module = "tokenwire")]
 pub struct DeltaGenerator {
     core: Generator,
-    #[pyo3(get, name = "_stream")]
-    stream: bool,
+    /// Whether Dynamo's annotation events are written. Only a stream of chunks has room for them.
+    #[pyo3(get, name = "_annotates")]
+    annotates: bool,
     #[pyo3(get, name = "_formatted_prompt")]
     formatted_prompt: bool,
 }
@@ -132,8 +133,9 @@ impl DeltaGenerator {
             reasoning_keys: one_of("reasoning_field", reasoning_field, reasoning_keys)?,
             limits,
         };
+        let annotates = stream && settings.api.has_chunks();
         let core = Generator::new(settings).or_raise(model.py())?;
-        Ok(Self { core, stream, formatted_prompt })
+        Ok(Self { core, annotates, formatted_prompt })
     }
 
     /// Takes one choice's new token ids and returns the frames that are due.
@@ -400,6 +402,13 @@ impl DeltaGenerator {
     #[getter]
     fn _alternatives(&self) -> Option<usize> {
         self.core.alternatives()
+    }
+
+    fn _keep_alive<'py>(&mut self, py: Python<'py>) -> Frames<'py> {
+        frames(py, |out| {
+            self.core.keep_alive(out);
+            Ok(())
+        })
     }
 
     fn _set_request(&mut self, request: &Any<'_>) -> PyResult<()> {

@@ -58,6 +58,14 @@ impl Generator {
         Some(frame)
     }
 
+    /// Appends what tells a waiting client that its stream is alive.
+    pub fn keep_alive(&mut self, out: &mut Vec<u8>) {
+        if !self.request.is_closed && self.request.collector.is_none() {
+            self.announce_usage(0, out);
+            self.writer.write(Event::KeepAlive, out);
+        }
+    }
+
     /// Whether a step of one id, with no logprobs, is sure to pass [`check`](Self::check).
     #[inline]
     pub fn accepts(&self, index: usize, id: TokenId) -> bool {

@@ -186,6 +186,25 @@ impl Relay {
         }
     }
 
+    /// Appends what tells a waiting client that its stream is alive.
+    pub fn keep_alive(&mut self, out: &mut Vec<u8>) {
+        let has_ended = self.is_closed || self.upstream.error().is_some();
+        if has_ended || self.upstream.has_seen_end() || self.options.wants_body {
+            return;
+        }
+        // Responses numbers its events, so after one of ours the upstream's cannot be forwarded.
+        if self.mode == Mode::Undecided && self.options.to == Some(Api::Responses) {
+            self.mode = Mode::Rewrite;
+            self.read_client_stream();
+        }
+        let start = out.len();
+        match self.mode {
+            Mode::Rewrite => self.rewriter.keep_alive(out),
+            _ => out.extend_from_slice(b": keep-alive\n\n"),
+        }
+        self.deliver(out, start);
+    }
+
     /// Tells the client that the connection to the upstream broke, unless its answer was complete.
     pub fn fail(&mut self, failure: &Failure<'_>, out: &mut Vec<u8>) {
         self.end_input(Some(failure.to_error()), out);

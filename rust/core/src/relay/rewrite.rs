@@ -83,6 +83,19 @@ impl Rewriter {
         &mut self.output.writer
     }
 
+    /// Responses allows no event before the one that names the response, so the labels that the
+    /// upstream has not given yet are made up, and then kept.
+    pub fn keep_alive(&mut self, out: &mut Vec<u8>) {
+        let Output { writer, to, id, model, has_started, .. } = &mut self.output;
+        if !*has_started && *to == Some(Api::Responses) {
+            let id = id.get_or_insert_with(|| Api::Responses.random_id());
+            let model = model.as_deref().unwrap_or_default();
+            let header = Header { api: Api::Chat, id, model, created: crate::now() };
+            writer.write(Event::Start(header), out);
+        }
+        writer.write(Event::KeepAlive, out);
+    }
+
     pub fn has_stopped_all_choices(&self) -> bool {
         self.filter.as_ref().is_some_and(TextFilter::has_stopped_all_choices)
     }
