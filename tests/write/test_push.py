@@ -160,3 +160,24 @@ def test_a_list_of_ids_may_be_the_stop_reason():
     writer = generator(["a"])
     frames = writer.push(p.BackendOutput([0], finish_reason="stop", stop_reason=[5, 6]))
     assert tw.aggregate(frames).choices[0].stop_reason == writer.status().stop_reason == [5, 6]
+
+
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize(
+    ("engine_data", "code", "kind"),
+    [
+        ({"status_code": 400}, 400, "invalid_request_error"),
+        ({"status_code": 503}, 503, "server_error"),
+        ({"status_code": None}, None, "server_error"),
+        ({}, None, "server_error"),
+        (None, None, "server_error"),
+    ],
+)
+def test_a_failed_steps_status_is_the_errors_code(stream, engine_data, code, kind):
+    gen = generator("ab", stream=stream)
+    frames = gen.push(p.BackendOutput([0], finish_reason="error: no", engine_data=engine_data))
+    with pytest.raises(tw.UpstreamError) as raised:
+        tw.aggregate(frames) if stream else gen.response()
+    error = raised.value
+    assert (error.message, error.code, error.type) == ("no", code, kind)
+    assert error.partial.choices[0].message.content == "a"

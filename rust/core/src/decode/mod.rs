@@ -14,6 +14,8 @@ mod stop_matcher;
 mod stopping;
 mod surrogates;
 mod text;
+#[cfg(test)]
+mod text_tests;
 
 pub use choice::{ChoiceDecoder, PlainToken};
 pub use engine_parsed::CallPiece;
