@@ -14,7 +14,7 @@ use crate::{Error, Limits};
 pub struct TextRules {
     stops: StopSet,
     include_stop: bool,
-    parsers: Option<Parsers>,
+    parsers: Option<Box<Parsers>>,
 }
 
 impl TextRules {
@@ -25,12 +25,16 @@ impl TextRules {
         parsers: Option<Parsers>,
         limits: &Limits,
     ) -> Result<Self, Error> {
-        Ok(Self { stops: StopSet::new(stops, limits)?, include_stop, parsers })
+        Ok(Self {
+            stops: StopSet::new(stops, limits)?,
+            include_stop,
+            parsers: parsers.map(Box::new),
+        })
     }
 
     /// The parsers, if the text is parsed.
     pub fn parsers(&self) -> Option<&Parsers> {
-        self.parsers.as_ref()
+        self.parsers.as_deref()
     }
 }
 

@@ -65,7 +65,7 @@ impl Choice {
 /// What a token of plain text never needs, kept out of line so that it touches little memory.
 #[derive(Debug)]
 struct RequestState {
-    id: String,
+    id: Box<str>,
     prompts: Vec<Prompt>,
     n: usize,
     /// The caller's top-level fields for the next frame.
@@ -129,7 +129,7 @@ impl Generator {
         });
         let choices: Box<[_]> = choices.collect();
         let request = Box::new(RequestState {
-            id,
+            id: id.into(),
             prompts: prompts
                 .into_iter()
                 .map(|ids| Prompt { tokens: ids.len() as u64, ids })

@@ -1,4 +1,6 @@
 //! What the parsers of a call's body share.
+//!
+//! A call emits nothing until its name is known, and once it is sent it is never taken back.
 
 use super::Emitter;
 use crate::event::Block;

@@ -60,7 +60,25 @@ pub(super) struct PendingChoice {
     has_sent: bool,
     /// Whether `details` holds something that has not been sent.
     has_notes: bool,
+    tokens: Option<Box<TokenNotes>>,
     details: Option<Box<Details>>,
+}
+
+/// An engine's notes on its tokens. A stream that has them often needs none of the [`Details`].
+#[derive(Clone, Debug, Default)]
+struct TokenNotes {
+    entries: PendingEntries,
+    ids: Vec<TokenId>,
+}
+
+impl TokenNotes {
+    #[inline]
+    fn write_ids(&mut self, out: &mut Vec<u8>) {
+        if !self.ids.is_empty() {
+            out.raw(",\"token_ids\":").integers(self.ids.iter().copied());
+            crate::recycle(&mut self.ids, 8);
+        }
+    }
 }
 
 /// What a stream of plain text never needs, kept out of line so that its state stays small.
@@ -68,10 +86,8 @@ pub(super) struct PendingChoice {
 struct Details {
     role: String,
     reasoning_keys: Option<[bool; 2]>,
-    /// An upstream's logprobs, or else an engine's.
+    /// An upstream's `logprobs` object.
     logprobs: Vec<u8>,
-    entries: PendingEntries,
-    token_ids: Vec<TokenId>,
     /// The members that follow `finish_reason`.
     finish: Members,
     fields: BTreeMap<Place, Members>,
@@ -204,13 +220,19 @@ impl PendingChoice {
     #[inline]
     pub fn add_note(&mut self, note: &Note<'_>, api: Api) {
         self.has_notes = true;
-        if matches!(note, Note::Role("" | "assistant")) {
-            return;
+        match *note {
+            Note::Role("" | "assistant") => {}
+            Note::Token(token) => {
+                self.tokens.get_or_insert_default().entries.push(api.logprobs_shape(), token)
+            }
+            Note::TokenId(id) => self.tokens.get_or_insert_default().ids.push(id),
+            _ => self.add_detail(note),
         }
+    }
+
+    fn add_detail(&mut self, note: &Note<'_>) {
         let details = self.details.get_or_insert_default();
         match *note {
-            Note::Token(token) => details.entries.push(api.logprobs_shape(), token),
-            Note::TokenId(id) => details.token_ids.push(id),
             Note::Logprobs(logprobs) => _ = details.logprobs.one_line(logprobs),
             Note::Role(role) => role.clone_into(&mut details.role),
             _ => {
@@ -242,11 +264,11 @@ impl PendingChoice {
             out.raw("\"");
         }
         out.raw(",\"logprobs\":");
-        match self.details.as_deref_mut() {
-            Some(details) if !details.entries.is_empty() => {
-                details.entries.write(style.api.logprobs_shape(), out);
+        match (&mut self.tokens, &mut self.details) {
+            (Some(tokens), _) if !tokens.entries.is_empty() => {
+                tokens.entries.write(style.api.logprobs_shape(), out)
             }
-            Some(details) if !details.logprobs.is_empty() => {
+            (_, Some(details)) if !details.logprobs.is_empty() => {
                 out.raw(std::mem::take(&mut details.logprobs));
             }
             _ => _ = out.raw("null"),
@@ -255,8 +277,10 @@ impl PendingChoice {
             Some(reason) => out.raw(",\"finish_reason\":").string(reason),
             None => out.raw(",\"finish_reason\":null"),
         };
-        if let Some(details) = &mut self.details {
-            details.write_choice_members(out);
+        match (&mut self.details, &mut self.tokens) {
+            (Some(details), tokens) => details.write_choice_members(tokens.as_deref_mut(), out),
+            (None, Some(tokens)) => tokens.write_ids(out),
+            (None, None) => {}
         }
         out.raw("}");
         self.delta.clear();
@@ -320,10 +344,7 @@ impl Details {
         }
     }
 
-    fn write_choice_members(&mut self, out: &mut Vec<u8>) {
-        if self.fields.is_empty() && self.finish.is_empty() {
-            return self.write_token_ids(out);
-        }
+    fn write_choice_members(&mut self, tokens: Option<&mut TokenNotes>, out: &mut Vec<u8>) {
         let mut fields = self.fields.remove(&Place::Choice).unwrap_or_default();
         // A member that the source gave by name is not written a second time from the finish.
         for (key, value) in self.finish.0.take().into_iter().flat_map(|members| *members) {
@@ -332,17 +353,11 @@ impl Details {
             }
         }
         fields.drain_one_into(PROMPT_IDS, out);
-        self.write_token_ids(out);
+        if let Some(tokens) = tokens {
+            tokens.write_ids(out);
+        }
         fields.drain_into(out);
         // What is left has no place in a completion.
         self.fields.clear();
-    }
-
-    #[inline]
-    fn write_token_ids(&mut self, out: &mut Vec<u8>) {
-        if !self.token_ids.is_empty() {
-            out.raw(",\"token_ids\":").integers(self.token_ids.iter().copied());
-            crate::recycle(&mut self.token_ids, 8);
-        }
     }
 }

@@ -191,12 +191,17 @@ impl<'a> ScoredToken<'a> {
 
 /// The items of chat's one list, or of the four legacy lists.
 #[derive(Clone, Debug, Default)]
-pub struct PendingEntries([Vec<u8>; 4]);
+pub struct PendingEntries {
+    /// Chat's entries, or the legacy `tokens`.
+    first: Vec<u8>,
+    /// The other legacy lists, kept out of line so that a chat stream's state stays small.
+    others: Option<Box<[Vec<u8>; 3]>>,
+}
 
 impl PendingEntries {
     /// Whether no entry waits.
     pub fn is_empty(&self) -> bool {
-        self.0[0].is_empty()
+        self.first.is_empty()
     }
 
     /// Adds a token's entry.
@@ -213,7 +218,7 @@ impl PendingEntries {
     }
 
     fn push_chat(&mut self, speller: Speller<'_>, token: &ScoredToken<'_>) {
-        let (out, scratch) = (&mut self.0[0], &mut Vec::new());
+        let (out, scratch) = (&mut self.first, &mut Vec::new());
         let width = token.row.map_or(0, |row| token.scores.cells(row..row + 1).len());
         out.reserve(96 * (token.k.min(width) + 1));
         speller
@@ -230,7 +235,8 @@ impl PendingEntries {
 
     /// As with OpenAI, the map also holds the sampled token.
     fn push_legacy(&mut self, speller: Speller<'_>, token: &ScoredToken<'_>) {
-        let ([tokens, values, maps, offsets], scratch) = (&mut self.0, &mut Vec::new());
+        let (tokens, scratch) = (&mut self.first, &mut Vec::new());
+        let [values, maps, offsets] = &mut **self.others.get_or_insert_default();
         let sampled =
             Candidate { id: token.id, logprob: token.logprob(), spelled: token.spelled() };
         tokens.comma().raw(speller.fragment(sampled.id, sampled.spelled, scratch).token());
@@ -263,7 +269,8 @@ impl PendingEntries {
                 "],\"text_offset\":[",
             ],
         };
-        for (key, items) in keys.iter().zip(&mut self.0) {
+        let others = self.others.iter_mut().flat_map(|others| others.iter_mut());
+        for (key, items) in keys.iter().zip(std::iter::once(&mut self.first).chain(others)) {
             out.raw(key).raw(std::mem::take(items));
         }
         out.raw("]}");
