@@ -1,7 +1,23 @@
-//! The messages API.
+//! Anthropic's Messages API.
+//!
+//! A stream is `message_start`, then content blocks that each have a start, deltas and a stop, then
+//! `message_delta` with the stop reason and the usage, and `message_stop`.
 
+mod block;
+mod citations;
+mod content;
+mod event;
+mod fast_path;
+mod merge;
+mod native;
+mod object;
 mod read;
+mod stop_reason;
+mod usage;
 mod write;
 
 pub use read::Reader;
 pub use write::Writer;
+
+/// A message is always one choice.
+const CHOICE: crate::event::ChoiceId = crate::event::ChoiceId { position: 0, index: 0 };

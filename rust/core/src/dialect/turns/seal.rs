@@ -68,6 +68,12 @@ impl Seal {
         (!data.is_empty()).then(|| Self { format, id, data, ..Self::default() })
     }
 
+    /// The seals in an [`envelope`](Self::envelope), if `text` is one. A damaged one has none.
+    pub fn in_envelope(text: &str) -> Option<Vec<Self>> {
+        let list = STANDARD.decode(text.strip_prefix(ENVELOPE_PREFIX)?).unwrap_or_default();
+        Some(json::check(&list, &crate::Limits::DEFAULT).map(Self::in_details).unwrap_or_default())
+    }
+
     /// The bytes that it holds.
     pub fn size(&self) -> usize {
         self.format.len() + self.id.len() + self.signature.len() + self.data.len()
