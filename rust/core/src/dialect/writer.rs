@@ -58,9 +58,6 @@ impl Writer {
     /// A writer for the last events of a stream of which `event_count` have been forwarded.
     pub fn resuming(header: &Header<'_>, event_count: u64) -> Self {
         match header.api {
-            Api::Messages => {
-                Self::Messages(Box::new(messages::Writer::resuming(header, event_count)))
-            }
             Api::Responses => {
                 Self::Responses(Box::new(responses::Writer::resuming(header, event_count)))
             }
@@ -84,9 +81,8 @@ impl Writer {
     /// Tells the writer what it must know of the client's request, as a JSON object.
     pub fn set_request(&mut self, request: &[u8]) {
         match self {
-            Self::Messages(writer) => writer.set_request(request),
             Self::Responses(writer) => writer.set_request(request),
-            Self::Chat(_) | Self::Failed(_) => {}
+            Self::Chat(_) | Self::Messages(_) | Self::Failed(_) => {}
         }
     }
 

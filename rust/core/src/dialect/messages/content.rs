@@ -292,7 +292,8 @@ impl Content {
             Kind::Other => self.close_other(position, builder),
         }
         if let Kind::Text | Kind::Thinking = kind {
-            native::send(builder.sink, native::BLOCK_CLOSED, || b"null");
+            let name = self.blocks[position].members.get("type").unwrap_or_default();
+            native::send(builder.sink, native::BLOCK_CLOSED, || name);
         }
         if !self.keeps_body {
             let block = &mut self.blocks[position];

@@ -4,10 +4,14 @@
 //! `message_delta` with the stop reason and the usage, and `message_stop`.
 
 mod block;
+mod blocks;
 mod citations;
 mod content;
+mod envelope;
 mod event;
+mod failure;
 mod fast_path;
+mod frames;
 mod merge;
 mod native;
 mod object;

@@ -13,7 +13,7 @@ pub(super) const BLOCK_START: &[u8] = b"block_start";
 pub(super) const BLOCK_DELTA: &[u8] = b"block_delta";
 /// The `content_block_stop` event of any block, before the block is closed.
 pub(super) const BLOCK_STOP: &[u8] = b"block_stop";
-/// A block of text or thinking has been closed, so a filter holds none of its text any more.
+/// The type of a block of text or thinking that has been closed, so no filter holds its text.
 pub(super) const BLOCK_CLOSED: &[u8] = b"block_closed";
 /// Any other block, once it is over: a list of its start and its deltas.
 pub(super) const WHOLE_BLOCK: &[u8] = b"whole_block";

@@ -33,7 +33,7 @@ pub struct Reader {
 }
 
 /// Whether an event of this type is part of a message, and so can only follow its start.
-fn is_within_message(kind: &[u8]) -> bool {
+pub(super) fn is_within_message(kind: &[u8]) -> bool {
     matches!(
         kind,
         b"content_block_start"

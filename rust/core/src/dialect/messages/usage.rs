@@ -3,7 +3,7 @@
 //! Chat's `prompt_tokens` counts the whole prompt. Here `input_tokens` leaves out what was read from
 //! the cache or written to it.
 
-use super::object::Object;
+use super::object::{Object, pick};
 use crate::event::Sink;
 use crate::response::Builder;
 use crate::syntax::json::{self, Reader, write::Json};
@@ -85,6 +85,35 @@ impl Usage {
         out.raw("}");
         out
     }
+}
+
+/// Chat's usage in this API's terms. It has no members if there is no usage.
+pub(super) fn from_chat(chat: &[u8]) -> Object {
+    let [prompt, completion, prompt_details, completion_details] = pick(
+        chat,
+        [
+            "prompt_tokens",
+            "completion_tokens",
+            "prompt_tokens_details",
+            "completion_tokens_details",
+        ],
+    );
+    // Servers have several names for the parts, and put them in the details or beside them.
+    let part = |details, keys: &[&str]| {
+        let within = |object| keys.iter().find_map(|key| count(json::member(object, key)?));
+        within(details).or_else(|| within(chat))
+    };
+    let read = part(prompt_details, &["cached_tokens", CACHE_READ, "prompt_cache_hit_tokens"]);
+    let written =
+        part(prompt_details, &["cache_write_tokens", "cache_creation_tokens", CACHE_WRITE]);
+    let input = count(prompt)
+        .map(|all| [read, written].into_iter().flatten().fold(all, u64::saturating_sub));
+    let mut out = b"{".to_vec();
+    write_counts(&mut out, &[("input_tokens", input), (CACHE_WRITE, written), (CACHE_READ, read)]);
+    write_counts(&mut out, &[("output_tokens", count(completion))]);
+    let thinking = [("thinking_tokens", part(completion_details, &["reasoning_tokens"]))];
+    write_details(&mut out, "output_tokens_details", &thinking);
+    Object::of(out.raw("}"))
 }
 
 /// Whether a member of either API's usage is one that the other spells in its own way.
