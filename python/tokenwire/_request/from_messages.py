@@ -10,7 +10,7 @@ from tokenwire._request import seals
 from tokenwire._request.conversation import Conversation
 from tokenwire._request.fields import invalid
 from tokenwire._request.members import Json, get, name_of, need, objects, parts_of, present
-from tokenwire._request.tools import is_closed, offer
+from tokenwire._request.tools import DEFAULT_FORMAT_NAME, is_closed, offer
 from tokenwire._request.trail import Trail, keys
 
 _SAME = ("model", "stream", "temperature", "top_p", "top_k")
@@ -250,5 +250,5 @@ def _format(body: Json, config: Json, trail: Trail) -> Json | None:
     trail.drop_others(wanted, keys("type schema"), path)
     schema = need(wanted, "schema", dict, path)
     # Messages always enforces the schema, but OpenAI refuses `strict` for one that is not closed.
-    named = present(name="response", schema=schema, strict=is_closed(schema) or None)
+    named = present(name=DEFAULT_FORMAT_NAME, schema=schema, strict=is_closed(schema) or None)
     return {"type": "json_schema", "json_schema": named}

@@ -10,24 +10,24 @@ from tokenwire._request.conversation import Conversation
 from tokenwire._request.fields import invalid
 from tokenwire._request.members import Json, get, name_of, need, parts_of, present
 from tokenwire._request.responses_tools import LOADING_ITEMS, Toolbox
-from tokenwire._request.tools import custom_arguments
+from tokenwire._request.tools import DEFAULT_FORMAT_NAME, custom_arguments
 from tokenwire._request.trail import Trail, keys
 
 # Fields that chat and Responses spell alike.
-SHARED_FIELDS = (
-    "model",
-    "stream",
-    "temperature",
-    "top_p",
-    "user",
-    "safety_identifier",
-    "metadata",
-    "moderation",
-    "service_tier",
-    "prompt_cache_key",
-    "prompt_cache_options",
-    "prompt_cache_retention",
-)
+SHARED_FIELDS: dict[str, type] = {
+    "model": str,
+    "stream": bool,
+    "temperature": float,
+    "top_p": float,
+    "user": str,
+    "safety_identifier": str,
+    "metadata": dict,
+    "moderation": dict,
+    "service_tier": str,
+    "prompt_cache_key": str,
+    "prompt_cache_options": dict,
+    "prompt_cache_retention": str,
+}
 LOGPROBS = "message.output_text.logprobs"
 SEALS = "reasoning.encrypted_content"
 
@@ -59,7 +59,9 @@ def read(body: Json, trail: Trail) -> tuple[Json, dict[str, Json]]:
     }
     if get(body, "store", bool):
         trail.drop("store")
-    if body.get("truncation") not in (None, "disabled"):
+    # Chat has no place for it, but the response repeats it.
+    get(body, "max_tool_calls", int)
+    if get(body, "truncation", str) not in (None, "disabled"):
         trail.drop("truncation")
     reasoning, text = get(body, "reasoning", dict) or {}, get(body, "text", dict) or {}
     trail.drop_others(reasoning, keys("effort"), "reasoning")
@@ -67,7 +69,7 @@ def read(body: Json, trail: Trail) -> tuple[Json, dict[str, Json]]:
     items = _items(body)
     toolbox = Toolbox(body, items, trail)
     chat = present(
-        **{name: body.get(name) for name in SHARED_FIELDS},
+        **{name: get(body, name, kind) for name, kind in SHARED_FIELDS.items()},
         messages=_messages(body, items, toolbox, trail),
         max_completion_tokens=body.get("max_output_tokens"),
         reasoning_effort=get(reasoning, "effort", str, "reasoning"),
@@ -197,7 +199,7 @@ def _format(text: Json, trail: Trail) -> Json | None:
         return None
     trail.drop_others(wanted, keys("type name schema description strict"), path)
     named = present(
-        name=get(wanted, "name", str, path) or "response",
+        name=get(wanted, "name", str, path) or DEFAULT_FORMAT_NAME,
         schema=need(wanted, "schema", dict, path),
         description=get(wanted, "description", str, path),
         strict=get(wanted, "strict", bool, path),

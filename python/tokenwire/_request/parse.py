@@ -8,7 +8,7 @@ from typing import Any
 from tokenwire import _native
 from tokenwire._errors import InvalidRequestError, LimitExceededError
 from tokenwire._limits import Limits
-from tokenwire._request import inputs, source
+from tokenwire._request import inputs, source, translate
 from tokenwire._request.fields import OBJECT, Body, named, optional
 from tokenwire._request.request import Api, ClientApi, Request
 from tokenwire._request.trail import Trail
@@ -29,8 +29,7 @@ def parse_request(
     A Messages or Responses request becomes a chat request that remembers its `client_api`.
     `max_logprobs` is the most alternatives that it may ask for at each token.
     """
-    if api not in ("chat", "completions", "messages", "responses"):
-        raise ValueError(f"api must be chat, completions, messages or responses, not {api!r}")
+    translate.check_api(api)
     if not isinstance(limits := DEFAULT_LIMITS if limits is None else limits, Limits):
         raise TypeError(f"limits must be a Limits, not {type(limits).__name__}")
     if not isinstance(max_logprobs, int) or isinstance(max_logprobs, bool):
@@ -61,7 +60,9 @@ def _translated(
 ) -> Request:
     """The reader has checked the messages. The options are checked here, in their chat form."""
     model, messages, stream = chat["model"], chat["messages"], _stream(chat)
-    request = Request("chat", model, messages, None, stream, chat, limits, max_logprobs, origin)
+    request = Request(
+        "chat", model, messages, None, stream, chat, limits, max_logprobs, _source=origin
+    )
     try:
         request.stop_conditions()
         request.output_options()

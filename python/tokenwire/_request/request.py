@@ -9,7 +9,9 @@ from tokenwire import _native
 from tokenwire._errors import InvalidRequestError
 from tokenwire._limits import Limits
 from tokenwire._request import options as extract
+from tokenwire._request import translate
 from tokenwire._request.fields import nvext
+from tokenwire._request.members import copied
 from tokenwire._request.source import Source
 from tokenwire._stored import stored
 from tokenwire.protocol import OutputOptions, ParsingOptions, SamplingOptions, StopConditions
@@ -37,7 +39,7 @@ class Request:
     body: dict[str, Any] = field(repr=False)
     limits: Limits = field(repr=False)
     max_logprobs: int = field(default=20, repr=False)
-    _source: Source | None = field(default=None, repr=False)
+    _source: Source | None = field(default=None, repr=False, kw_only=True)
 
     @property
     def client_api(self) -> ClientApi:
@@ -76,6 +78,19 @@ class Request:
         most = min(self.max_logprobs, self.limits.top_logprobs)
         return extract.output_options(self.body, self.api, self.echo, most)
 
+    def to_dict(self, api: ClientApi) -> dict[str, Any]:
+        """This request for an upstream of that API, as a copy that the caller may change."""
+        body: dict[str, Any] = copied(translate.body(self, api))
+        return body
+
+    def to_json(self, api: ClientApi) -> bytes:
+        """`to_dict(api)` as JSON."""
+        return _native.dumps(translate.body(self, api))
+
+    def dropped(self, api: ClientApi) -> list[str]:
+        """The paths, in the body as it came, of all that `to_dict(api)` cannot carry."""
+        return translate.dropped(self, api)
+
     def response_generator(
         self, vocabulary: _native.Vocabulary | None = None, **options: Any
     ) -> _native.DeltaGenerator:
@@ -113,7 +128,11 @@ class Request:
 
         `options` add to or replace the arguments of `Relay`.
         """
-        arguments = {"to": self.client_api, "stream": self.stream, "limits": self.limits} | options
+        arguments: dict[str, Any] = {
+            "to": self.client_api,
+            "stream": self.stream,
+            "limits": self.limits,
+        } | options
         if self._source is None and self.stream and arguments["stream"]:
             usage = self.body.get("stream_options") or {}
             arguments.setdefault("include_usage", bool(usage.get("include_usage")))

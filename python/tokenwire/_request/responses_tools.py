@@ -76,7 +76,7 @@ class Toolbox:
                 strict = is_closed(parameters) or None
         description = get(tool, "description", str, path)
         function = present(name=flat, description=description, parameters=parameters, strict=strict)
-        self._functions.append({"type": "function", "function": function})
+        self._functions.append({"type": "function", "function": self._trail.made(function, path)})
 
     def _flatten(self, namespace: str | None, name: str) -> str:
         if namespace is None:

@@ -7,6 +7,7 @@ envelope, which the core's `dialect::turns::seal` writes and this module opens.
 from __future__ import annotations
 
 import base64
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeGuard
 
@@ -109,7 +110,10 @@ def from_item(item: Json, path: str, trail: Trail) -> Thought:
     if content and summary and summary != content:
         trail.drop(f"{path}.summary")
     data = get(item, "encrypted_content", str, path) or ""
-    return Thought([path], content or summary, OPENAI, get(item, "id", str, path) or "", data=data)
+    id = get(item, "id", str, path) or ""
+    if id and not data:
+        trail.drop(f"{path}.id")
+    return Thought([path], content or summary, OPENAI, id, data=data)
 
 
 def from_message(message: Json, path: str, trail: Trail) -> list[Thought]:
@@ -167,6 +171,19 @@ def to_item(thought: Thought) -> Json | None:
     )
 
 
+def written(
+    thoughts: list[Thought], write: Callable[[Thought], Json | None], trail: Trail
+) -> list[Json]:
+    """Writes the reasoning that the target's owner sealed, and drops the rest."""
+    values = []
+    for thought in thoughts:
+        if value := write(thought):
+            values.append(value)
+        else:
+            trail.dropped += thought.paths
+    return values
+
+
 def to_details(thoughts: list[Thought]) -> list[Json]:
     """OpenRouter's `reasoning_details`, where each seal names its issuer."""
     details: list[Json] = []
@@ -195,8 +212,8 @@ def put_in_message(thoughts: list[Thought], message: Json) -> None:
     if any(thought.is_sealed for thought in thoughts):
         message["reasoning_details"] = to_details(thoughts)
     gemini = [thought for thought in thoughts if thought.format == GEMINI]
-    if gemini and (calls := message.get("tool_calls")):
-        by_id = {call["id"]: call for call in calls}
+    if gemini and (calls := [call for call, _ in objects(message.get("tool_calls"), "tool_calls")]):
+        by_id = {str(call.get("id")): call for call in calls}
         # Gemini signs the first call of a turn, so a seal that names no call falls to that one.
         for thought in sorted(gemini, key=lambda each: each.id not in by_id):
             google = {"thought_signature": thought.data or thought.signature}

@@ -56,6 +56,8 @@ class Source:
         message = error.message
         if message.startswith(error.param):
             message = param + message.removeprefix(error.param)
+        else:
+            message = f"{param}: {message}"
         return InvalidRequestError(message, param, code=error.code, status=error.status)
 
 

@@ -1,4 +1,4 @@
-"""What the translations of tools share."""
+"""What the translations of tools and schemas share."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from tokenwire._request.trail import Trail
 
 # OpenAI's bound on a function's name and on a call's id.
 LONGEST_NAME = 64
+# OpenAI requires a name for an output format, which has none in Messages.
+DEFAULT_FORMAT_NAME = "response"
 
 
 def custom_parameters() -> Json:

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING
 
 from tokenwire._request.members import Json, join
 
 if TYPE_CHECKING:
     from tokenwire._request.seals import Thought
+
+# Longer than any path that has others inside it, however long a client makes its own keys.
+_DEEPEST = 200
+_STEP = re.compile(r"[.\[]")
 
 
 class Trail:
@@ -50,6 +55,15 @@ class Trail:
             for key, member in value.items():
                 if key not in carried and member is not None and member != []:
                     self.drop_made(value, path, str(key))
+
+    def outermost(self) -> list[str]:
+        """Each dropped path once, without those inside another."""
+        paths = dict.fromkeys(self.dropped)
+        return [
+            path
+            for path in paths
+            if not any(path[: step.start()] in paths for step in _STEP.finditer(path, 0, _DEEPEST))
+        ]
 
 
 def keys(names: str) -> frozenset[str]:

@@ -1,0 +1,59 @@
+"""A request in the form of any API, with what that form cannot carry."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from tokenwire._errors import InvalidRequestError
+from tokenwire._request import own_api, source, to_messages, to_responses
+from tokenwire._request.members import Json
+from tokenwire._request.trail import Trail
+
+if TYPE_CHECKING:
+    from tokenwire._request.request import Request
+
+APIS = ("chat", "completions", "messages", "responses")
+
+
+def check_api(api: str) -> None:
+    if api not in APIS:
+        raise ValueError(f"api must be chat, completions, messages or responses, not {api!r}")
+
+
+def body(request: Request, api: str) -> Json:
+    """The body for an upstream. It shares objects with the request."""
+    if api == "chat" and request._source is not None:
+        return request.body
+    written = _translate(request, Trail(api))
+    if api != request.client_api:
+        if request.n > 1:
+            raise source.one_choice(api)
+        if not written["messages" if api == "messages" else "input"]:
+            param = "input" if request.client_api == "responses" else "messages"
+            message = f"{param} must have a turn that the {api.title()} API can carry"
+            raise InvalidRequestError(message, param)
+    return written
+
+
+def dropped(request: Request, api: str) -> list[str]:
+    trail = Trail(api)
+    _translate(request, trail)
+    return trail.outermost()
+
+
+def _translate(request: Request, trail: Trail) -> Json:
+    api, origin = trail.target, request._source
+    check_api(api)
+    if api == request.client_api:
+        return own_api.write(api, request.body if origin is None else origin.body, trail)
+    if "completions" in (api, request.api):
+        raise ValueError(f"a {request.client_api} request has no {api} form")
+    if origin is None:
+        chat = request.body | {"messages": request.messages}
+    else:
+        # Reading again for this target keeps what chat alone lacks, such as a result's images.
+        chat, _ = source.read(origin.api, origin.body, trail)
+    if api == "chat":
+        return chat
+    write = to_messages.write if api == "messages" else to_responses.write
+    return write(chat, trail)

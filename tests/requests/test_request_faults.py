@@ -1,0 +1,195 @@
+"""What is refused, what is dropped, and what a request keeps."""
+
+import copy
+import json
+import pickle
+
+import pytest
+from requests_support import (
+    APIS,
+    HELLO,
+    body_of,
+    chat_call,
+    chat_calls,
+    chat_result,
+    members,
+    request,
+)
+from test_request_mapping import PNG_BLOCK, ROWS, TOOLS, result, use, user
+from test_returned_reasoning import SIGNED, THOUGHT, envelope, reasoning, thinking
+
+import tokenwire as tw
+from support import TESTS
+
+
+def refusal(call, *arguments, **options):
+    with pytest.raises(tw.InvalidRequestError) as caught:
+        call(*arguments, **options)
+    assert caught.value.status == 400
+    assert caught.value.param in caught.value.message
+    return caught.value.param
+
+
+@pytest.mark.parametrize(
+    ("api", "name", "value"),
+    [
+        ("responses", "previous_response_id", "resp_1"),
+        ("responses", "conversation", "conv_1"),
+        ("responses", "conversation", {"id": "conv_1"}),
+        ("responses", "background", True),
+        ("responses", "n", 2),
+        ("messages", "n", 2),
+    ],
+)
+def test_what_needs_storage_or_choices_is_refused_by_name(api, name, value):
+    assert refusal(request, api, **{name: value}) == name
+
+
+def test_those_fields_may_be_there_unset():
+    parsed = request("responses", previous_response_id=None, background=False, n=1)
+    assert parsed.dropped("chat") == []
+
+
+@pytest.mark.parametrize("api", ["messages", "responses"])
+def test_several_choices_have_no_form_in_the_other_apis(api):
+    parsed = request("chat", n=2)
+    assert refusal(parsed.to_dict, api) == refusal(parsed.to_json, api) == "n"
+    assert parsed.to_dict("chat")["n"] == 2
+
+
+@pytest.mark.parametrize(
+    ("api", "fields", "param"),
+    [
+        ("messages", {"max_tokens": None}, "max_tokens"),
+        ("messages", {"max_tokens": 0}, "max_tokens"),
+        ("messages", {"messages": []}, "messages"),
+        ("messages", {"messages": [{"role": "tool", "content": ""}]}, "messages[0].role"),
+        ("messages", {"messages": [user({"type": "text"})]}, "messages[0].content[0].text"),
+        ("messages", {"messages": [user(result(7))]}, "messages[0].content[0].tool_use_id"),
+        ("messages", {"system": 1}, "system"),
+        ("messages", {"stop_sequences": [""]}, "stop_sequences"),
+        ("messages", {"tools": [{"name": "f", "input_schema": []}]}, "tools[0].input_schema"),
+        ("messages", {"tool_choice": {"type": "any"}}, "tool_choice"),
+        ("messages", {"thinking": {"type": "enabled"}}, "thinking.budget_tokens"),
+        ("responses", {"input": None}, "input"),
+        ("responses", {"input": [1]}, "input[0]"),
+        ("responses", {"input": [{"type": "item_reference", "id": "a"}]}, "input[0]"),
+        ("responses", {"input": [{"type": "function_call_output"}]}, "input[0].call_id"),
+        ("responses", {"max_output_tokens": "9"}, "max_output_tokens"),
+        ("responses", {"metadata": 1}, "metadata"),
+        ("responses", {"text": {"format": {"type": "json_schema"}}}, "text.format.schema"),
+    ],
+)
+def test_a_fault_is_named_as_the_client_wrote_it(api, fields, param):
+    assert refusal(request, api, **fields) == param
+
+
+def rich_bodies():
+    for at, api in enumerate(APIS):
+        for row in ROWS.values():
+            if row[at]:
+                yield api, body_of(api, **row[at])
+    turn = {"role": "assistant", "content": [thinking(envelope(SIGNED)), use("a")]}
+    yield "messages", body_of("messages", turn, user(result("a", [PNG_BLOCK])))
+    space = {"type": "namespace", "name": "n", "tools": [{"type": "custom", "name": "c"}]}
+    call = {"type": "custom_tool_call", "call_id": "a", "name": "c", "namespace": "n", "input": ""}
+    choice = {"type": "allowed_tools", "mode": "auto", "tools": [{"type": "custom", "name": "c"}]}
+    items = [reasoning(envelope(THOUGHT)), call, {"type": "additional_tools", "tools": [space]}]
+    yield "responses", body_of("responses", *items, tool_choice=choice)
+    sealed = {
+        "reasoning_details": [{"data": envelope(THOUGHT)}],
+        "thinking_blocks": [thinking("s")],
+    }
+    turn = chat_calls(chat_call("a"), reasoning="Hm", **sealed)
+    tools = [{"type": "custom", "custom": {"name": "c", "format": {"type": "text"}}}]
+    choice = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": tools}}
+    yield "chat", body_of("chat", turn, chat_result("a"), tools=tools, tool_choice=choice)
+
+
+def test_any_value_in_any_place_is_translated_or_refused_with_its_path():
+    refused = 0
+    for api, given in rich_bodies():
+        body = json.loads(json.dumps(given))
+        for path, owner, key in list(members(body)):
+            original = owner[key]
+            for owner[key] in (None, True, -1, 1.5, "", "\ud800", [], [[]], {}, {"type": []}):
+                try:
+                    parsed = tw.parse_request(json.dumps(body), api=api)
+                    for target in APIS:
+                        parsed.dropped(target)
+                        parsed.to_json(target)
+                except tw.InvalidRequestError as error:
+                    refused += 1
+                    assert error.status == 400
+                    assert error.param, (path, error)
+            owner[key] = original
+    assert refused > 1000
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_unknown_fields_stay_in_their_api_and_are_listed_elsewhere(api):
+    key, text = ("input", "input_text") if api == "responses" else ("messages", "text")
+    parts = [{"type": text, "text": "Hi", "new": 1}, {"type": "hologram"}]
+    tools = [TOOLS[api][0] | {"new": 1}, {"type": "built_in", "name": "b"}]
+    body = body_of(api, user(*parts) | {"new": 1}, tools=tools, new={"a": 1})
+    parsed = tw.parse_request(json.dumps(body), api=api)
+    assert (parsed.to_dict(api), parsed.dropped(api)) == (body, [])
+    inner = {f"{key}[0].{path}" for path in ("new", "content[0].new", "content[1]")}
+    for other in set(APIS) - {api}:
+        assert set(parsed.dropped(other)) == {"new", "tools[0].new", "tools[1]", *inner}
+        assert not any(word in parsed.to_json(other) for word in (b"new", b"holo", b"built_in"))
+
+
+def test_known_losses_are_listed():
+    marked = {"type": "text", "text": "Hi", "cache_control": {"type": "ephemeral"}}
+    turns = [{"role": "assistant", "content": [use("a")]}, user(result("a") | {"is_error": True})]
+    parsed = request("messages", HELLO, *turns, system=[marked])
+    assert parsed.dropped("chat") == ["system[0].cache_control", "messages[2].content[0].is_error"]
+    parsed = request("responses", user({"type": "input_file", "file_id": "f"}), HELLO)
+    assert (parsed.dropped("chat"), parsed.dropped("messages")) == ([], ["input[0].content[0]"])
+    parsed = request("chat", HELLO, chat_calls(chat_call("a", arguments='{"cut')))
+    assert parsed.to_dict("messages")["messages"][1]["content"][0]["input"] == {}
+    assert parsed.dropped("messages") == ["messages[1].tool_calls[0].function.arguments"]
+
+
+def test_a_request_with_nothing_to_carry_is_refused():
+    parsed = request("chat", {"role": "system", "content": "Be brief"})
+    assert refusal(parsed.to_dict, "messages") == "messages"
+
+
+def test_an_api_with_no_form_is_the_programs_mistake():
+    completion = tw.parse_request({"model": "m", "prompt": "Hi"}, api="completions")
+    assert completion.to_dict("completions") == completion.body
+    for parsed, api in ((completion, "chat"), (request("chat"), "completions")):
+        with pytest.raises(ValueError, match=f"no {api} form"):
+            parsed.to_dict(api)
+    with pytest.raises(ValueError, match="'gemini'"):
+        request("chat").to_json("gemini")
+
+
+def test_translating_and_changing_a_result_change_no_request():
+    for api, body in rich_bodies():
+        before = copy.deepcopy(body)
+        parsed = tw.parse_request(body, api=api)
+        written = [parsed.to_json(target) for target in APIS]
+        for target in APIS:
+            for _, owner, key in list(members(parsed.to_dict(target))):
+                owner[key] = None
+        assert body == before
+        assert [parsed.to_json(target) for target in APIS] == written
+
+
+def test_a_pickled_request_translates_alike():
+    for api, body in rich_bodies():
+        parsed = tw.parse_request(body, api=api)
+        restored = pickle.loads(pickle.dumps(parsed))
+        assert (restored, restored.client_api) == (parsed, api)
+        assert list(map(restored.to_json, APIS)) == list(map(parsed.to_json, APIS))
+
+
+def test_the_first_releases_request_has_the_new_methods():
+    values = pickle.loads((TESTS / "robustness/stored/protocol-1.pkl").read_bytes())
+    [old] = [value for value in values if isinstance(value, tw.Request)]
+    assert old.client_api == "completions"
+    assert (old.to_dict("completions"), old.dropped("completions")) == (old.body, [])
+    assert isinstance(old.relay(), tw.Relay)
