@@ -1,0 +1,60 @@
+//! Reads and replaces the members of checked JSON objects.
+
+use std::borrow::Cow;
+
+use crate::syntax::json::{self, Reader, write::Json};
+
+/// The values of these members, in one pass. One that is missing or `null` is empty.
+pub fn pick<'a, const N: usize>(object: &'a [u8], keys: [&str; N]) -> [&'a [u8]; N] {
+    let mut values = [&[][..]; N];
+    json::members(object, |key, value| {
+        let key = key.bytes();
+        if let Some(position) = keys.iter().position(|it| it.as_bytes() == &*key) {
+            values[position] = if value == b"null" { &[] } else { value };
+        }
+    });
+    values
+}
+
+/// The text of a string. Any other value has none.
+pub fn text(value: &[u8]) -> Cow<'_, str> {
+    json::as_text(value).unwrap_or_default()
+}
+
+/// The value of an integer.
+pub fn integer(value: &[u8]) -> Option<i64> {
+    Reader::trusted(value).integer().ok()
+}
+
+/// The items of an array.
+pub fn list(value: &[u8]) -> Vec<&[u8]> {
+    let mut items = Vec::new();
+    json::items(value, |item| items.push(item));
+    items
+}
+
+/// `text` as a JSON string.
+pub fn quoted(text: &str) -> Vec<u8> {
+    let mut out = Vec::with_capacity(text.len() + 2);
+    out.string(text);
+    out
+}
+
+/// Copies `object` on one line, with these members replaced or added. Their values must be on one
+/// line already.
+pub fn write_with(object: &[u8], changes: &[(&str, &[u8])], out: &mut Vec<u8>) {
+    let mut is_written = vec![false; changes.len()];
+    out.raw("{");
+    json::members(object, |key, value| {
+        let key = key.bytes();
+        match changes.iter().position(|(name, _)| name.as_bytes() == &*key) {
+            Some(position) if std::mem::replace(&mut is_written[position], true) => {}
+            Some(position) => _ = out.key(key).raw(changes[position].1),
+            None => _ = out.key(key).one_line(value),
+        }
+    });
+    for ((key, value), _) in changes.iter().zip(is_written).filter(|(_, is_written)| !is_written) {
+        out.key(key).raw(value);
+    }
+    out.raw("}");
+}
