@@ -2,10 +2,12 @@
 
 import json
 
+import openai
 import pytest
-from support import cuts, provider_streams
+from responses_support import body_of, checked, events_of, sdk_final
 
 import tokenwire as tw
+from support import PROVIDER_STREAMS, cuts, provider_streams
 
 ERRORS = {"upstream": tw.UpstreamError, "truncated": tw.TruncatedStreamError}
 
@@ -20,15 +22,15 @@ def parsed(arguments):
 def summary(response):
     body = response.to_dict()
     choice, usage = body["choices"][0], body.get("usage") or {}
-    calls = []
-    for call in choice["message"].get("tool_calls") or ():
+    calls, message = [], choice["message"]
+    for call in message.get("tool_calls") or ():
         tool = call[call["type"]]
-        arguments = tool["input"] if "input" in tool else parsed(tool["arguments"])
+        arguments = tool["input"] if "input" in tool else parsed(tool["arguments"] or "{}")
         calls.append({"id": call["id"], "name": tool["name"], "arguments": arguments})
     return {
-        "text": choice["message"]["content"] or "",
-        "refusal": choice["message"].get("refusal"),
-        "reasoning": choice["message"].get("reasoning_content") or "",
+        "text": message["content"] or "",
+        "refusal": message.get("refusal"),
+        "reasoning": message.get("reasoning_content") or message.get("reasoning") or "",
         "calls": calls,
         "finish": choice["finish_reason"],
         "prompt_tokens": usage.get("prompt_tokens"),
@@ -46,3 +48,80 @@ def test_a_recording_gives_its_expectation(path):
         else:
             found = summary(tw.aggregate(pieces, api="auto"))
             assert {key: found[key] for key in expected} == expected
+
+
+def said(response):
+    found = summary(response)
+    return {key: found[key] for key in ("text", "refusal", "reasoning", "calls")}
+
+
+def read(source):
+    """The response, or None if the stream fails."""
+    try:
+        return tw.aggregate(source, api="auto")
+    except tw.StreamError:
+        return None
+
+
+@pytest.mark.parametrize("path", provider_streams("chat", "anthropic", "gemini", "responses"))
+def test_any_recording_is_written_strictly(path):
+    source = path.read_bytes()
+    if path.parent.name == "responses":
+        source = tw.convert(source, "chat")
+    original, written = read(source), tw.convert(source, "responses")
+    final = checked(written)
+    if original is None or len(original.choices) > 1:
+        assert final["status"] == "failed"
+        return
+    expected, found = said(original), said(read(written))
+    for wanted, call in zip(expected["calls"], found["calls"], strict=True):
+        wanted["id"] = wanted["id"] or call["id"]
+    assert found == expected
+
+
+@pytest.mark.parametrize("path", provider_streams("responses"))
+def test_a_recording_that_is_rewritten_loses_nothing(path):
+    source, stop = path.read_bytes(), tw.StopConditions(stop=["<never>"])
+    written = tw.convert(source, stop=stop)
+    final = events_of(written)[-1]["response"]
+    if read(source) is None:
+        assert final["status"] == "failed"
+        return
+    body = body_of(source)
+    assert summary(read(written)) == summary(read(source))
+    assert {**final, "id": ""} == {**body, "id": ""}
+    streamed_again = tw.convert(json.dumps(body).encode())
+    assert events_of(streamed_again)[-1]["response"] == body
+    assert said(read(streamed_again)) == said(read(json.dumps(body).encode()))
+    if body["status"] == "completed":
+        assert sdk_final(written).output_text == sdk_final(streamed_again).output_text
+
+
+def without_nulls(value):
+    if isinstance(value, dict):
+        return {key: without_nulls(it) for key, it in value.items() if it is not None}
+    return [without_nulls(it) for it in value] if isinstance(value, list) else value
+
+
+@pytest.mark.parametrize("path", provider_streams("responses"))
+def test_the_body_is_the_final_response_of_the_sdk(path):
+    try:
+        final = sdk_final(path.read_bytes())
+    except (openai.APIError, RuntimeError, IndexError, AssertionError):
+        pytest.skip("the SDK cannot read this stream")
+    expected, body = final.to_dict(warnings=False), body_of(path.read_bytes())
+    expected["output"] = expected["output"] or body["output"]
+    assert without_nulls(body) == without_nulls(expected)
+
+
+@pytest.mark.parametrize("name", ["text", "length", "logprobs"])
+def test_a_stream_of_vllm_says_what_its_last_event_does(name):
+    path = PROVIDER_STREAMS.parent / "recordings" / "vllm-dialects" / f"responses_{name}.sse"
+    if not path.exists():
+        pytest.skip("the recordings of vLLM are not in ../shared/recordings")
+    last = json.loads(path.read_bytes().rpartition(b"data: ")[2])["response"]
+    for pieces in [*cuts(path.read_bytes()), json.dumps(last).encode()]:
+        found = summary(read(pieces))
+        assert found["text"] == last["output"][0]["content"][0]["text"]
+        assert found["finish"] == ("length" if last["status"] == "incomplete" else "stop")
+        assert found["completion_tokens"] == last["usage"]["output_tokens"]

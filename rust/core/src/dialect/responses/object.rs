@@ -4,6 +4,18 @@ use std::borrow::Cow;
 
 use crate::syntax::json::{self, Reader, write::Json};
 
+/// The members of a response that have a place of their own in chat, or only repeat the request.
+const STANDARD_MEMBERS: &str = "id object model created_at status error incomplete_details output \
+    output_text usage background conversation frequency_penalty instructions max_output_tokens \
+    max_tool_calls metadata parallel_tool_calls presence_penalty previous_response_id prompt \
+    prompt_cache_key prompt_cache_options prompt_cache_retention reasoning safety_identifier store \
+    temperature text tool_choice tools top_logprobs top_p truncation user";
+
+/// Whether a member of a response is one of those, and so is no extra field in either direction.
+pub fn is_standard_member(key: &[u8]) -> bool {
+    STANDARD_MEMBERS.split(' ').any(|name| name.as_bytes() == key)
+}
+
 /// The values of these members, in one pass. One that is missing or `null` is empty.
 pub fn pick<'a, const N: usize>(object: &'a [u8], keys: [&str; N]) -> [&'a [u8]; N] {
     let mut values = [&[][..]; N];

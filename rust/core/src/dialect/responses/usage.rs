@@ -32,12 +32,53 @@ pub fn to_chat(usage: &[u8]) -> Vec<u8> {
     for (key, details) in chats.into_iter().zip(values).filter(|(_, it)| it.starts_with(b"{")) {
         out.key(key).raw(details);
     }
-    json::members(usage, |key, value| {
-        let key = key.bytes();
-        if !ours.iter().chain(&chats).any(|name| name.as_bytes() == &*key) {
-            out.key(key).raw(value);
+    copy_others(usage, is_total_or_details, &mut out);
+    out
+}
+
+/// Chat's usage in this API's terms, or `null` if there is none. Clients require both details.
+pub fn from_chat(usage: &[u8]) -> Vec<u8> {
+    if !usage.starts_with(b"{") {
+        return b"null".to_vec();
+    }
+    let (ours, chats) = (NAMES.map(|names| names.0), NAMES.map(|names| names.1));
+    let (values, mut out) = (pick(usage, chats), Vec::with_capacity(usage.len() + 96));
+    open_with_totals(ours, values, &mut out);
+    let details = [
+        (
+            3,
+            &[
+                ("cached_tokens", "prompt_cache_hit_tokens"),
+                ("cache_write_tokens", "cache_creation_input_tokens"),
+            ][..],
+        ),
+        (4, &[("reasoning_tokens", "reasoning_tokens")]),
+    ];
+    for (position, required) in details {
+        out.key(ours[position]).raw("{");
+        // Some servers have these counts at the top, under the second name.
+        for &(key, other_key) in required {
+            let count = |object, key| integer(pick(object, [key])[0]);
+            out.key(key)
+                .integer(count(values[position], key).or(count(usage, other_key)).unwrap_or(0));
+        }
+        let is_written = |key: &[u8]| required.iter().any(|(name, _)| name.as_bytes() == key);
+        copy_others(values[position], is_written, &mut out);
+    }
+    copy_others(usage, is_total_or_details, &mut out);
+    out
+}
+
+fn is_total_or_details(key: &[u8]) -> bool {
+    NAMES.iter().any(|(ours, chats)| ours.as_bytes() == key || chats.as_bytes() == key)
+}
+
+/// Copies the members of `object` that have not been written, and closes the object in `out`.
+fn copy_others(object: &[u8], is_written: impl Fn(&[u8]) -> bool, out: &mut Vec<u8>) {
+    json::members(object, |key, value| {
+        if !is_written(&key.bytes()) {
+            out.key(key.bytes()).one_line(value);
         }
     });
     out.push(b'}');
-    out
 }

@@ -281,7 +281,8 @@ impl Sequencer {
         }
     }
 
-    fn finish_closing(&mut self, writer: &mut impl BlockWriter) {
+    /// Closes a block that the source has closed, because something else follows it.
+    pub fn finish_closing(&mut self, writer: &mut impl BlockWriter) {
         if self.is_closing {
             self.close_open_block(writer);
         }

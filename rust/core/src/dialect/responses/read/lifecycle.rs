@@ -4,18 +4,11 @@ use super::{CHOICE, Reader, merge};
 use crate::Error;
 use crate::dialect::report;
 use crate::dialect::responses::native::Native;
-use crate::dialect::responses::object::{list, pick, quoted, text};
+use crate::dialect::responses::object::{is_standard_member, list, pick, quoted, text};
 use crate::dialect::responses::usage;
 use crate::event::{Finish, Member, Place, Sink};
 use crate::response::Builder;
 use crate::syntax::json;
-
-/// The members that have a place of their own in the result, or only repeat the request.
-const NOT_EXTRA: &str = "id object model created_at status error incomplete_details output \
-    output_text usage background conversation frequency_penalty instructions max_output_tokens \
-    max_tool_calls metadata parallel_tool_calls presence_penalty previous_response_id prompt \
-    prompt_cache_key prompt_cache_options prompt_cache_retention reasoning safety_identifier store \
-    temperature text tool_choice tools top_logprobs top_p truncation user";
 
 /// The members of a response object that the reader acts on.
 #[derive(Clone, Copy, Debug)]
@@ -113,7 +106,7 @@ impl Reader {
             self.finish_output(response.output, is_cut, builder)?;
             json::members(response.json, |key, value| {
                 let key = &*key.bytes();
-                if !json::is_blank(value) && !NOT_EXTRA.split(' ').any(|it| it.as_bytes() == key) {
+                if !json::is_blank(value) && !is_standard_member(key) {
                     builder.field(Member { key, value });
                 }
             });
