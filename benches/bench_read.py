@@ -51,10 +51,17 @@ def deltas():
         aggregator = tw.DeltaAggregator()
         read = aggregator.deltas
         texts = [delta.content for data in events for delta in read(data)]
-        _, finish, tokens = text_answer(aggregator.finish())
-        return "".join(filter(None, texts)), finish, tokens
+        return texts, aggregator.finish()
 
-    contenders = {OURS: Contender(ours), TUNED: Contender(lambda: peers.tuned_text(events))}
+    def answer(result):
+        texts, response = result
+        assert "".join(filter(None, texts)) == response.choices[0].message.content
+        return text_answer(response)
+
+    contenders = {
+        OURS: Contender(ours, answer),
+        TUNED: Contender(lambda: peers.tuned_text(events)),
+    }
     return Race("read: deltas, one event a call", len(events), "event", contenders)
 
 

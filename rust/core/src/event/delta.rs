@@ -83,11 +83,13 @@ impl Delta {
     }
 
     /// Empties the delta, keeping a little room for the next.
-    #[inline]
+    #[inline(always)]
     pub fn clear(&mut self) {
         for text in [&mut self.content, &mut self.reasoning, &mut self.refusal] {
             text.clear();
-            text.shrink_to(64);
+            if text.capacity() > 64 {
+                *text = String::new();
+            }
         }
         crate::recycle(&mut self.calls, 4);
         self.finish_reason = None;
@@ -123,9 +125,13 @@ impl Deltas {
     /// Forgets the deltas. One keeps its memory, since most reads bring one event.
     #[inline]
     pub fn clear(&mut self) {
-        self.deltas.truncate(1);
-        self.deltas.shrink_to(4);
-        self.deltas.iter_mut().for_each(Delta::clear);
+        if self.deltas.len() > 1 {
+            self.deltas.truncate(1);
+            self.deltas.shrink_to(4);
+        }
+        if let Some(delta) = self.deltas.first_mut() {
+            delta.clear();
+        }
         self.complete = 0;
     }
 }
