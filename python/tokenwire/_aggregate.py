@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterable, Iterable
 from functools import partial
-from typing import IO, TYPE_CHECKING, Any, Literal
+from typing import IO, TYPE_CHECKING, Any, Literal, overload
 
 from tokenwire._native import DeltaAggregator
 from tokenwire.protocol import Annotated
@@ -15,17 +15,29 @@ if TYPE_CHECKING:
     from tokenwire._responses import ChatCompletion, Completion
 
 Bytes = bytes | bytearray | memoryview
+Source = Bytes | str | IO[bytes] | Iterable[Bytes]
 ReadApi = Literal["auto", "chat", "completions", "messages", "responses", "gemini"]
+# The APIs whose result is a `ChatCompletion`.
+ChatLikeApi = Literal["chat", "messages", "responses", "gemini"]
 WrittenApi = Literal["chat", "completions", "messages", "responses"]
 
 _READ_BYTES = 1 << 16
 
 
+@overload
 def aggregate(
-    source: Bytes | str | IO[bytes] | Iterable[Bytes],
-    *,
-    api: ReadApi | None = None,
-    limits: Limits | None = None,
+    source: Source, *, api: ChatLikeApi, limits: Limits | None = None
+) -> ChatCompletion: ...
+@overload
+def aggregate(
+    source: Source, *, api: Literal["completions"], limits: Limits | None = None
+) -> Completion: ...
+@overload
+def aggregate(
+    source: Source, *, api: ReadApi | None = None, limits: Limits | None = None
+) -> ChatCompletion | Completion: ...
+def aggregate(
+    source: Source, *, api: ReadApi | None = None, limits: Limits | None = None
 ) -> ChatCompletion | Completion:
     """Reads a stream given as bytes, text, a binary file or an iterable of bytes."""
     aggregator = (
@@ -41,7 +53,7 @@ def aggregate(
     return aggregator.finish()
 
 
-def reads(source: Bytes | str | IO[bytes] | Iterable[Bytes]) -> Iterable[Bytes]:
+def reads(source: Source) -> Iterable[Bytes]:
     """The bytes of any source that `aggregate` takes, in pieces."""
     if isinstance(source, Bytes):
         return [source]
@@ -62,6 +74,18 @@ def reads(source: Bytes | str | IO[bytes] | Iterable[Bytes]) -> Iterable[Bytes]:
     return iter(partial(read, _READ_BYTES), b"")
 
 
+@overload
+async def aggregate_async(
+    source: AsyncIterable[Bytes], *, api: ChatLikeApi, limits: Limits | None = None
+) -> ChatCompletion: ...
+@overload
+async def aggregate_async(
+    source: AsyncIterable[Bytes], *, api: Literal["completions"], limits: Limits | None = None
+) -> Completion: ...
+@overload
+async def aggregate_async(
+    source: AsyncIterable[Bytes], *, api: ReadApi | None = None, limits: Limits | None = None
+) -> ChatCompletion | Completion: ...
 async def aggregate_async(
     source: AsyncIterable[Bytes], *, api: ReadApi | None = None, limits: Limits | None = None
 ) -> ChatCompletion | Completion:
@@ -72,6 +96,18 @@ async def aggregate_async(
     return aggregator.finish()
 
 
+@overload
+def aggregate_chunks(
+    chunks: Iterable[Any], *, api: ChatLikeApi, limits: Limits | None = None
+) -> ChatCompletion: ...
+@overload
+def aggregate_chunks(
+    chunks: Iterable[Any], *, api: Literal["completions"], limits: Limits | None = None
+) -> Completion: ...
+@overload
+def aggregate_chunks(
+    chunks: Iterable[Any], *, api: ReadApi | None = None, limits: Limits | None = None
+) -> ChatCompletion | Completion: ...
 def aggregate_chunks(
     chunks: Iterable[Any], *, api: ReadApi | None = None, limits: Limits | None = None
 ) -> ChatCompletion | Completion:
@@ -82,6 +118,18 @@ def aggregate_chunks(
     return aggregator.finish()
 
 
+@overload
+async def aggregate_chunks_async(
+    chunks: AsyncIterable[Any], *, api: ChatLikeApi, limits: Limits | None = None
+) -> ChatCompletion: ...
+@overload
+async def aggregate_chunks_async(
+    chunks: AsyncIterable[Any], *, api: Literal["completions"], limits: Limits | None = None
+) -> Completion: ...
+@overload
+async def aggregate_chunks_async(
+    chunks: AsyncIterable[Any], *, api: ReadApi | None = None, limits: Limits | None = None
+) -> ChatCompletion | Completion: ...
 async def aggregate_chunks_async(
     chunks: AsyncIterable[Any], *, api: ReadApi | None = None, limits: Limits | None = None
 ) -> ChatCompletion | Completion:

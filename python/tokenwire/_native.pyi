@@ -1,11 +1,13 @@
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
-from typing import Any, ClassVar, Literal, Self, SupportsIndex, TypeAlias, final
+from types import GenericAlias
+from typing import Any, ClassVar, Generic, Literal, Self, SupportsIndex, TypeAlias, final, overload
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import TypeVar
 
-from tokenwire._aggregate import ReadApi, WrittenApi
+from tokenwire._aggregate import ChatLikeApi, ReadApi, WrittenApi
 from tokenwire._errors import StreamError
 from tokenwire._events import ChoiceDelta, ChoiceStatus, SSEEvent, TokenLogprob
 from tokenwire._limits import Limits
@@ -38,6 +40,8 @@ VERSION: str
 
 _Ids: TypeAlias = SupportsIndex | Iterable[SupportsIndex] | NDArray[np.integer[Any]]
 _Numbers: TypeAlias = float | np.floating[Any] | Sequence[Any] | NDArray[Any]
+_Response: TypeAlias = ChatCompletion | Completion
+_Result_co = TypeVar("_Result_co", bound=_Response, default=_Response, covariant=True)
 
 @final
 class RawJson: ...
@@ -61,14 +65,32 @@ class SSEDecoder:
     def flush(self) -> list[SSEEvent]: ...
 
 @final
-class DeltaAggregator:
+class DeltaAggregator(Generic[_Result_co]):
+    @overload
+    def __new__(
+        cls,
+        *,
+        api: ChatLikeApi,
+        limits: Limits | None = None,
+        errors: Literal["raise", "record"] = "raise",
+    ) -> DeltaAggregator[ChatCompletion]: ...
+    @overload
+    def __new__(
+        cls,
+        *,
+        api: Literal["completions"],
+        limits: Limits | None = None,
+        errors: Literal["raise", "record"] = "raise",
+    ) -> DeltaAggregator[Completion]: ...
+    @overload
     def __new__(
         cls,
         *,
         api: ReadApi | None = None,
         limits: Limits | None = None,
         errors: Literal["raise", "record"] = "raise",
-    ) -> Self: ...
+    ) -> DeltaAggregator[_Response]: ...
+    def __class_getitem__(cls, key: Any) -> GenericAlias: ...
     def feed(self, data: bytes | bytearray | memoryview) -> None: ...
     def deltas(self, data: bytes | bytearray | memoryview) -> list[ChoiceDelta]: ...
     def flush(self) -> list[ChoiceDelta]: ...
@@ -78,8 +100,8 @@ class DeltaAggregator:
     ) -> None: ...
     @property
     def api(self) -> ReadApi | None: ...
-    def snapshot(self) -> ChatCompletion | Completion: ...
-    def finish(self) -> ChatCompletion | Completion: ...
+    def snapshot(self) -> _Result_co: ...
+    def finish(self) -> _Result_co: ...
     @property
     def usage(self) -> CompletionUsage | None: ...
     @property

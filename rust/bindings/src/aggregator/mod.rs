@@ -28,7 +28,7 @@ static PUSH_ANNOTATED: Import = Import::new("tokenwire._aggregate", "push_annota
 pub const DETACH_BYTES: usize = 1 << 20;
 
 /// Builds the final response from a stream or an unstreamed body.
-#[pyclass(module = "tokenwire")]
+#[pyclass(module = "tokenwire", generic)]
 pub struct DeltaAggregator {
     core: Aggregator,
     exception: Option<Py<PyAny>>,
