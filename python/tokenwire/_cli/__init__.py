@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from tokenwire import __version__
-from tokenwire._cli import aggregate, calibrate, load, mock
+from tokenwire._cli import aggregate, calibrate, convert, load, mock
 from tokenwire._cli.terminal import INTERRUPTED, CommandError, complain, escape_controls
 
 # argparse quotes what it cannot place, which may be a key or a URL with a password.
@@ -30,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="tokenwire", description="The wire layer of LLM serving.")
     parser.add_argument("--version", action="version", version=f"tokenwire {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (aggregate, mock, load, calibrate):
+    for module in (aggregate, convert, mock, load, calibrate):
         module.add_commands(commands.add_parser)
     arguments, unknown = parser.parse_known_args(argv)
     if unknown:

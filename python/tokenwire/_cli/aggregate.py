@@ -3,8 +3,6 @@
 import argparse
 import json
 import sys
-from collections.abc import Iterator
-from functools import partial
 
 from tokenwire import (
     ChatChoice,
@@ -14,32 +12,24 @@ from tokenwire import (
     DeltaAggregator,
     StreamError,
 )
-from tokenwire._cli.capture import Capture
-from tokenwire._cli.terminal import (
-    INTERRUPTED,
-    AddCommand,
-    CommandError,
-    complain,
-    emit,
-    escape_controls,
-)
+from tokenwire._cli.capture import Capture, add_capture_arguments, file_reads, report_outcome
+from tokenwire._cli.terminal import AddCommand, emit, escape_controls
 
 
 def add_commands(add: AddCommand) -> None:
-    summary = "turn a chat or completions stream into its final response"
+    summary = "turn a stream into its final response"
     parser = add("aggregate", help=summary, description=summary)
-    parser.add_argument(
-        "file", nargs="?", default="-", metavar="FILE", help="a capture (default: standard input)"
-    )
+    add_capture_arguments(parser, default_api=None)
     parser.add_argument("--text", action="store_true", help="print the text as it arrives")
     parser.set_defaults(run=_run)
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    capture = Capture(_reads(arguments.file))
-    aggregator = DeltaAggregator()
+    capture = Capture(file_reads(arguments.file))
+    aggregator = DeltaAggregator(api=arguments.api)
     printer = _TextPrinter() if arguments.text else None
-    problem, status = None, 1
+    empty = aggregator.snapshot()
+    problem: StreamError | KeyboardInterrupt | None = None
     try:
         for data in capture:
             if printer:
@@ -47,28 +37,15 @@ def _run(arguments: argparse.Namespace) -> int:
             else:
                 aggregator.feed(data)
         aggregator.finish()
-    except StreamError as error:
-        problem = f"{type(error).__name__}: {error}"
-    except KeyboardInterrupt:
-        problem, status = "interrupted", INTERRUPTED
+    except (StreamError, KeyboardInterrupt) as error:
+        problem = error
     response = aggregator.snapshot()
     if printer:
         printer.finish(response)
-    elif not problem or response != Completion():
+    elif not problem or response not in (empty, Completion()):
         wire = json.loads(response.to_json())
         emit(escape_controls(json.dumps(wire, indent=2, ensure_ascii=False)) + "\n")
-    if problems := [text for text in (capture.failed_status, problem) if text]:
-        complain(": ".join(problems))
-        return status
-    return 0
-
-
-def _reads(path: str) -> Iterator[bytes]:
-    try:
-        with open(0 if path == "-" else path, "rb", buffering=0, closefd=path != "-") as file:
-            yield from iter(partial(file.read, 1 << 16), b"")
-    except OSError as error:
-        raise CommandError(f"cannot read {path}: {error.strerror}") from None
+    return report_outcome(capture, problem)
 
 
 class _TextPrinter:

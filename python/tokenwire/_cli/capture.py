@@ -1,14 +1,22 @@
-"""Recovers the bytes that a server sent from a stream as people save one."""
+"""The input of `aggregate` and `convert`: a server's bytes, from a stream as people save one."""
 
+import argparse
 import codecs
 import json
 import re
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain
+from typing import get_args
+
+from tokenwire import MalformedStreamError, StreamError
+from tokenwire._aggregate import ReadApi
+from tokenwire._cli.terminal import INTERRUPTED, CommandError, complain
 
 _STATUS_LINE = re.compile(rb"HTTP/[\d.]+ +(\d{3})[^\r\n]*")
 _END_OF_HEADERS = re.compile(rb"\r*\n\r*\n|\r\r(?=[^\r\n])")
 _MAX_HEADER_BYTES = 1 << 20
+_API_ADVICE = re.compile(r'api="(\w+)"(?=( or api="auto")? to read it$)')
 
 
 class Capture:
@@ -36,6 +44,43 @@ class Capture:
             head = b"".join([head, *self._reads]).partition(b"\n")[2].rstrip().removesuffix(b"```")
         yield head
         yield from self._reads
+
+
+def add_capture_arguments(parser: argparse.ArgumentParser, default_api: ReadApi | None) -> None:
+    parser.add_argument(
+        "file", nargs="?", default="-", metavar="FILE", help="a capture (default: standard input)"
+    )
+    parser.add_argument(
+        "--api",
+        choices=get_args(ReadApi),
+        default=default_api,
+        help=f"the API that the capture is in (default: {default_api or 'chat or completions'})",
+    )
+
+
+def file_reads(path: str) -> Iterator[bytes]:
+    """The bytes of a file, or of standard input for `-`, as they arrive."""
+    try:
+        with open(0 if path == "-" else path, "rb", buffering=0, closefd=path != "-") as file:
+            yield from iter(partial(file.read, 1 << 16), b"")
+    except OSError as error:
+        raise CommandError(f"cannot read {path}: {error.strerror}") from None
+
+
+def report_outcome(capture: Capture, problem: StreamError | KeyboardInterrupt | None) -> int:
+    """Says on standard error what went wrong, if anything did, and returns the exit status."""
+    reasons = [capture.failed_status] if capture.failed_status else []
+    if isinstance(problem, KeyboardInterrupt):
+        reasons.append("interrupted")
+    elif isinstance(problem, MalformedStreamError):
+        # The library's advice names a keyword argument, which here is an option.
+        reasons.append("MalformedStreamError: " + _API_ADVICE.sub(r"--api \1", str(problem)))
+    elif problem is not None:
+        reasons.append(f"{type(problem).__name__}: {problem}")
+    if not reasons:
+        return 0
+    complain(": ".join(reasons))
+    return INTERRUPTED if isinstance(problem, KeyboardInterrupt) else 1
 
 
 def _at_least(count: int, head: bytes, reads: Iterator[bytes]) -> bytes:

@@ -1,0 +1,46 @@
+"""`tokenwire convert`."""
+
+import argparse
+import sys
+from typing import get_args
+
+from tokenwire import Relay, StreamError
+from tokenwire._aggregate import WrittenApi
+from tokenwire._cli.capture import Capture, add_capture_arguments, file_reads, report_outcome
+from tokenwire._cli.terminal import AddCommand, emit, escape_controls
+
+
+def add_commands(add: AddCommand) -> None:
+    summary = "translate a stream or a response body to another API"
+    parser = add("convert", help=summary, description=summary)
+    parser.add_argument(
+        "--to", required=True, choices=get_args(WrittenApi), help="the API to write"
+    )
+    parser.add_argument(
+        "--no-stream", action="store_true", help="write one JSON body in place of a stream"
+    )
+    add_capture_arguments(parser, default_api="auto")
+    parser.set_defaults(run=_run)
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    capture = Capture(file_reads(arguments.file))
+    relay = Relay(arguments.to, api=arguments.api, stream=not arguments.no_stream)
+    problem: StreamError | KeyboardInterrupt | None
+    try:
+        for data in capture:
+            _print(relay.feed(data))
+        last = relay.close()
+        _print(last.rstrip() + b"\n" if arguments.no_stream else last)
+        problem = relay.error
+    except StreamError as error:
+        problem = error
+    except KeyboardInterrupt as interrupt:
+        _print(relay.fail("the conversion was interrupted"))
+        problem = interrupt
+    return report_outcome(capture, problem)
+
+
+def _print(events: bytes) -> None:
+    text = events.decode(errors="replace")
+    emit(escape_controls(text.replace("\r\n", "\n")) if sys.stdout.isatty() else text)
