@@ -179,6 +179,22 @@ def test_translating_and_changing_a_result_change_no_request():
         assert [parsed.to_json(target) for target in APIS] == written
 
 
+def test_the_chat_form_gives_the_third_api_what_a_second_reading_gives():
+    """A writer starts from the chat form unless that was bent for chat's sake."""
+    linked = {"type": "document", "source": {"type": "url", "url": "https://example.com/a.pdf"}}
+    bent = [
+        ("messages", body_of("messages", user(linked))),
+        ("responses", body_of("responses", user({"type": "input_file", "file_url": "u"}))),
+        ("responses", body_of("responses", tools=[TOOLS["responses"][0] | {"strict": None}])),
+    ]
+    for api, body in [*rich_bodies(), *bent]:
+        for third in {"messages", "responses"} - {api} if api != "chat" else ():
+            parsed = tw.parse_request(body, api=api)
+            written = parsed.to_dict(third)
+            parsed._source.bent.add("messages")
+            assert parsed.to_dict(third) == written
+
+
 def test_a_pickled_request_translates_alike():
     for api, body in rich_bodies():
         parsed = tw.parse_request(body, api=api)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from tokenwire._request import seals
 from tokenwire._request.members import Json, get, name_of, need, objects, parts_of
@@ -14,10 +15,8 @@ from tokenwire._request.trail import Trail, keys
 MESSAGE = keys("role content")
 RESULT = keys("role content tool_call_id")
 
-_ASSISTANT = keys(
-    "role content refusal tool_calls reasoning reasoning_content reasoning_details "
-    "thinking_blocks reasoning_items"
-)
+_REASONING = keys("reasoning reasoning_content reasoning_details thinking_blocks reasoning_items")
+_ASSISTANT = keys("role content refusal tool_calls") | _REASONING
 _CALL = keys("id type index function custom")
 _CALLED = keys("name arguments input")
 _TEXT = keys("type text refusal")
@@ -37,7 +36,8 @@ _DEFAULTS = {
 }
 
 
-class Call(NamedTuple):
+@dataclass(slots=True)
+class Call:
     """`text` is a function's arguments or a custom tool's input. `called` holds it, at `path`."""
 
     id: str
@@ -72,8 +72,9 @@ class CallIds:
         return self._latest.get(id) or self._allowed(id)
 
     def _allowed(self, id: str) -> str:
-        clean = self._forbidden.sub("_", id) if self._forbidden else id
-        return id if clean == id and len(id) <= LONGEST_NAME else with_checksum(clean, id)
+        if self._forbidden and self._forbidden.search(id):
+            return with_checksum(self._forbidden.sub("_", id), id)
+        return id if len(id) <= LONGEST_NAME else with_checksum(id, id)
 
 
 def drop_fields(chat: Json, carried: frozenset[str], trail: Trail) -> None:
@@ -92,18 +93,23 @@ def max_tokens(chat: Json) -> int | None:
 
 def assistant(
     message: Json, path: str, trail: Trail
-) -> tuple[list[seals.Thought], list[str], list[Call]]:
-    """An assistant message's reasoning, texts and calls. A refusal counts as text."""
+) -> tuple[list[seals.Thought], str, list[Call]]:
+    """An assistant message's reasoning, text and calls. A refusal counts as text."""
     trail.drop_others(message, _ASSISTANT, path)
     thoughts = trail.thoughts.get(id(message))
     if thoughts is None:
-        thoughts = seals.from_message(message, path, trail)
-    content = message.get("content")
-    texts = [content] if isinstance(content, str) else list(_texts(content, path, trail))
-    if refusal := get(message, "refusal", str, path):
-        texts.append(refusal)
-    calls = objects(message.get("tool_calls"), f"{path}.tool_calls")
-    return thoughts, texts, [_call(call, at, trail) for call, at in calls]
+        thoughts = (
+            [] if _REASONING.isdisjoint(message) else seals.from_message(message, path, trail)
+        )
+    text = message.get("content") or ""
+    if not isinstance(text, str):
+        text = "".join(_texts(text, path, trail))
+    if "refusal" in message:
+        text += get(message, "refusal", str, path) or ""
+    if (calls := message.get("tool_calls")) is None:
+        return thoughts, text, []
+    listed = objects(calls, f"{path}.tool_calls")
+    return thoughts, text, [_call(call, at, trail) for call, at in listed]
 
 
 def _texts(content: Any, path: str, trail: Trail) -> Iterator[str]:

@@ -42,8 +42,9 @@ class Conversation:
         """Adds a message that is not the assistant's."""
         self._open = None
         if not isinstance(content, str):
-            is_text = all(part["type"] == "text" for part in content)
-            if is_text and (role != "user" or len(content) < 2):
+            if len(content) == 1 and "text" in content[0]:
+                content = content[0]["text"]
+            elif (role != "user" or not content) and all("text" in part for part in content):
                 content = "\n\n".join([part["text"] for part in content])
         self._entries.append({"role": role, "content": content})
 
@@ -60,7 +61,7 @@ class Conversation:
         self._open = None
         if not isinstance(content, str):
             media = [part for part in content if part["type"] != "text"]
-            if not media or self._trail.target == "chat":
+            if not media or self._trail.bends_for_chat():
                 # Chat's results are text alone, so their media follow in a user message.
                 turn.media += media
                 content = "\n".join([part["text"] for part in content if part["type"] == "text"])
@@ -89,6 +90,6 @@ class Conversation:
             message["tool_calls"] = turn.calls
         if turn.thoughts and self._trail.target == "chat":
             seals.put_in_message(turn.thoughts, message)
-        else:
+        elif turn.thoughts:
             self._trail.thoughts[id(message)] = turn.thoughts
         return message

@@ -160,7 +160,7 @@ def _inner_parts(owner: Json, path: str, trail: Trail) -> list[Json]:
 def _media(block: Json, path: str, trail: Trail) -> list[Json]:
     source, at = need(block, "source", dict, path), f"{path}.source"
     kind, is_image = need(source, "type", str, at), block["type"] == "image"
-    has_url = kind == "url" and (is_image or trail.target != "chat")
+    has_url = kind == "url" and (is_image or not trail.bends_for_chat())
     if not has_url and kind not in ("base64", "text", "content"):
         trail.drop(path)
         return []

@@ -42,7 +42,7 @@ _RESULT = keys("type status call_id output")
 _TEXT = keys("type text")
 _TEXT_TYPES = ("input_text", "output_text", "text")
 _IMAGE = keys("type image_url detail")
-_FILE_MEMBERS = ("file_data", "file_id", "filename", "file_url")
+_FILE_MEMBERS: tuple[str, ...] = ("file_data", "file_id", "filename", "file_url")
 
 
 def read(body: Json, trail: Trail) -> tuple[Json, dict[str, Json]]:
@@ -81,6 +81,11 @@ def read(body: Json, trail: Trail) -> tuple[Json, dict[str, Json]]:
     return chat, toolbox.originals
 
 
+def read_tools(body: Json, trail: Trail) -> Json:
+    """The chat form's fields for tools, without the cost of reading the conversation."""
+    return Toolbox(body, _items(body), trail).fields(body)
+
+
 def _needs_storage(what: str, param: str) -> InvalidRequestError:
     message = f"{what} is not supported, because nothing is stored between requests"
     return InvalidRequestError(message, param, code="unsupported_parameter")
@@ -105,9 +110,9 @@ def _messages(
         conversation.say("system", instructions)
     for item, path in items:
         kind = get(item, "type", str, path)
-        if kind == "item_reference" or (kind is None and "id" in item and "role" not in item):
-            raise _needs_storage(f"{path} (an item_reference)", path)
-        if kind in (None, "message"):
+        if kind is None:
+            kind = "item_reference" if "id" in item and "role" not in item else "message"
+        if kind == "message":
             _message(item, path, conversation, trail)
         elif kind in ("function_call", "custom_tool_call"):
             trail.drop_others(item, _CALL, path)
@@ -124,6 +129,8 @@ def _messages(
             )
         elif kind == "reasoning":
             conversation.think(seals.from_item(item, path, trail))
+        elif kind == "item_reference":
+            raise _needs_storage(f"{path} (an item_reference)", path)
         elif kind in LOADING_ITEMS:
             trail.drop_others(item, keys("type status tools"), path)
         else:
@@ -175,7 +182,9 @@ def _part(part: Json, path: str, trail: Trail) -> Json | None:
         image = trail.made(present(url=url, detail=get(part, "detail", str, path)), path)
         return trail.made({"type": "image_url", "image_url": image}, path)
     if kind == "input_file":
-        members = _FILE_MEMBERS[:-1] if trail.target == "chat" else _FILE_MEMBERS
+        members = _FILE_MEMBERS
+        if part.get("file_url") is not None and trail.bends_for_chat():
+            members = members[:-1]
         file = present(**{key: get(part, key, str, path) for key in members})
         if file.keys() - {"filename"}:
             trail.drop_others(part, frozenset(("type", *members)), path)

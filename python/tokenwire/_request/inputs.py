@@ -29,7 +29,9 @@ def messages(body: Body) -> list[dict[str, Any]]:
         raise InvalidRequestError("messages must not be empty", "messages")
     for position, message in enumerate(found):
         path = f"messages[{position}]"
-        role = named(checked(message, OBJECT, path), "role", f"{path}.")
+        role = message.get("role") if type(message) is dict else None
+        if not (type(role) is str and role):
+            role = named(checked(message, OBJECT, path), "role", f"{path}.")
         content = message.get("content")
         if isinstance(content, list):
             parts = [_part(each, f"{path}.content[{at}]") for at, each in enumerate(content)]
@@ -43,6 +45,8 @@ def messages(body: Body) -> list[dict[str, Any]]:
 def _part(part: object, path: str) -> object:
     if isinstance(part, str):
         return {"type": "text", "text": part}
+    if type(part) is dict and part.get("type") == "text" and type(part.get("text")) is str:
+        return part
     fields = checked(part, OBJECT, path)
     if fields.get("type") is None:
         for key in _MEDIA_KEYS:

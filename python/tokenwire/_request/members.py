@@ -34,12 +34,16 @@ def need(owner: Json, key: str, kind: type[T], path: str = "") -> T:
 
 def get(owner: Json, key: str, kind: type[T], path: str = "") -> T | None:
     """A member that may be missing or null."""
-    return None if owner.get(key) is None else need(owner, key, kind, path)
+    value = owner.get(key)
+    return value if value is None or type(value) is kind else need(owner, key, kind, path)
 
 
 def name_of(owner: Json, path: str, key: str = "name") -> str:
     """A required string that is not empty."""
-    if name := need(owner, key, str, path):
+    name = owner.get(key)
+    if type(name) is not str:
+        name = need(owner, key, str, path)
+    if name:
         return name
     raise InvalidRequestError(f"{join(path, key)} must not be empty", join(path, key))
 
@@ -48,12 +52,13 @@ def objects(values: Any, path: str, wanted: str = "a list") -> list[tuple[Json, 
     """The objects in a list, each with its path. A missing list has none."""
     if values is None:
         return []
-    if not isinstance(values, list | tuple):
+    if type(values) is not list and not isinstance(values, list | tuple):
         raise invalid(path, wanted, values)
-    return [
-        (value if type(value) is dict else checked(value, OBJECT, f"{path}[{at}]"), f"{path}[{at}]")
-        for at, value in enumerate(values)
-    ]
+    found: list[tuple[Json, str]] = []
+    for value in values:
+        at = f"{path}[{len(found)}]"
+        found.append((value if type(value) is dict else checked(value, OBJECT, at), at))
+    return found
 
 
 def parts_of(content: Any, path: str) -> list[tuple[Json, str]]:

@@ -6,15 +6,15 @@ from collections.abc import Callable
 
 from tokenwire._request import seals
 from tokenwire._request.members import Json, copied, objects
-from tokenwire._request.trail import Trail
+from tokenwire._request.trail import QuietTrail, Trail
 
 _CHAT_LISTS = ("reasoning_details", "thinking_blocks", "reasoning_items")
 
 
 def write(api: str, body: Json, trail: Trail) -> Json:
-    if api == "responses" and not isinstance(body.get("input"), str):
-        items = objects(body.get("input"), "input")
-        if any(_has_envelope(item) for item, _ in items):
+    if api == "responses" and not isinstance(given := body.get("input"), str):
+        if any(map(_has_envelope, given or ())):
+            items = objects(given, "input")
             return body | {"input": _opened(items, seals.from_item, seals.to_item, trail)}
     elif api in ("messages", "chat"):
         reopen = _anthropic_message if api == "messages" else _chat_message
@@ -39,6 +39,8 @@ def _anthropic_message(message: Json, path: str, trail: Trail) -> Json | None:
 
 
 def _chat_message(message: Json, path: str, trail: Trail) -> Json:
+    if message.keys().isdisjoint(_CHAT_LISTS):
+        return message
     lists = [value for key in _CHAT_LISTS if isinstance(value := message.get(key), list)]
     if not any(_has_envelope(each) for values in lists for each in values):
         return message
@@ -56,7 +58,7 @@ def _opened(
     """Replaces the reasoning that has an envelope by what this API's owner sealed, if anything."""
     kinds = ("reasoning",) if read is seals.from_item else ("thinking", "redacted_thinking")
     # What a reader could not carry is no loss here, where all other members stay as they are.
-    unused = Trail(trail.target)
+    unused = QuietTrail(trail.target)
     turns: list[list[seals.Thought]] = [[]]
     enveloped = set()
     for value, path in values:

@@ -11,7 +11,7 @@ from tokenwire._limits import Limits
 from tokenwire._request import inputs, source, translate
 from tokenwire._request.fields import OBJECT, Body, named, optional
 from tokenwire._request.request import Api, ClientApi, Request
-from tokenwire._request.trail import Trail
+from tokenwire._request.trail import QuietTrail
 from tokenwire.protocol import SamplingOptions
 
 DEFAULT_LIMITS = Limits()
@@ -39,7 +39,7 @@ def parse_request(
     fields = dict(body) if isinstance(body, Mapping) else load_object(body, limits)
     model = named(fields, "model")
     if api == "messages" or api == "responses":
-        return _translated(*source.read(api, fields, Trail("chat")), limits, max_logprobs)
+        return _translated(*source.read(api, fields, QuietTrail("chat")), limits, max_logprobs)
     # What is past a limit is refused first, since checking each item of a long list is slow.
     _check_choices(fields, api, limits)
     request = Request(api, model, None, None, _stream(fields), fields, limits, max_logprobs)

@@ -72,8 +72,9 @@ class Toolbox:
                 get(tool, "strict", bool, path),
             )
             # Responses is strict by default, but chat refuses `strict` for an open schema.
-            if strict is None and parameters and self._trail.target == "chat":
-                strict = is_closed(parameters) or None
+            # Anthropic bounds the number of strict tools, so it gets only those that say so.
+            if strict is None and parameters and is_closed(parameters):
+                strict = self._trail.bends_for_chat("tools") or None
         description = get(tool, "description", str, path)
         function = present(name=flat, description=description, parameters=parameters, strict=strict)
         self._functions.append({"type": "function", "function": self._trail.made(function, path)})

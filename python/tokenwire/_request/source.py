@@ -35,12 +35,16 @@ _ECHOED = (
 @stored
 @dataclass(slots=True)
 class Source:
-    """`tools` says what each chat tool stands for, and `fields` where each chat field came from."""
+    """`tools` says what each chat tool stands for, and `fields` where each chat field came from.
+
+    `bent` names the chat fields that have to be read again for the third API.
+    """
 
     api: Literal["messages", "responses"]
     body: Json
     tools: dict[str, Json]
     fields: dict[str, str]
+    bent: set[str]
 
     def for_writer(self) -> Json:
         """What the writer of the answer has to know."""
@@ -72,7 +76,7 @@ def read(api: Literal["messages", "responses"], body: Json, trail: Trail) -> tup
     if chat.get("stream") is True:
         # Both APIs always report usage, which a chat stream has only on request.
         chat["stream_options"] = {"include_usage": True}
-    return chat, Source(api, body, tools, trail.fields)
+    return chat, Source(api, body, tools, trail.fields, trail.bent)
 
 
 def one_choice(api: str) -> InvalidRequestError:

@@ -82,9 +82,11 @@ def _messages(chat: Json, trail: Trail) -> tuple[list[Json], list[Json]]:
         # Anthropic refuses to continue a text that ends in whitespace.
         last["text"] = last["text"].rstrip()
     for turn in turns:
-        if len(turn["content"]) > 1:
-            turn["content"].sort(key=lambda block: block["type"] != "tool_result")
-        turn["content"] = _simplest(turn["content"])
+        blocks = turn["content"]
+        if len(blocks) == 1:
+            turn["content"] = _simplest(blocks)
+        elif turn["role"] == "user":
+            blocks.sort(key=lambda block: block["type"] != "tool_result")
     return system, turns
 
 
@@ -107,8 +109,10 @@ def _text(text: str) -> list[Json]:
 
 
 def _assistant(message: Json, path: str, ids: chat_form.CallIds, trail: Trail) -> list[Json]:
-    thoughts, texts, calls = chat_form.assistant(message, path, trail)
-    blocks = seals.written(thoughts, seals.to_block, trail) + _text("".join(texts))
+    thoughts, text, calls = chat_form.assistant(message, path, trail)
+    blocks = _text(text)
+    if thoughts:
+        blocks[:0] = seals.written(thoughts, seals.to_block, trail)
     for call in calls:
         input = {"input": call.text} if call.is_custom else _input(call, trail)
         id = ids.of_call(call.id)
@@ -154,7 +158,9 @@ def _blocks(content: Any, path: str, trail: Trail, *, has_media: bool) -> list[J
             continue
         trail.drop_others(part, _PART, at)
         # OpenRouter and LiteLLM let a chat client set Anthropic's cache marks.
-        blocks.append(block | present(cache_control=part.get("cache_control")))
+        if (mark := part.get("cache_control")) is not None:
+            block["cache_control"] = mark
+        blocks.append(block)
     return blocks
 
 

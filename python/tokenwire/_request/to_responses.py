@@ -55,11 +55,10 @@ def _items(chat: Json, trail: Trail) -> list[Json]:
     for message, path in objects(chat["messages"], "messages"):
         role = message["role"]
         if role == "assistant":
-            thoughts, texts, calls = chat_form.assistant(message, path, trail)
-            text = "".join(texts)
-            if text or calls:
+            thoughts, text, calls = chat_form.assistant(message, path, trail)
+            if thoughts and (text or calls):
                 items += seals.written(thoughts, seals.to_item, trail)
-            else:
+            elif thoughts:
                 # OpenAI refuses a reasoning item without the output that followed it.
                 trail.dropped += [at for thought in thoughts for at in thought.paths]
             if text:

@@ -22,11 +22,13 @@ class Trail:
     and the writer's losses are then named as the client would name them.
     """
 
-    __slots__ = ("_origins", "dropped", "fields", "target", "thoughts")
+    __slots__ = ("_origins", "bent", "dropped", "fields", "target", "thoughts")
 
     def __init__(self, target: str) -> None:
         self.target = target
         self.dropped: list[str] = []
+        # The chat fields where a reader changed something that the third API takes as it was.
+        self.bent: set[str] = set()
         # The client's path for each top-level chat field that it names differently.
         self.fields: dict[str, str] = {}
         # The reasoning of each assistant message that a reader made, by the message's `id()`.
@@ -37,6 +39,11 @@ class Trail:
     def made(self, value: Json, origin: str) -> Json:
         self._origins[id(value)] = value, origin
         return value
+
+    def bends_for_chat(self, field: str = "messages") -> bool:
+        """Asked by a reader that has met something which chat alone cannot take as it is."""
+        self.bent.add(field)
+        return self.target == "chat"
 
     def drop(self, path: str) -> None:
         self.dropped.append(path)
@@ -64,6 +71,18 @@ class Trail:
             for path in paths
             if not any(path[: step.start()] in paths for step in _STEP.finditer(path, 0, _DEEPEST))
         ]
+
+
+class QuietTrail(Trail):
+    """Skips the search for losses, which only `dropped` needs."""
+
+    __slots__ = ()
+
+    def made(self, value: Json, origin: str) -> Json:
+        return value
+
+    def drop_others(self, value: Json, carried: frozenset[str], path: str) -> None:
+        pass
 
 
 def keys(names: str) -> frozenset[str]:

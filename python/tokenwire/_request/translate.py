@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from tokenwire._errors import InvalidRequestError
-from tokenwire._request import own_api, source, to_messages, to_responses
+from tokenwire._request import from_responses, own_api, source, to_messages, to_responses
 from tokenwire._request.members import Json
-from tokenwire._request.trail import Trail
+from tokenwire._request.trail import QuietTrail, Trail
 
 if TYPE_CHECKING:
     from tokenwire._request.request import Request
@@ -24,7 +24,7 @@ def body(request: Request, api: str) -> Json:
     """The body for an upstream. It shares objects with the request."""
     if api == "chat" and request._source is not None:
         return request.body
-    written = _translate(request, Trail(api))
+    written = _translate(request, QuietTrail(api))
     if api != request.client_api:
         if request.n > 1:
             raise source.one_choice(api)
@@ -48,10 +48,12 @@ def _translate(request: Request, trail: Trail) -> Json:
         return own_api.write(api, request.body if origin is None else origin.body, trail)
     if "completions" in (api, request.api):
         raise ValueError(f"a {request.client_api} request has no {api} form")
-    if origin is None:
+    if origin is None or (isinstance(trail, QuietTrail) and "messages" not in origin.bent):
         chat = request.body | {"messages": request.messages}
+        if origin is not None and "tools" in origin.bent:
+            chat |= from_responses.read_tools(origin.body, trail)
     else:
-        # Reading again for this target keeps what chat alone lacks, such as a result's images.
+        # Reading again finds the paths of losses, and keeps what chat alone lacks.
         chat, _ = source.read(origin.api, origin.body, trail)
     if api == "chat":
         return chat

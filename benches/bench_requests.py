@@ -1,0 +1,111 @@
+"""An agent's request of 200 KB, from its bytes in one API to its bytes in another."""
+
+import json
+import random
+from functools import cache
+from itertools import count, permutations
+
+import linguafranca
+
+import tokenwire as tw
+import workloads
+from race import OURS, Contender, Race
+
+SIZE = 200_000
+JSON_ALONE, LINGUAFRANCA = "json.loads + dumps", "linguafranca"
+FORMATS = {
+    "chat": linguafranca.FormatName.OPENAI_CHAT_COMPLETIONS,
+    "messages": linguafranca.FormatName.ANTHROPIC_MESSAGES,
+    "responses": linguafranca.FormatName.OPEN_RESPONSES,
+}
+# The mean tokens in a tool's result. Our cost follows the number of messages more than their size.
+RESULTS = {"long": 400, "short": 30}
+
+
+@cache
+def conversation(results):
+    """A Messages request as Claude Code builds one: a long prompt, 24 tools, and turns of calls."""
+    rng = random.Random(0)
+
+    def text(tokens):
+        return "".join(workloads.pieces(1 + int(tokens * rng.uniform(0.5, 1.5)), rng.random()))
+
+    def tool(name):
+        properties = {key: {"type": "string", "description": text(20)} for key in ("path", "query")}
+        schema = {"type": "object", "properties": properties, "required": ["path"]}
+        return {"name": name, "description": text(150), "input_schema": schema}
+
+    def call():
+        id, name = f"toolu_{rng.getrandbits(96):024x}", rng.choice(tools)["name"]
+        return {"type": "tool_use", "id": id, "name": name, "input": {"path": text(8)}}
+
+    tools = [tool(f"tool_{number}") for number in range(24)]
+    messages = [{"role": "user", "content": text(100)}]
+    body = {"model": "m", "max_tokens": 32000, "stream": True, "system": text(2000)}
+    body |= {"tools": tools, "messages": messages}
+    for turn in count():
+        if len(json.dumps(body)) >= SIZE:
+            return body
+        calls = [call() for _ in range(2 if turn % 4 == 0 else 1)]
+        blocks = [{"type": "text", "text": text(20)}, *calls]
+        if turn % 3 == 0:
+            signature = rng.randbytes(200).hex()
+            blocks.insert(0, {"type": "thinking", "thinking": text(60), "signature": signature})
+        answers = [
+            {"type": "tool_result", "tool_use_id": each["id"], "content": text(RESULTS[results])}
+            for each in calls
+        ]
+        messages += [{"role": "assistant", "content": blocks}, {"role": "user", "content": answers}]
+
+
+def body_of(api, results):
+    """The conversation as a client of that API has it, with reasoning that its provider sealed."""
+    chat = tw.parse_request(conversation(results), api="messages").to_dict("chat")
+    for message in chat["messages"] if api == "responses" else ():
+        for detail in message.get("reasoning_details", ()):
+            seal = detail.pop("signature")
+            detail |= {"data": seal, "id": f"rs_{seal[:48]}", "format": "openai-responses-v1"}
+    body = conversation(results) if api == "messages" else tw.parse_request(chat).to_dict(api)
+    return json.dumps(body).encode()
+
+
+def calls_and_results(data, api):
+    messages = tw.parse_request(data, api=api).messages
+    calls = [call for message in messages for call in message.get("tool_calls") or ()]
+    return (
+        [(call["id"], json.loads(call["function"]["arguments"])) for call in calls],
+        [(each["tool_call_id"], each["content"]) for each in messages if each["role"] == "tool"],
+    )
+
+
+def translating(api, to, results):
+    def build():
+        data = body_of(api, results)
+
+        def peer():
+            formats = {"source_format": FORMATS[api], "target_format": FORMATS[to]}
+            return json.dumps(linguafranca.convert_request_json(json.loads(data), **formats).value)
+
+        def contender(run, written):
+            return Contender(run, lambda body: calls_and_results(body, written))
+
+        contenders = {
+            OURS: contender(lambda: tw.parse_request(data, api=api).to_json(to), to),
+            JSON_ALONE: contender(lambda: json.dumps(json.loads(data)), api),
+            LINGUAFRANCA: contender(peer, to),
+        }
+        return Race(f"request: {api} to {to}, {results} results", 1, "request", contenders)
+
+    build.__name__ = f"{api}_to_{to}_{results}"
+    return build
+
+
+RACES = {
+    translating(*pair, results): [JSON_ALONE, LINGUAFRANCA]
+    for results in RESULTS
+    for pair in permutations(FORMATS, 2)
+}
+
+
+def test_requests(run_entry):
+    run_entry()
