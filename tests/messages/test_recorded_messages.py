@@ -3,9 +3,10 @@
 import json
 
 import pytest
+from message_events import events_of, final_message, without_nulls
 
 import tokenwire as tw
-from support import cuts, provider_streams
+from support import PROVIDER_STREAMS, cuts, provider_streams
 
 recorded = pytest.mark.parametrize("path", provider_streams("anthropic"))
 
@@ -47,3 +48,60 @@ def expectation(path):
 def test_a_recording_gives_its_expectation_however_it_is_cut(path):
     for pieces in cuts(path.read_bytes()):
         assert outcome(pieces) == expectation(path)
+
+
+def whole_recording(path):
+    if "error" in expectation(path):
+        pytest.skip("the recording has no final message")
+    return path.read_bytes()
+
+
+def body_of(source, **options):
+    return json.loads(tw.convert(source, stream=False, **options))
+
+
+@recorded
+def test_the_body_is_the_sdks_final_message(path):
+    frames = whole_recording(path)
+    # The SDK raises on OpenRouter's [DONE].
+    expected = final_message(frames.partition(b"event: data\n")[0])
+    body = without_nulls(body_of(frames))
+    # The SDK drops the members of a later usage that it does not know.
+    assert body.pop("usage").items() >= expected.pop("usage").items()
+    assert body == expected
+
+
+@recorded
+def test_writing_a_recording_again_loses_nothing(path):
+    frames = whole_recording(path)
+    body = tw.convert(frames, stream=False)
+    rewritten = tw.convert(frames, stop=tw.StopConditions(stop=["never said"]))
+    assert outcome([rewritten]) == expectation(path)
+    for written in (rewritten, tw.convert(body)):
+        assert body_of(written) == json.loads(body)
+        assert final_message(written)["content"] == without_nulls(json.loads(body)["content"])
+
+
+@recorded
+def test_text_calls_and_signatures_come_back_from_chat(path):
+    def seals(frames):
+        blocks = body_of(frames)["content"]
+        return [it for it in blocks if it["type"] in ("thinking", "redacted_thinking")]
+
+    frames = whole_recording(path)
+    written = tw.convert(tw.convert(frames, "chat"), "messages")
+    events_of(written)
+    assert outcome([written]) == expectation(path)
+    assert seals(written) == seals(frames)
+
+
+@pytest.mark.parametrize("name", ["text", "stop", "length"])
+def test_vllms_stream_gives_its_unstreamed_answer(name):
+    path = PROVIDER_STREAMS.parent / "recordings" / "vllm-dialects" / f"messages_{name}.sse"
+    if not path.exists():
+        pytest.skip("vLLM's Messages recordings are not in ../shared/recordings")
+    body = path.with_suffix(".response.json").read_bytes()
+    for pieces in cuts(path.read_bytes()):
+        assert outcome(pieces) == outcome([body])
+    merged = without_nulls(body_of(path.read_bytes()))
+    assert merged == {**without_nulls(json.loads(body)), "id": merged["id"]}

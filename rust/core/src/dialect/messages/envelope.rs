@@ -94,6 +94,10 @@ impl Envelope {
                 usage.set(key, value);
             }
             usage.fill("output_tokens", b"0");
+            // A stop string has kept the source's own delta from coming, but not these charges.
+            usage.update(&self.chat_usage, |key| {
+                is_native && matches!(key, b"server_tool_use" | b"iterations")
+            });
         }
         write_event(out, "message_delta", |out| {
             out.key("delta").raw(delta.to_json()).key("usage").raw(usage.to_json());

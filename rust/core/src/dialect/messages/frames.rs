@@ -73,7 +73,8 @@ impl Frames {
     /// Stops the open block with an event that also has these `members`.
     pub fn stop(&mut self, members: &Object) {
         self.hold("content_block_stop", |out| _ = members.write_members(out));
-        self.index += 1;
+        // Clients drop a block that is marked incomplete, and the next one takes its place.
+        self.index += usize::from(members.get("incomplete") != Some(b"true"));
     }
 
     fn hold(&mut self, kind: &str, write_members: impl FnOnce(&mut Vec<u8>)) {

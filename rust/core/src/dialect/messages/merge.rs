@@ -37,9 +37,10 @@ impl Message {
             }
         }
         message.set("content", content.raw("]"));
-        // A block that a fallback model has replaced is not shown.
-        let unfinished = blocks.last().filter(|block| block.is_incomplete);
-        if let Some(item) = unfinished.and_then(ContentBlock::to_incomplete) {
+        if blocks.iter().any(|block| block.is_incomplete) {
+            // A block that a fallback model has replaced is not shown.
+            let unfinished = blocks.last().filter(|block| block.is_incomplete);
+            let item = unfinished.and_then(ContentBlock::to_incomplete).unwrap_or_default();
             message.set("incomplete_content", &[b"[", &*item, b"]"].concat());
         }
         if usage.size() > 0 {

@@ -3,7 +3,7 @@
 use crate::dialect::turns::Ending;
 
 /// The stop reasons that Anthropic's SDK knows.
-const KNOWN: [&str; 7] = [
+const KNOWN: [&str; 8] = [
     "end_turn",
     "stop_sequence",
     "tool_use",
@@ -11,6 +11,7 @@ const KNOWN: [&str; 7] = [
     "model_context_window_exceeded",
     "pause_turn",
     "refusal",
+    "schema_enforcement_failed",
 ];
 
 /// Other servers' words for an answer that was cut short, which must not pass for a finished turn.
@@ -27,7 +28,7 @@ pub(super) fn from_chat(ending: &Ending, is_native: bool) -> Option<&str> {
     Some(match reason {
         "" if is_native => return None,
         _ if fits && is_native => native,
-        "length" if fits && KNOWN.contains(&native) => native,
+        "length" | "content_filter" if fits && KNOWN.contains(&native) => native,
         _ if UNFINISHED.contains(&reason) || UNFINISHED.contains(&native) => "max_tokens",
         "content_filter" => "refusal",
         _ if ending.has_calls => "tool_use",
@@ -44,7 +45,9 @@ pub(super) fn to_chat(stop_reason: &str) -> &'static str {
         "max_tokens" | "model_context_window_exceeded" | "pause_turn" | "compaction" | "length" => {
             "length"
         }
-        "refusal" | "content_filter" => "content_filter",
+        "server_timeout" => "length",
+        // The calls of an answer that failed its schema must not run either.
+        "refusal" | "schema_enforcement_failed" | "content_filter" => "content_filter",
         _ => "stop",
     }
 }
