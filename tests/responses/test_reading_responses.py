@@ -18,9 +18,9 @@ from responses_support import (
     reasoning,
     response,
 )
-from support import DONE, cuts, random_cut
 
 import tokenwire as tw
+from support import DONE, cuts, random_cut
 
 HELLO = added(message()) + delta("Hel") + delta("lo")
 SEARCH = {"type": "web_search_call", "id": "ws_1", "status": "completed"}

@@ -21,9 +21,9 @@ from responses_support import (
     response,
     sdk_final,
 )
-from support import chunk, frame, generator, stream
 
 import tokenwire as tw
+from support import chunk, frame, generator, stream
 
 TOKENS = [
     "Hel",

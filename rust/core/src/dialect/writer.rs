@@ -110,6 +110,14 @@ impl Writer {
         }
     }
 
+    /// Passes on the ping of an upstream that speaks another API.
+    pub fn ping(&mut self, out: &mut Vec<u8>) {
+        match self {
+            Self::Responses(writer) => writer.ping(out),
+            _ => self.write(Event::KeepAlive, out),
+        }
+    }
+
     /// Ends the stream with `error`, which [`failure`](Self::failure) then returns.
     #[cold]
     pub fn fail(&mut self, error: Error, out: &mut Vec<u8>) {

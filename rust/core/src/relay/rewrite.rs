@@ -128,6 +128,7 @@ impl Output {
         let is_for_chunks = matches!(self.writer, Writer::Chat(_));
         match (event, &mut self.translation) {
             (Event::Start(header), _) => self.start(header, out),
+            (Event::KeepAlive, Some(_)) => self.writer.ping(out),
             (Event::Usage(_), _) if self.hides_usage && is_for_chunks => {}
             (Event::Native(_), None) if !self.has_started && !is_for_chunks => {}
             (Event::Native(_) | Event::Choice(_, ChoiceEvent::Note(Note::Native(_))), Some(_)) => {}

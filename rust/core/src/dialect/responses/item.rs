@@ -1,6 +1,6 @@
 //! The kinds of item and of part, and how they are spelled.
 
-use super::object::{pick, quoted, text, write_with};
+use super::object::{LastText, pick, quoted, text, write_with};
 use crate::syntax::json::{self, write::Json};
 
 /// The type of an item.
@@ -108,7 +108,8 @@ pub struct WholePart<'a> {
 }
 
 /// The parts that hold the text of `item`, in order.
-pub fn parts_of(item: &[u8], kind: Kind) -> Vec<WholePart<'_>> {
+pub fn parts_of<'a>(item: &'a [u8], kind: Kind, last: &'a LastText) -> Vec<WholePart<'a>> {
+    let text = |value| last.text(value);
     let [content, summary, arguments, input] =
         pick(item, ["content", "summary", "arguments", "input"]);
     let bare = |kind, text| WholePart { kind, text, annotations: &[], logprobs: &[] };

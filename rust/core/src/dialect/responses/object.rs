@@ -5,15 +5,22 @@ use std::borrow::Cow;
 use crate::syntax::json::{self, Reader, write::Json};
 
 /// The members of a response that have a place of their own in chat, or only repeat the request.
-const STANDARD_MEMBERS: &str = "id object model created_at status error incomplete_details output \
-    output_text usage background conversation frequency_penalty instructions max_output_tokens \
-    max_tool_calls metadata parallel_tool_calls presence_penalty previous_response_id prompt \
-    prompt_cache_key prompt_cache_options prompt_cache_retention reasoning safety_identifier store \
-    temperature text tool_choice tools top_logprobs top_p truncation user";
+#[rustfmt::skip]
+const STANDARD_MEMBERS: &[&[u8]] = &[
+    b"id", b"object", b"model", b"created_at",
+    b"status", b"error", b"incomplete_details", b"output",
+    b"output_text", b"usage", b"background", b"conversation",
+    b"frequency_penalty", b"instructions", b"max_output_tokens", b"max_tool_calls",
+    b"metadata", b"parallel_tool_calls", b"presence_penalty", b"previous_response_id",
+    b"prompt", b"prompt_cache_key", b"prompt_cache_options", b"prompt_cache_retention",
+    b"reasoning", b"safety_identifier", b"store", b"temperature",
+    b"text", b"tool_choice", b"tools", b"top_logprobs",
+    b"top_p", b"truncation", b"user",
+];
 
 /// Whether a member of a response is one of those, and so is no extra field in either direction.
 pub fn is_standard_member(key: &[u8]) -> bool {
-    STANDARD_MEMBERS.split(' ').any(|name| name.as_bytes() == key)
+    STANDARD_MEMBERS.contains(&key)
 }
 
 /// The values of these members, in one pass. One that is missing or `null` is empty.
@@ -31,6 +38,28 @@ pub fn pick<'a, const N: usize>(object: &'a [u8], keys: [&str; N]) -> [&'a [u8];
 /// The text of a string. Any other value has none.
 pub fn text(value: &[u8]) -> Cow<'_, str> {
     json::as_text(value).unwrap_or_default()
+}
+
+/// The last string that was decoded. A stream repeats its whole text, which is then decoded once.
+#[derive(Clone, Debug, Default)]
+pub struct LastText {
+    value: Vec<u8>,
+    text: String,
+}
+
+impl LastText {
+    /// The text of a string, which is remembered.
+    pub fn decode(&mut self, value: &[u8]) -> &str {
+        if self.value != value {
+            (self.value, self.text) = (value.to_vec(), text(value).into_owned());
+        }
+        &self.text
+    }
+
+    /// The text of a string, which is not.
+    pub fn text<'a>(&'a self, value: &'a [u8]) -> Cow<'a, str> {
+        if self.value == value { Cow::Borrowed(&self.text) } else { text(value) }
+    }
 }
 
 /// The value of an integer.

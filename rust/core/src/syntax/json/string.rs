@@ -163,7 +163,11 @@ impl Text {
                 }
                 _ => {
                     let (literal, rest) = raw.split_at(find_special::<false>(raw).max(1));
-                    self.push_str(&String::from_utf8_lossy(literal));
+                    // The strict check is several times as quick as the lossy one.
+                    match std::str::from_utf8(literal) {
+                        Ok(text) => self.push_str(text),
+                        Err(_) => self.push_str(&String::from_utf8_lossy(literal)),
+                    }
                     rest
                 }
             };

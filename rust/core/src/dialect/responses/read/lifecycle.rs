@@ -128,7 +128,8 @@ impl Reader {
             Native::Ending(response.json).send(builder.sink);
         }
         builder.finish(CHOICE, Finish { reason, native_reason, stop_reason: None });
-        self.has_ended = true;
+        (self.has_ended, self.last_text, self.last_done) =
+            (true, Default::default(), (0, Vec::new()));
         if self.options.keeps_body {
             self.body = merge::body(response.json, &self.items.list);
             builder.retain(self.body.len());

@@ -14,7 +14,7 @@ mod text;
 
 use super::item::{Kind, PartKind};
 use super::native::Native;
-use super::object::{self, integer, pick};
+use super::object::{self, LastText, integer, pick};
 use crate::Error;
 use crate::dialect::{Read, ReaderOptions, Reading, report};
 use crate::event::{Block, ChoiceId, Event, NativeEvent, Sink};
@@ -47,6 +47,9 @@ pub struct Reader {
     detail_count: usize,
     /// The request offered xAI's search of X, and no custom tool.
     has_x_search: bool,
+    last_text: LastText,
+    /// The item that was done last, and its JSON, which the last event mostly repeats unchanged.
+    last_done: (usize, Vec<u8>),
     has_started: bool,
     has_ended: bool,
     is_unstreamed: bool,
@@ -67,6 +70,8 @@ impl Reader {
             counted: (0, 0),
             detail_count: 0,
             has_x_search: false,
+            last_text: LastText::default(),
+            last_done: (0, Vec::new()),
             has_started: false,
             has_ended: false,
             is_unstreamed: false,
@@ -123,6 +128,7 @@ impl Reader {
                 let number = self.identify(event.item, index, is_done, builder)?;
                 if is_done {
                     self.finish_item(number, event.item, false, builder)?;
+                    self.last_done = (number, event.item.to_vec());
                 }
                 return Ok(());
             }
@@ -151,7 +157,10 @@ impl Reader {
         };
         let number = self.item_for(kind.item_kind(), index, &id, builder)?;
         let part_index = integer(event.part_index).unwrap_or(0);
-        self.fill_part((number, kind, part_index), &object::text(whole), builder)
+        let mut last_text = std::mem::take(&mut self.last_text);
+        self.fill_part((number, kind, part_index), last_text.decode(whole), builder)?;
+        self.last_text = last_text;
+        Ok(())
     }
 
     /// Passes on an event of a type that means nothing here, for a client of the same API.
@@ -225,7 +234,9 @@ impl Read for Reader {
             Err(Error::Malformed(format!("event {number}: expected {wanted}, found {found}")))
         };
         let is_bare = meaning == Meaning::Unknown && matches!(frame.name, b"" | b"message");
-        if !matches!(meaning, Meaning::Delta(_)) {
+        if matches!(meaning, Meaning::Delta(_)) {
+            self.last_done.1.clear();
+        } else {
             self.end_run(builder);
         }
         let was_full = builder.response.is_full;

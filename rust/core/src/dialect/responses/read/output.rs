@@ -125,7 +125,8 @@ impl Reader {
         builder: &mut Builder<'_, impl Sink>,
     ) -> Result<(), Error> {
         let kind = self.items.list[number].kind;
-        let parts = parts_of(json, kind);
+        let last_text = std::mem::take(&mut self.last_text);
+        let parts = parts_of(json, kind, &last_text);
         self.fill_parts(number, &parts, builder)?;
         if kind == Kind::Reasoning {
             self.add_seal(number, json, &parts, builder);
@@ -177,6 +178,7 @@ impl Reader {
         for (position, (_, known)) in self.items.pair_with(&output).into_iter().enumerate() {
             let json = output[position];
             let number = match known {
+                Some(number) if self.last_done.0 == number && self.last_done.1 == json => continue,
                 Some(number) => self.add_call_head(number, json, builder).map(|()| number)?,
                 None => self.begin_item(json, None, builder)?,
             };

@@ -33,6 +33,8 @@ pub struct Writer {
     same_api: Option<Box<SameApi>>,
     /// The upstream's own events were forwarded, so only a failure is left to write.
     is_resumed: bool,
+    /// The number that the next event had when another API's ping last came.
+    last_ping: Option<u64>,
     has_ended: bool,
     limits: Limits,
 }
@@ -46,6 +48,7 @@ impl Writer {
             output: Output::default(),
             same_api: None,
             is_resumed: false,
+            last_ping: None,
             has_ended: false,
             limits,
         }
@@ -84,6 +87,17 @@ impl Writer {
         self.limits.check(Limit::ResponseBytes, retained)
     }
 
+    /// Passes on another API's ping. The SDK has no type for `keepalive`, and Anthropic pings in every
+    /// stream, so this is only a comment unless nothing has been sent since the last ping.
+    pub fn ping(&mut self, out: &mut Vec<u8>) {
+        if self.last_ping == Some(self.output.sequence_number) {
+            let _ = self.write(Event::KeepAlive, out);
+        } else if !self.has_ended {
+            out.raw(": keep-alive\n\n");
+        }
+        self.last_ping = Some(self.output.sequence_number);
+    }
+
     /// Whether more text of `block` only has to be added to the current part.
     #[inline(always)]
     fn is_streaming(&self, block: Block) -> bool {
@@ -119,6 +133,10 @@ impl Writer {
                 self.same_api.get_or_insert_default().note(note, writing.output, writing.out);
             }
             return Ok(());
+        }
+        // The token that closes reasoning or a call has no text, and is no part of the answer.
+        if let ChoiceEvent::Close(Block::Reasoning | Block::Call(_)) = event {
+            writing.output.logprobs.assign(false);
         }
         if self.same_api.as_mut().is_some_and(|it| it.take(&event, &mut self.sequencer, writing)) {
             return Ok(());

@@ -11,7 +11,7 @@ use super::output::{Item, Output};
 use crate::Limits;
 use crate::dialect::responses::item::{Kind, PartKind, parts_of};
 use crate::dialect::responses::native::Native;
-use crate::dialect::responses::object::{pick, text, write_with};
+use crate::dialect::responses::object::{LastText, pick, text, write_with};
 use crate::dialect::turns::Sequencer;
 use crate::event::{Block, ChoiceEvent, NativeEvent, Note};
 use crate::syntax::json::{self, write::Json};
@@ -168,7 +168,8 @@ impl SameApi {
 
 /// Whether the upstream's finished item can stand for the text that was sent of it.
 fn holds_text_of(done: &[u8], item: &Item) -> bool {
-    let whole: String = parts_of(done, item.kind).iter().map(|part| &*part.text).collect();
+    let last = LastText::default();
+    let whole: String = parts_of(done, item.kind, &last).iter().map(|part| &*part.text).collect();
     let sent: String = item.parts.iter().map(|part| &*part.text).collect();
     // Only a message's text is filtered, and the reader gives `{}` to a call without arguments.
     whole == sent || (item.kind != Kind::Message && (!whole.is_empty() || sent == "{}"))
