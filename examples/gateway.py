@@ -1,5 +1,7 @@
 """A gateway that serves an OpenAI server's models under its own names, and bills on their usage.
 
+Its clients may speak chat, completions, Messages or Responses.
+
 python examples/gateway.py http://127.0.0.1:8000 [OUR_NAME=THEIR_NAME ...]
 """
 
@@ -10,12 +12,17 @@ from functools import partial
 import httpx
 import uvicorn
 from starlette.applications import Starlette
-from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
 import tokenwire as tw
 
-PATHS = {"chat": "/v1/chat/completions", "completions": "/v1/completions"}
+PATHS = {
+    "chat": "/v1/chat/completions",
+    "completions": "/v1/completions",
+    "messages": "/v1/messages",
+    "responses": "/v1/responses",
+}
 
 
 async def relayed(upstream, relay):
@@ -48,26 +55,47 @@ class RelayedStream(StreamingResponse):
                 await self.upstream.aclose()
 
 
-async def relayed_body(upstream, relay, bill):
+async def relayed_body(api, upstream, relay, bill):
     try:
         body = b"".join([part async for part in relayed(upstream, relay)])
         return Response(body, media_type="application/json")
     except tw.StreamError as error:
-        return bad_gateway(str(error))
+        return bad_gateway(api, str(error))
     finally:
         await upstream.aclose()
         bill(relay.usage, relay.error)
 
 
-async def passed_on(upstream, bill):
+async def passed_on(api, upstream, bill):
     """An HTTP error, with the status and body that tell a client whether to try again."""
     body, status = await upstream.aread(), upstream.status_code
     bill(None, tw.UpstreamError(f"the upstream server answered with status {status}", code=status))
-    return Response(body, status, kept(upstream.headers, "content-type", "retry-after"))
+    if api != "messages":
+        return Response(body, status, kept(upstream.headers, "content-type", "retry-after"))
+    # Only Messages has an error body of its own. Clients act on the wording, so that is kept.
+    error = tw.UpstreamError(message_in(body) or upstream.reason_phrase, code=status)
+    headers = kept(upstream.headers, "retry-after")
+    return Response(error.to_json(api), status, headers, "application/json")
 
 
-def bad_gateway(message):
-    return JSONResponse({"error": {"message": message, "type": "server_error"}}, 502)
+def message_in(body):
+    try:
+        tw.aggregate(body)
+    except tw.UpstreamError as error:
+        return error.message
+    except tw.StreamError:
+        pass
+    return body.decode(errors="replace")
+
+
+def bad_gateway(api, message):
+    return Response(tw.UpstreamError(message).to_json(api), 502, media_type="application/json")
+
+
+def upstream_headers(headers):
+    """The client's key goes on as a bearer token, however it came."""
+    key = {"authorization": f"Bearer {headers['x-api-key']}"} if headers.get("x-api-key") else {}
+    return key | kept(headers, "authorization") | {"content-type": "application/json"}
 
 
 def kept(headers, *names):
@@ -82,29 +110,37 @@ def create_gateway(upstream_url, bill, models=None):
         try:
             request = tw.parse_request(await incoming.body(), api=api)
         except tw.InvalidRequestError as error:
-            return Response(error.to_json(), error.status, media_type="application/json")
+            return Response(error.to_json(api), error.status, media_type="application/json")
 
-        body = request.body | {"model": (models or {}).get(request.model, request.model)}
-        options = body.get("stream_options") or {}
+        response = await answer(api, request, upstream_headers(incoming.headers))
+        if dropped := request.dropped(request.api):
+            # A header has little room, and JSON keeps the client's own names from breaking it.
+            response.headers["x-dropped-fields"] = json.dumps([path[:60] for path in dropped[:20]])
+        return response
+
+    async def answer(api, request, headers):
+        relay = request.relay(model=request.model)
+        # `request.api` is "chat" for Messages and Responses too.
+        body = request.to_dict(request.api) | {
+            "model": (models or {}).get(request.model, request.model)
+        }
         if request.stream:
             # The bill needs the usage, whether or not the client wants to see it.
-            body["stream_options"] = options | {"include_usage": True}
-        wants_usage = bool(options.get("include_usage"))
-        relay = tw.Relay(api, stream=request.stream, model=request.model, include_usage=wants_usage)
-
-        headers = kept(incoming.headers, "authorization") | {"content-type": "application/json"}
-        sent = client.build_request("POST", PATHS[api], content=json.dumps(body), headers=headers)
+            body["stream_options"] = (body.get("stream_options") or {}) | {"include_usage": True}
+        sent = client.build_request(
+            "POST", PATHS[request.api], content=json.dumps(body), headers=headers
+        )
         try:
             upstream = await client.send(sent, stream=True)
             if not upstream.is_success:
-                return await passed_on(upstream, bill)
+                return await passed_on(api, upstream, bill)
         except httpx.RequestError:
             error = tw.UpstreamError("the upstream server did not answer")
             bill(None, error)
-            return bad_gateway(error.message)
+            return bad_gateway(api, error.message)
         if request.stream:
             return RelayedStream(upstream, relay, bill)
-        return await relayed_body(upstream, relay, bill)
+        return await relayed_body(api, upstream, relay, bill)
 
     routes = [Route(path, partial(forward, api), methods=["POST"]) for api, path in PATHS.items()]
     return Starlette(routes=routes)

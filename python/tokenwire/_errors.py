@@ -7,7 +7,20 @@ from typing import TYPE_CHECKING, Any
 from tokenwire import _native
 
 if TYPE_CHECKING:
+    from tokenwire._aggregate import WrittenApi
     from tokenwire._responses import ChatCompletion, Completion
+
+_MESSAGES_ERROR_TYPES = {
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    503: "overloaded_error",
+    504: "timeout_error",
+    529: "overloaded_error",
+}
 
 
 class TokenwireError(Exception):
@@ -35,6 +48,12 @@ class UpstreamError(StreamError):
         self.type = type
         self.code = code
         self.body = body
+
+    def to_json(self, api: WrittenApi = "chat") -> bytes:
+        """The error body for a client of `api`. A numeric `code` is taken as the HTTP status."""
+        status = self.code if isinstance(self.code, int) and self.code >= 400 else 500
+        kind = self.type or error_type(status)
+        return http_error_body(api, status, self.message, kind, self.code)
 
 
 class TruncatedStreamError(StreamError):
@@ -65,9 +84,33 @@ class InvalidRequestError(TokenwireError, ValueError):
         self.code = code
         self.status = status
 
-    def to_json(self) -> bytes:
-        """OpenAI's error body."""
-        return error_body(self.message, "invalid_request_error", self.code, self.param)
+    def to_json(self, api: WrittenApi = "chat") -> bytes:
+        """The error body for a client of `api`."""
+        kind = "invalid_request_error"
+        return http_error_body(api, self.status, self.message, kind, self.code, self.param)
+
+
+def error_type(status: int, api: str = "chat") -> str:
+    """The `type` that an error with this HTTP status has in `api`."""
+    if api == "messages" and status in _MESSAGES_ERROR_TYPES:
+        return _MESSAGES_ERROR_TYPES[status]
+    if status < 500:
+        return "invalid_request_error"
+    return "api_error" if api == "messages" else "server_error"
+
+
+def http_error_body(
+    api: str, status: int, message: str, type: str, code: int | str | None, param: str | None = None
+) -> bytes:
+    """Messages has a fixed type for each status, and no place for a code or a param."""
+    if api == "messages":
+        error = {"type": error_type(status, api), "message": message}
+        return _native.dumps({"type": "error", "error": error})
+    if api not in ("chat", "completions", "responses"):
+        raise ValueError(f"api must be chat, completions, messages or responses, not {api!r}")
+    if api == "responses" and isinstance(code, int):
+        code = str(code)
+    return error_body(message, type, code, param)
 
 
 def error_body(

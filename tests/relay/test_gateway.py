@@ -1,5 +1,6 @@
 """examples/gateway.py, between a real client and a real server."""
 
+import json
 import queue
 import runpy
 import socket
@@ -9,6 +10,7 @@ import pytest
 from relay_support import received
 
 import tokenwire as tw
+from serve.sdk_support import TOOL_LOOP, ask, both_apis, check_tool_loop, events_of
 from serve.serving_support import (
     PATIENCE,
     both_ways,
@@ -30,8 +32,8 @@ def gateway(tokenwire_serve):
     create = runpy.run_path(str(ROOT / "examples/gateway.py"))["create_gateway"]
     with ExitStack() as stack:
 
-        def start(upstream):
-            url = upstream if isinstance(upstream, str) else tokenwire_serve(upstream)
+        def start(upstream, **options):
+            url = upstream if isinstance(upstream, str) else tokenwire_serve(upstream, **options)
             app = create(url, lambda *bill: bills.put(bill), {"m": "theirs"})
             return stack.enter_context(Server(app)), lambda: bills.get(timeout=PATIENCE)
 
@@ -126,3 +128,38 @@ def test_a_client_that_leaves_is_billed(gateway):
         read_until(connection, b'"completion_tokens":1')
     usage, error = bill()
     assert (usage.completion_tokens, type(error)) == (1, tw.TruncatedStreamError)
+
+
+@both_apis
+@both_ways
+def test_other_clients_finish_a_tool_loop(gateway, api, stream):
+    engine = ScriptedChatEngine(TOOL_LOOP)
+    url, bill = gateway(engine, model="theirs", api_key="none")
+    check_tool_loop(url, engine, api, stream)
+    for played in TOOL_LOOP:
+        usage, error = bill()
+        assert (usage.completion_tokens, error) == (played[-1]["usage"]["completion_tokens"], None)
+
+
+@both_apis
+def test_other_clients_get_errors_in_their_own_form(gateway, api):
+    slow = HTTPFault(429, "slow down", {"retry-after": "7"})
+    url, bill = gateway(ScriptedChatEngine([[slow], [b"{"], [script("a")[0], DropConnection()]]))
+    responses = [post(f"{url}/v1/{api}", json={}), ask(url, api), ask(url, api)]
+    assert [each.status_code for each in responses] == [400, 429, 502]
+    assert [each.json().get("type") for each in responses] == [
+        "error" if api == "messages" else None
+    ] * 3
+    assert responses[1].json()["error"]["message"] == "slow down"
+    assert responses[1].headers["retry-after"] == "7"
+    last = events_of(api, ask(url, api, stream=True).content)[-1]
+    assert last["type"] == {"messages": "error", "responses": "response.failed"}[api]
+    assert all(bill()[1] for _ in range(3))
+
+
+def test_what_chat_cannot_carry_is_named(gateway):
+    url, bill = gateway(MockEngine())
+    response = ask(url, "responses", tools=[{"type": "web_search"}])
+    assert json.loads(response.headers["x-dropped-fields"]) == ["tools[0]"]
+    assert "x-dropped-fields" not in ask(url, "responses").headers
+    assert [bill()[1], bill()[1]] == [None, None]

@@ -27,7 +27,7 @@ _APP_SETTINGS = ("model", "ttft_ms", "itl_ms", "tokenizer", "incremental", "max_
 
 
 def add_commands(add: AddCommand) -> None:
-    summary = "serve a mock model on OpenAI's routes and SGLang's /generate"
+    summary = "serve a mock model on OpenAI's and Anthropic's routes and SGLang's /generate"
     parser = add("mock", help=summary, description=summary)
     option = parser.add_argument
     delay = within(float, 0, 86_400_000)

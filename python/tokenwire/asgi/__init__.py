@@ -1,4 +1,4 @@
-"""An OpenAI-compatible HTTP frontend for an `Engine`. Needs the `serve` extra."""
+"""Serves an `Engine` over OpenAI's and Anthropic's HTTP APIs. Needs the `serve` extra."""
 
 from tokenwire._extras import require_extra
 

@@ -10,8 +10,10 @@ from tokenwire.protocol import Annotated, Prologue
 
 
 def annotation_frames(request: Request, response_id: str, prologues: Iterable[Prologue]) -> bytes:
-    """The events that go before the first chunk of a stream."""
-    if not (request.stream and (wanted := request.annotations)):
+    """The events that go before the first chunk of a stream. Other APIs have no room for them."""
+    if not (
+        request.stream and request.client_api == request.api and (wanted := request.annotations)
+    ):
         return b""
     values = [("request_id", response_id.removeprefix("chatcmpl-").removeprefix("cmpl-"))]
     for prologue in prologues:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,37 +12,28 @@ from tokenwire._request import Request
 from tokenwire._responses import ChatCompletion, Completion
 from tokenwire.asgi._annotations import annotation_frames
 from tokenwire.asgi._chunks import ChunkWriter
-from tokenwire.asgi._client_api import ClientApi
+from tokenwire.asgi._client_api import END_OF_CHUNKS, KEEP_ALIVE_COMMENT, error_chunk
 from tokenwire.asgi._failure import Failure
 from tokenwire.asgi._raw import RawBytes
-from tokenwire.asgi._steps import StepWriter, error_frames
+from tokenwire.asgi._steps import StepWriter
 from tokenwire.protocol import Annotated, BackendOutput
 
+NO_OUTPUT = "the engine's stream ended without any output"
+# The bytes after which a client may have its whole answer.
+_FINISH = re.compile(rb'\[DONE\]|"finish_reason": *"')
 
-class EngineAnswer:
+
+class EngineAnswer(ABC):
     """The `Answer` of `create_app`. Steps are written, and chunks and bytes are relayed."""
 
-    def __init__(
-        self, request: Request, api: ClientApi, generator_options: Mapping[str, Any]
-    ) -> None:
+    def __init__(self, request: Request, generator_options: Mapping[str, Any]) -> None:
         self.request = request
         self.finished = False
-        self._api = api
         self._steps = StepWriter(request, generator_options)
         self._chunks: ChunkWriter | None = None
         self._raw = RawBytes(request.stream)
         # Set while an ordinary step can go straight to the generator.
         self._direct: DeltaGenerator | None = None
-
-    @property
-    def between_frames(self) -> bool:
-        return self._raw.between_frames
-
-    @property
-    def may_be_complete(self) -> bool:
-        if self._raw.body or self._api.finish_pattern.search(self._raw.tail):
-            return True
-        return self._chunks is not None and self._chunks.complete
 
     def push(self, item: Any) -> bytes:
         generator = self._direct
@@ -52,29 +45,35 @@ class EngineAnswer:
             return self._push_annotated(item)
         if isinstance(item, bytes):
             self._direct = None
-            return self._raw.push(item)
+            return self._push_bytes(item)
         if hasattr(item, "model_dump"):
             item = item.model_dump(mode="json", exclude_unset=True)
         elif isinstance(item, (ChatCompletion, Completion)):
             item = item.to_dict()
-        frames = self._push_chunk(item) if isinstance(item, dict) else self._push_step(item)
-        return self._raw.end_frame() + frames
+        return self._push_chunk(item) if isinstance(item, dict) else self._push_step(item)
 
-    def close(self) -> bytes:
-        raw, source = self._raw, self._steps.generator or self._chunks
-        if raw.seen and (source is None or not raw.between_frames):
-            # Bytes alone are a recording, and a frame left open is a deliberate cut.
-            return bytes(raw.body)
-        if source is None:
-            raise RuntimeError("the engine's stream ended without any output")
-        if isinstance(source, DeltaGenerator):
-            return source.close() if self.request.stream else source.response().to_json()
-        return b"" if raw.tail.endswith(self._api.ending) else source.close()
+    @property
+    @abstractmethod
+    def may_be_complete(self) -> bool: ...
 
-    def fail(self, failure: Failure) -> bytes:
-        if (generator := self._steps.generator) is None:
-            return self._raw.end_frame() + self._api.error_frames(failure)
-        return self._raw.end_frame() + error_frames(generator, failure)
+    @abstractmethod
+    def close(self) -> bytes: ...
+
+    @abstractmethod
+    def fail(self, failure: Failure) -> bytes: ...
+
+    @abstractmethod
+    def keep_alive(self) -> bytes: ...
+
+    @abstractmethod
+    def _push_bytes(self, data: bytes) -> bytes: ...
+
+    @abstractmethod
+    def _push_chunk(self, chunk: dict[str, Any]) -> bytes: ...
+
+    @abstractmethod
+    def _annotation(self, item: Annotated[Any]) -> bytes:
+        """What a streaming client gets for the envelope of an item."""
 
     def _push_annotated(self, item: Annotated[Any]) -> bytes:
         if item.error and not item.is_error():
@@ -84,20 +83,56 @@ class EngineAnswer:
         frames = b"" if data is None else self.push(data)
         if not self.request.stream or item == Annotated():
             return frames
-        return self._raw.end_frame() + item.transfer(None).to_sse() + frames
-
-    def _push_chunk(self, chunk: dict[str, Any]) -> bytes:
-        if (chunks := self._chunks) is None:
-            self._chunks = ChunkWriter(self.request)
-            opening = annotation_frames(
-                self.request, str(chunk.get("id", "")), self._steps.prologues
-            )
-            return opening + self._chunks.push(chunk)
-        frames = chunks.push(chunk)
-        self.finished = chunks.failed
-        return frames
+        return self._annotation(item) + frames
 
     def _push_step(self, item: Any) -> bytes:
         frames = self._steps.push(item)
         self.finished, self._direct = self._steps.finished, self._steps.direct
-        return frames
+        return self._raw.end_frame() + frames
+
+
+class ChunkAnswer(EngineAnswer):
+    """The answer for a client of chat or completions, which can take an engine's own frames."""
+
+    @property
+    def may_be_complete(self) -> bool:
+        if self._raw.body or _FINISH.search(self._raw.tail):
+            return True
+        return self._chunks is not None and self._chunks.complete
+
+    def close(self) -> bytes:
+        raw, source = self._raw, self._steps.generator or self._chunks
+        if raw.seen and (source is None or not raw.between_frames):
+            # Bytes alone are a recording, and a frame left open is a deliberate cut.
+            return bytes(raw.body)
+        if source is None:
+            raise RuntimeError(NO_OUTPUT)
+        if isinstance(source, DeltaGenerator):
+            return source.close() if self.request.stream else source.response().to_json()
+        return b"" if raw.tail.endswith(END_OF_CHUNKS) else source.close()
+
+    def fail(self, failure: Failure) -> bytes:
+        if (generator := self._steps.generator) is None:
+            return self._raw.end_frame() + error_chunk(failure)
+        return self._raw.end_frame() + self._steps.fail(generator, failure)
+
+    def keep_alive(self) -> bytes:
+        return KEEP_ALIVE_COMMENT if self._raw.between_frames else b""
+
+    def _push_bytes(self, data: bytes) -> bytes:
+        return self._raw.push(data)
+
+    def _push_chunk(self, chunk: dict[str, Any]) -> bytes:
+        if (chunks := self._chunks) is None:
+            self._chunks = ChunkWriter(self.request)
+            frames = annotation_frames(
+                self.request, str(chunk.get("id", "")), self._steps.prologues
+            )
+            frames += self._chunks.push(chunk)
+        else:
+            frames = chunks.push(chunk)
+            self.finished = chunks.failed
+        return self._raw.end_frame() + frames
+
+    def _annotation(self, item: Annotated[Any]) -> bytes:
+        return self._raw.end_frame() + item.transfer(None).to_sse()

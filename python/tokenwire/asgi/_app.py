@@ -14,17 +14,21 @@ from starlette.responses import Response
 from starlette.routing import Match, Route
 from starlette.types import Receive, Scope, Send
 
+from tokenwire._aggregate import WrittenApi
 from tokenwire._engine import Engine
 from tokenwire._errors import InvalidRequestError
 from tokenwire._limits import Limits
 from tokenwire._native import DeltaGenerator, Vocabulary, dumps
 from tokenwire._request import parse_request
-from tokenwire._request.request import Api
-from tokenwire.asgi._answer import EngineAnswer
-from tokenwire.asgi._client_api import OPENAI, ClientApi
+from tokenwire.asgi._answer import ChunkAnswer, EngineAnswer
+from tokenwire.asgi._client_api import error_response
 from tokenwire.asgi._endpoint import Endpoint, Gatekeeper
 from tokenwire.asgi._failure import Failure
+from tokenwire.asgi._translated import TranslatedAnswer
 from tokenwire.protocol import ParsingOptions
+
+# Claude Code sends HEAD to one of these to see whether the server is there.
+_PROBED_PATHS = ("", "/", "/api/hello")
 
 
 def create_app(
@@ -68,21 +72,21 @@ def create_app(
     DeltaGenerator("", limits=limits, **options)
     parse_request({"model": "m", "prompt": "p"}, api="completions", max_logprobs=max_logprobs)
 
-    def begin(api: Api, client_api: ClientApi, body: bytearray) -> EngineAnswer:
+    def begin(api: WrittenApi, body: bytearray) -> EngineAnswer:
         request = parse_request(body, api=api, limits=limits, max_logprobs=max_logprobs)
         models.check(request.model)
-        return EngineAnswer(request, client_api, options)
+        return (ChunkAnswer if api == request.api else TranslatedAnswer)(request, options)
 
-    def generating(path: str, api: Api, client_api: ClientApi) -> Route:
-        endpoint = Endpoint(
-            partial(begin, api, client_api), client_api, engine, gatekeeper, limits, keep_alive
-        )
+    def generating(path: str, api: WrittenApi) -> Route:
+        endpoint = Endpoint(partial(begin, api), api, engine, gatekeeper, limits, keep_alive)
         return Route(path, endpoint, methods=["POST"], name=api)
 
     return _App(
         routes=[
-            generating("/v1/chat/completions", "chat", OPENAI),
-            generating("/v1/completions", "completions", OPENAI),
+            generating("/v1/chat/completions", "chat"),
+            generating("/v1/completions", "completions"),
+            generating("/v1/messages", "messages"),
+            generating("/v1/responses", "responses"),
             Route("/v1/models", models.listing),
             Route("/v1/models/{name:path}", models.retrieve),
             Route("/health", _health),
@@ -128,11 +132,11 @@ class _Models:
             raise InvalidRequestError(message, "model", code="model_not_found", status=404)
 
     async def listing(self, request: Request) -> Response:
-        self._gatekeeper.check(request)
+        self._gatekeeper.check(request, _likely_api(request))
         return _json({"object": "list", "data": [self._card(name) for name in self._names]})
 
     async def retrieve(self, request: Request) -> Response:
-        self._gatekeeper.check(request)
+        self._gatekeeper.check(request, _likely_api(request))
         self.check(name := request.path_params["name"])
         return _json(self._card(name))
 
@@ -144,13 +148,29 @@ async def _health(request: Request) -> Response:
     return _json({"status": "ok"})
 
 
+def _path(request: Request) -> str:
+    """The path below the place where the app is mounted."""
+    return str(request.scope["path"]).removeprefix(request.scope.get("root_path", ""))
+
+
+def _likely_api(request: Request) -> str:
+    """Whose errors a client expects from a route that belongs to no one API."""
+    if "anthropic-version" in request.headers or _path(request).startswith("/v1/messages"):
+        return "messages"
+    return "chat"
+
+
 async def _refuse(request: Request, error: Exception) -> Response:
+    api = _likely_api(request)
     if not isinstance(error, HTTPException):
-        return OPENAI.error_response(Failure.of(error))
+        return error_response(api, Failure.of(error))
+    # This is not a route, which would hide one that is added to the app later.
+    if (request.method, error.status_code) == ("HEAD", 404) and _path(request) in _PROBED_PATHS:
+        return Response()
     message = f"{error.detail}: {request.method} {request.scope['path'][:200]}"
     headers = error.headers or {}
     failure = Failure(error.status_code, message, "invalid_request_error", headers=headers)
-    return OPENAI.error_response(failure)
+    return error_response(api, failure)
 
 
 def _json(value: object) -> Response:

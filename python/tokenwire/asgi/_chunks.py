@@ -9,25 +9,30 @@ from tokenwire._convert import convert
 from tokenwire._errors import StreamError, UpstreamError
 from tokenwire._native import DeltaAggregator, Relay, dumps
 from tokenwire._request import Request
+from tokenwire.asgi._client_api import END_OF_CHUNKS
 from tokenwire.asgi._echo import no_prompt_logprobs, wants_prompt_logprobs
 from tokenwire.asgi._failure import dynamo_error
 
-# The engine's chunks are OpenAI's, whatever the client's API is.
-_END_OF_CHUNKS = b"data: [DONE]\n\n"
-
 
 class ChunkWriter:
-    """Streams chunks unchanged, or aggregates them. An error chunk is the last."""
+    """Streams chunks unchanged, or aggregates them. An error chunk is the last.
 
-    def __init__(self, request: Request) -> None:
+    With a `translator`, the stream or the body goes through that relay to the client's API.
+    """
+
+    def __init__(self, request: Request, translator: Relay | None = None) -> None:
+        self._translator = translator
         self.failed = False
         self._request = request
         self._begun = False
         self._streams_deltas = False
         self._owes_prompt_logprobs = wants_prompt_logprobs(request)
-        self._wants_usage = bool((request.body.get("stream_options") or {}).get("include_usage"))
+        options = request.body.get("stream_options") or {}
+        self._wants_usage = bool(translator or options.get("include_usage"))
         limits = request.limits
-        self._reader = Relay(limits=limits) if request.stream else DeltaAggregator(limits=limits)
+        self._reader = (
+            translator or Relay(limits=limits) if request.stream else DeltaAggregator(limits=limits)
+        )
 
     @property
     def complete(self) -> bool:
@@ -43,7 +48,8 @@ class ChunkWriter:
         return finished >= request.n * (len(request.prompts) or 1)
 
     def push(self, chunk: dict[str, Any]) -> bytes:
-        if not self._begun:
+        # A translator would end its stream with the diagnostic in one of Dynamo's errors.
+        if not self._begun or (self._translator and dynamo_error(chunk)):
             # An error, or an object that is no chunk, is raised while it can still set the status.
             aggregate_chunks([chunk], limits=self._request.limits)
             self._begun = True
@@ -59,7 +65,9 @@ class ChunkWriter:
         frames = reader.feed(events)
         if (error := reader.error) is not None:
             # Only the engine's own report is relayed, and not Dynamo's, which holds diagnostics.
-            if not isinstance(error, UpstreamError) or dynamo_error(error.body):
+            is_report = isinstance(error, UpstreamError) and not dynamo_error(error.body)
+            # A translator has written the only ending that its client can get.
+            if not (is_report or self._translator):
                 raise error
             self.failed = True
         elif not (self._wants_usage or chunk.get("choices")) and chunk.get("usage"):
@@ -72,8 +80,11 @@ class ChunkWriter:
         if self._owes_prompt_logprobs and not self.failed:
             raise no_prompt_logprobs()
         if isinstance(self._reader, DeltaAggregator):
-            return self._reader.finish().to_json()
-        return self._reader.feed(_END_OF_CHUNKS) + self._reader.close()
+            body = self._reader.finish().to_json()
+            if translator := self._translator:
+                return translator.feed(body + b"[DONE]") + translator.close()
+            return body
+        return self._reader.feed(END_OF_CHUNKS) + self._reader.close()
 
     def _events_of_whole_response(self, chunk: dict[str, Any]) -> bytes:
         """A whole chat response as a stream without its end. Any other chunk gives no bytes."""
@@ -84,7 +95,7 @@ class ChunkWriter:
             return b""
         response = aggregate_chunks([chunk], limits=self._request.limits)
         events = convert(response, include_usage=self._wants_usage, limits=self._request.limits)
-        return events.removesuffix(_END_OF_CHUNKS)
+        return events.removesuffix(END_OF_CHUNKS)
 
 
 def _is_whole_chat_response(body: dict[str, Any]) -> bool:

@@ -14,13 +14,13 @@ from tokenwire._engine import Engine
 from tokenwire._errors import InvalidRequestError
 from tokenwire._limits import Limits
 from tokenwire._request.parse import too_large
-from tokenwire.asgi._client_api import ClientApi
+from tokenwire.asgi._client_api import error_response
 from tokenwire.asgi._exchange import Answer, Exchange, answer_nobody
 from tokenwire.asgi._failure import Failure
 
 
 class Gatekeeper:
-    """Checks the bearer token, if there is a key."""
+    """Checks the key, if there is one. Anthropic's clients may send it as `x-api-key`."""
 
     def __init__(self, api_key: str | None) -> None:
         if api_key is not None and not (api_key := api_key.strip()):
@@ -28,13 +28,16 @@ class Gatekeeper:
         # Digests have one length, so the comparison does not give away the key's.
         self._digest = None if api_key is None else hashlib.sha256(api_key.encode()).digest()
 
-    def check(self, request: Request) -> None:
+    def check(self, request: Request, api: str = "chat") -> None:
         if self._digest is None:
             return
         scheme, _, key = request.headers.get("authorization", "").partition(" ")
-        digest = hashlib.sha256(key.strip().encode("latin-1")).digest()
-        if not (hmac.compare_digest(digest, self._digest) and scheme.lower() == "bearer"):
-            message = "the API key is missing or wrong; send it as 'Authorization: Bearer <key>'"
+        keys, header = [key] if scheme.lower() == "bearer" else [], "Authorization: Bearer <key>"
+        if api == "messages":
+            keys, header = [*keys, request.headers.get("x-api-key", "")], "x-api-key: <key>"
+        digests = [hashlib.sha256(each.strip().encode("latin-1")).digest() for each in keys]
+        if not any(hmac.compare_digest(digest, self._digest) for digest in digests):
+            message = f"the API key is missing or wrong; send it as '{header}'"
             raise InvalidRequestError(message, code="invalid_api_key", status=401)
 
 
@@ -43,7 +46,7 @@ class Endpoint:
     """An ASGI app. `begin` reads a request's body and says how to answer it."""
 
     begin: Callable[[bytearray], Answer]
-    api: ClientApi
+    api: str
     engine: Engine
     gatekeeper: Gatekeeper
     limits: Limits
@@ -52,10 +55,10 @@ class Endpoint:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
         try:
-            self.gatekeeper.check(request)
+            self.gatekeeper.check(request, self.api)
             answer = self.begin(await self._body(request))
         except InvalidRequestError as error:
-            await self.api.error_response(Failure.of(error))(scope, receive, send)
+            await error_response(self.api, Failure.of(error))(scope, receive, send)
         except ClientDisconnect:
             await answer_nobody(scope, receive, send)
         else:

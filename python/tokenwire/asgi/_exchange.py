@@ -14,7 +14,7 @@ from starlette.types import Receive, Scope, Send
 from tokenwire._engine import Engine
 from tokenwire._faults import DroppedConnectionError
 from tokenwire._request import Request
-from tokenwire.asgi._client_api import ClientApi
+from tokenwire.asgi._client_api import error_response
 from tokenwire.asgi._failure import Failure, log
 
 _STREAM_HEADERS = (
@@ -38,10 +38,6 @@ class Answer(Protocol):
     finished: bool
 
     @property
-    def between_frames(self) -> bool:
-        """False while the bytes so far may end inside a frame."""
-
-    @property
     def may_be_complete(self) -> bool:
         """Whether the client may have all it wants, though the engine is read to its end."""
 
@@ -54,6 +50,9 @@ class Answer(Protocol):
     def fail(self, failure: Failure) -> bytes:
         """The end of a stream that has begun."""
 
+    def keep_alive(self) -> bytes:
+        """What a silent stream sends: nothing, while its bytes may end inside a frame."""
+
 
 class Exchange:
     """Runs a request in three tasks: one pumps items, one sees a disconnect, one sends the end.
@@ -63,7 +62,7 @@ class Exchange:
     """
 
     def __init__(
-        self, answer: Answer, api: ClientApi, scope: Scope, receive: Receive, send: Send
+        self, answer: Answer, api: str, scope: Scope, receive: Receive, send: Send
     ) -> None:
         self._api = api
         self._answer = answer
@@ -72,13 +71,16 @@ class Exchange:
         self._send = send
         self._started = False
         self._quiet = False
+        # Responses numbers its keep-alive events too, so two sends must never overtake each other.
+        self._sending = False
+        self._keep_alive_sent: asyncio.Event | None = None
         self._interruptible = True
 
     async def run(self, engine: Engine, keep_alive: float | None) -> None:
         pump = asyncio.create_task(self._respond(engine))
         watch = asyncio.create_task(self._interrupt_on_disconnect(pump))
         try:
-            # A comment follows a whole silent tick, so no silence lasts longer than two.
+            # A keep-alive follows a whole silent tick, so no silence lasts longer than two.
             tick = keep_alive / 2 if keep_alive and self._answer.request.stream else None
             while not (await asyncio.wait([pump], timeout=tick))[0]:
                 await self._keep_alive()
@@ -108,8 +110,14 @@ class Exchange:
             pump.cancel()
 
     async def _keep_alive(self) -> None:
-        if self._quiet and self._started and self._interruptible and self._answer.between_frames:
-            await self._write(self._api.keep_alive)
+        is_due = self._quiet and self._started and self._interruptible and not self._sending
+        if is_due and (frames := self._answer.keep_alive()):
+            self._keep_alive_sent = sent = asyncio.Event()
+            try:
+                await self._write(frames)
+            finally:
+                self._keep_alive_sent = None
+                sent.set()
         self._quiet = True
 
     async def _respond(self, engine: Engine) -> None:
@@ -140,6 +148,8 @@ class Exchange:
 
     async def _end(self, last: bytes, error: Exception | None = None) -> None:
         answer = self._answer
+        if self._keep_alive_sent:
+            await self._keep_alive_sent.wait()
         if error is None:
             try:
                 last += answer.close()
@@ -151,7 +161,7 @@ class Exchange:
         elif error is not None and self._started:
             await self._write(last + answer.fail(Failure.of(error)), more=False)
         elif error is not None:
-            await self._reply(self._api.error_response(Failure.of(error)))
+            await self._reply(error_response(self._api, Failure.of(error)))
         elif answer.request.stream:
             await self._start()
             await self._write(last, more=False)
@@ -171,8 +181,11 @@ class Exchange:
                     unstarted = False
                     await self._start()
                 if frames:
+                    self._sending = True
+                    if self._keep_alive_sent:
+                        await self._keep_alive_sent.wait()
                     await send({"type": "http.response.body", "body": frames, "more_body": True})
-                    self._quiet = False
+                    self._sending = self._quiet = False
             except OSError:
                 # Some servers report a disconnect this way.
                 self._interruptible = False

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Any
 
-from tokenwire._errors import InvalidRequestError, UpstreamError
+from tokenwire._errors import InvalidRequestError, UpstreamError, error_type
 from tokenwire._faults import StatusError
 from tokenwire.protocol._error_classes import is_from_dynamo, upstream_error
 
@@ -52,7 +52,7 @@ class Failure:
         status = getattr(getattr(error, "response", error), "status_code", None)
         if status in _STATUSES_OF_ANY_EXCEPTION:
             message = f"The upstream server answered {status} {HTTPStatus(status).phrase}."
-            return cls(status, message, _type_for(status), status)
+            return cls(status, message, error_type(status), status)
         return cls(500, "The server failed while generating the response.", "server_error")
 
     @classmethod
@@ -63,7 +63,7 @@ class Failure:
         status = _status(error)
         headers = error.headers if isinstance(error, StatusError) else {}
         return cls(
-            status, error.message, error.type or _type_for(status), error.code, None, headers
+            status, error.message, error.type or error_type(status), error.code, None, headers
         )
 
     @property
@@ -94,7 +94,3 @@ def _status(error: UpstreamError) -> int:
             return int(text)
     names = (*given, str(error.type))
     return next((_NAMED_STATUSES[name] for name in names if name in _NAMED_STATUSES), 500)
-
-
-def _type_for(status: int) -> str:
-    return "invalid_request_error" if status < 500 else "server_error"

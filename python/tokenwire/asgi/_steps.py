@@ -10,6 +10,7 @@ from tokenwire._errors import UpstreamError
 from tokenwire._native import DeltaGenerator
 from tokenwire._request import Request
 from tokenwire.asgi._annotations import annotation_frames
+from tokenwire.asgi._client_api import in_terms_of
 from tokenwire.asgi._echo import Echo, scored_ids, wants_prompt_logprobs
 from tokenwire.asgi._failure import Failure
 from tokenwire.protocol import Epilogue, Prologue, StreamingCompletionResponse, StreamingResponse
@@ -24,6 +25,10 @@ class StepWriter:
         self._request = request
         self._options = generator_options
         self.prologues: list[Prologue] = []
+        # How often a Responses stream was kept alive before its first step, and under which `id`
+        # and `created`. The generator goes on from there.
+        self.keep_alives = 0
+        self.labels: dict[str, Any] = {}
         self._echo = Echo(request) if request.echo or wants_prompt_logprobs(request) else None
 
     @property
@@ -57,10 +62,15 @@ class StepWriter:
             # The generator would end the stream with an error that has no status.
             frames += generator.push(replace(step, finish_reason=None))
             self.finished = True
-            return frames + error_frames(generator, Failure.of(_error_of(step)))
+            return frames + self.fail(generator, Failure.of(_error_of(step)))
         frames += generator.push(item)
         self.finished = generator.finished and (echo is None or echo.complete or _failed(step))
         return frames
+
+    def fail(self, generator: DeltaGenerator, failure: Failure) -> bytes:
+        """Ends the generator's stream with the text that it holds, and then the failure."""
+        told = in_terms_of(self._request.client_api, failure)
+        return generator.error(told.message, type=told.type, code=told.frame_code, param=told.param)
 
     def _make_generator(self, step: object) -> DeltaGenerator:
         prompts = [[] if isinstance(each, str) else each for each in self._request.prompts] or [[]]
@@ -70,14 +80,10 @@ class StepWriter:
         if len(prompts) == 1 and not len(prompts[0]):
             prompts[0] = scored_ids(step)
         prompt = prompts[0] if len(prompts) == 1 else prompts
-        return self._request.response_generator(prompt=prompt, **self._options)
-
-
-def error_frames(generator: DeltaGenerator, failure: Failure) -> bytes:
-    """Ends the generator's stream with the text that it holds, and then the failure."""
-    return generator.error(
-        failure.message, type=failure.type, code=failure.frame_code, param=failure.param
-    )
+        generator = self._request.response_generator(prompt=prompt, **self._options, **self.labels)
+        for _ in range(self.keep_alives):
+            generator._keep_alive()
+        return generator
 
 
 def _failed(step: object) -> bool:

@@ -15,7 +15,7 @@ from tokenwire._native import DeltaAggregator, DeltaGenerator, Vocabulary, dumps
 from tokenwire._request import Request, parse_request
 from tokenwire._request.fields import OBJECT, checked, optional
 from tokenwire._request.parse import load_object
-from tokenwire.asgi._client_api import OPENAI
+from tokenwire.asgi._client_api import END_OF_CHUNKS, KEEP_ALIVE_COMMENT, error_chunk
 from tokenwire.asgi._failure import Failure
 from tokenwire.protocol import BackendOutput, Prologue, StopConditions
 from tokenwire.sglang import LogprobOptions, ResponseMetadata
@@ -39,7 +39,6 @@ _PARTS = "parts"
 class GenerateAnswer:
     """Frames as SGLang sends them: cumulative unless `incremental`, with an `index` in a batch."""
 
-    between_frames = True
     may_be_complete = False
 
     def __init__(
@@ -90,12 +89,15 @@ class GenerateAnswer:
 
     def close(self) -> bytes:
         if self.request.stream:
-            return OPENAI.ending
+            return END_OF_CHUNKS
         frames = [self._frame(choice) for choice in self._choices]
         return dumps(frames if self._batch else frames[0])
 
     def fail(self, failure: Failure) -> bytes:
-        return OPENAI.error_frames(failure)
+        return error_chunk(failure)
+
+    def keep_alive(self) -> bytes:
+        return KEEP_ALIVE_COMMENT
 
     def _add_prompt(self, ids: list[int]) -> None:
         number = len(self._choices) // self.request.n

@@ -204,7 +204,8 @@ def _length(request: Request, prompt_tokens: int) -> tuple[int, FinishReason]:
     if prompt_tokens + length > _CONTEXT_TOKENS:
         fields = ("max_completion_tokens", "max_tokens", "min_tokens")
         given = (name for name in fields if request.body.get(name) == length)
-        raise _too_long(next(given, "prompt") if prompt_tokens < _CONTEXT_TOKENS else "prompt")
+        param = "max_output_tokens" if request.client_api == "responses" else next(given, "prompt")
+        raise _too_long(param if prompt_tokens < _CONTEXT_TOKENS else "prompt")
     return length, ending
 
 

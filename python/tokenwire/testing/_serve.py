@@ -21,8 +21,8 @@ _CLEANUP_SECONDS = 10
 def serve(engine: Engine, *, model: str | Sequence[str] | None = None, **options: Any) -> Server:
     """Runs `create_app(engine, **options)` on a free loopback port, in a thread of its own.
 
-    Use it in `with` or `async with`, which gives the URL; OpenAI's base URL is that plus `/v1`.
-    Without `model`, any name is accepted.
+    Use it in `with` or `async with`, which gives the URL. That is Anthropic's base URL, and
+    OpenAI's is that plus `/v1`. Without `model`, any name is accepted.
     """
     require_extra("serve", "starlette", "uvicorn")
     from tokenwire.testing._app import create_test_app
