@@ -38,7 +38,7 @@ class TranslatedAnswer(EngineAnswer):
 
     @cached_property
     def _relay(self) -> Relay:
-        return self.request.relay()
+        return self.request.relay(model=self.request.model)
 
     @property
     def may_be_complete(self) -> bool:
