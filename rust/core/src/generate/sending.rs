@@ -130,6 +130,9 @@ impl Generator {
         if ended || is_due || !choice.has_sent {
             self.send(index, out);
             self.collect(out, start);
+        } else if out.len() > start {
+            // A writer of blocks opens and closes them without waiting for a flush.
+            self.collect(out, start);
         }
         ended
     }
