@@ -18,6 +18,8 @@ pub struct ResponseObject {
     id: String,
     model: String,
     created: i64,
+    /// The stream opened with `created`, as after a keep-alive, so an upstream's time cannot replace it.
+    has_sent_created: bool,
     /// The members that repeat the request, or else the upstream's own response object.
     base: Vec<u8>,
     origin: Origin,
@@ -114,6 +116,7 @@ impl ResponseObject {
     /// The response as it is before any output.
     pub fn opening(&mut self) -> Vec<u8> {
         self.complete_header();
+        self.has_sent_created = self.origin == Origin::Request;
         let mut changes = vec![("output", &b"[]"[..])];
         changes.extend(["usage", "error", "incomplete_details"].map(|key| (key, &b"null"[..])));
         if pick(&self.base, ["completed_at"]) != [b""] {
@@ -154,7 +157,7 @@ impl ResponseObject {
         let (id, model, status) = (quoted(&self.id), quoted(&self.model), quoted(status));
         let created = self.created.to_string();
         let mut all = vec![("id", &id[..]), ("model", &model), ("status", &status)];
-        if self.origin == Origin::Request {
+        if self.origin == Origin::Request || self.has_sent_created {
             all.push(("created_at", created.as_bytes()));
         }
         all.extend_from_slice(changes);
