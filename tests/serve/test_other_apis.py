@@ -136,6 +136,13 @@ def test_a_broken_recording_in_the_clients_api_is_not_mended(playing, api, endin
 
 
 @both_apis
+@both_ways
+@pytest.mark.parametrize("data", [b"<html>", CHAT_STREAM[:20]])
+def test_bytes_that_show_no_api_are_sent_as_they_are(playing, api, stream, data):
+    assert ask(playing([data]), api, stream=stream).content == data
+
+
+@both_apis
 def test_a_fault_ends_a_recording_in_the_clients_api(playing, api):
     start = b"\n\n".join(tw.convert(WHOLE, api).split(b"\n\n")[:3]) + b"\n\n"
     output = ask(playing([start, HTTPFault(500, "broke")]), api, stream=True).content
@@ -159,7 +166,7 @@ FAILURES = {
     "a failed step": [*BEGUN, BackendOutput(finish_reason="error: no more")],
     "a finish of error": script("one", finish_reason="error"),
     "steps that never end": BEGUN,
-    "a cut recording": [CHAT_STREAM[: CHAT_STREAM.index(b"one two")]],
+    "a cut recording": [CHAT_STREAM[: CHAT_STREAM.index(b"\n\n") + 20]],
     "a recorded error": [ERROR_BYTES],
     "two choices": [CHUNKS[0], {"choices": [{"index": 1, "delta": {"content": "b"}}]}],
     "nothing but an annotation": [NOTE],
@@ -258,6 +265,12 @@ def test_what_needs_storage_is_refused_by_name(playing, field):
     assert (response.status_code, response.json()["error"]["param"]) == (400, *field)
 
 
+@both_apis
+def test_several_choices_are_refused_by_name(playing, api):
+    response = ask(playing([]), api, n=2)
+    assert (response.status_code, response.json()["error"]["message"][:2]) == (400, "n ")
+
+
 def test_the_key_may_come_in_either_header(tokenwire_serve):
     url = tokenwire_serve(MockEngine(), model="m", api_key="k")
     for headers, status in [
@@ -313,3 +326,18 @@ def test_a_recording_is_renumbered_after_a_keep_alive(playing):
             gate.release()
     assert events_of("responses", output)[-1]["type"] == "response.completed"
     assert said(call(playing([output]), "responses", True)) == "one two"
+
+
+@both_apis
+@both_ways
+def test_the_mock_answers_a_turn_with_a_tool_result(tokenwire_serve, api, stream):
+    made = {"id": "c", "type": "function", "function": {"name": "f", "arguments": "{}"}}
+    messages = [
+        {"role": "user", "content": "Hi"},
+        {"role": "assistant", "tool_calls": [made]},
+        {"role": "tool", "tool_call_id": "c", "content": "-5"},
+    ]
+    chat = {"model": "m", "messages": messages, "max_tokens": 5, "stream": stream}
+    url = tokenwire_serve(MockEngine())
+    answer = post(f"{url}/v1/{api}", content=tw.parse_request(chat).to_json(api))
+    assert text_of(api, answer.content) == text_of("chat", post_chat(url, **chat).content)
