@@ -12,7 +12,7 @@ from functools import partial
 import httpx
 import uvicorn
 from starlette.applications import Starlette
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 import tokenwire as tw
@@ -72,10 +72,15 @@ async def passed_on(api, upstream, bill):
     bill(None, tw.UpstreamError(f"the upstream server answered with status {status}", code=status))
     if api != "messages":
         return Response(body, status, kept(upstream.headers, "content-type", "retry-after"))
-    # Only Messages has an error body of its own. Clients act on the wording, so that is kept.
-    error = tw.UpstreamError(message_in(body) or upstream.reason_phrase, code=status)
-    headers = kept(upstream.headers, "retry-after")
-    return Response(error.to_json(api), status, headers, "application/json")
+    # Clients act on the wording, so that is kept.
+    message = message_in(body) or upstream.reason_phrase
+    return messages_error(message, status, kept(upstream.headers, "retry-after"))
+
+
+def messages_error(message, status, headers=None):
+    """Only Messages has an error body of its own, which is the data of its error event."""
+    [event] = tw.SSEDecoder().feed(tw.Relay("messages").fail(message, code=status))
+    return Response(event.data, status, headers, "application/json")
 
 
 def message_in(body):
@@ -89,7 +94,9 @@ def message_in(body):
 
 
 def bad_gateway(api, message):
-    return Response(tw.UpstreamError(message).to_json(api), 502, media_type="application/json")
+    if api == "messages":
+        return messages_error(message, 502)
+    return JSONResponse({"error": {"message": message, "type": "server_error"}}, 502)
 
 
 def upstream_headers(headers):
@@ -110,7 +117,9 @@ def create_gateway(upstream_url, bill, models=None):
         try:
             request = tw.parse_request(await incoming.body(), api=api)
         except tw.InvalidRequestError as error:
-            return Response(error.to_json(api), error.status, media_type="application/json")
+            if api == "messages":
+                return messages_error(error.message, error.status)
+            return Response(error.to_json(), error.status, media_type="application/json")
 
         response = await answer(api, request, upstream_headers(incoming.headers))
         if dropped := request.dropped(request.api):

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 from tokenwire import _native
 
 if TYPE_CHECKING:
-    from tokenwire._aggregate import WrittenApi
     from tokenwire._responses import ChatCompletion, Completion
 
 _MESSAGES_ERROR_TYPES = {
@@ -49,12 +48,6 @@ class UpstreamError(StreamError):
         self.code = code
         self.body = body
 
-    def to_json(self, api: WrittenApi = "chat") -> bytes:
-        """The error body for a client of `api`. A numeric `code` is taken as the HTTP status."""
-        status = self.code if isinstance(self.code, int) and self.code >= 400 else 500
-        kind = self.type or error_type(status)
-        return http_error_body(api, status, self.message, kind, self.code)
-
 
 class TruncatedStreamError(StreamError):
     """The bytes ended before the response did."""
@@ -84,10 +77,9 @@ class InvalidRequestError(TokenwireError, ValueError):
         self.code = code
         self.status = status
 
-    def to_json(self, api: WrittenApi = "chat") -> bytes:
-        """The error body for a client of `api`."""
-        kind = "invalid_request_error"
-        return http_error_body(api, self.status, self.message, kind, self.code, self.param)
+    def to_json(self) -> bytes:
+        """OpenAI's error body."""
+        return error_body(self.message, "invalid_request_error", self.code, self.param)
 
 
 def error_type(status: int, api: str = "chat") -> str:
@@ -106,8 +98,6 @@ def http_error_body(
     if api == "messages":
         error = {"type": error_type(status, api), "message": message}
         return _native.dumps({"type": "error", "error": error})
-    if api not in ("chat", "completions", "responses"):
-        raise ValueError(f"api must be chat, completions, messages or responses, not {api!r}")
     if api == "responses" and isinstance(code, int):
         code = str(code)
     return error_body(message, type, code, param)

@@ -22,6 +22,7 @@ from serve.sdk_support import (
     text_of,
 )
 from serve.serving_support import BYTES, PATIENCE, both_ways, get, post, post_chat, steps
+from support import frame
 from tokenwire.protocol import Annotated, BackendOutput, Prologue
 from tokenwire.testing import (
     DropConnection,
@@ -166,7 +167,7 @@ FAILURES = {
     "a failed step": [*BEGUN, BackendOutput(finish_reason="error: no more")],
     "a finish of error": script("one", finish_reason="error"),
     "steps that never end": BEGUN,
-    "a cut recording": [CHAT_STREAM[: CHAT_STREAM.index(b"\n\n") + 20]],
+    "a cut recording": [frame(CHUNKS[0]), frame(CHUNKS[1])[:20]],
     "a recorded error": [ERROR_BYTES],
     "two choices": [CHUNKS[0], {"choices": [{"index": 1, "delta": {"content": "b"}}]}],
     "nothing but an annotation": [NOTE],
