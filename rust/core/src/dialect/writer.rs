@@ -82,7 +82,8 @@ impl Writer {
     pub fn set_request(&mut self, request: &[u8]) {
         match self {
             Self::Responses(writer) => writer.set_request(request),
-            Self::Chat(_) | Self::Messages(_) | Self::Failed(_) => {}
+            Self::Chat(writer) => writer.set_request(request),
+            Self::Messages(_) | Self::Failed(_) => {}
         }
     }
 

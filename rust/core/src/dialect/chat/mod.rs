@@ -5,6 +5,7 @@
 //! gathers each choice's events in `pending` and puts them in the `envelope`.
 
 mod chunk;
+mod custom_calls;
 mod envelope;
 mod fast_path;
 mod merge;

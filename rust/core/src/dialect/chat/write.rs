@@ -3,6 +3,7 @@
 //! A choice's events wait until its flush and then go out as one chunk. Top-level fields and usage
 //! ride on the next chunk. Every frame is one line of strict JSON, and nothing follows `[DONE]`.
 
+use super::custom_calls::CustomCalls;
 use super::envelope::Envelope;
 use super::pending::{Members, PROMPT_IDS, PendingChoice};
 use crate::event::{
@@ -51,6 +52,7 @@ struct PendingResponse {
     /// The choices below this position have sent their roles.
     announced: usize,
     has_ended: bool,
+    custom_calls: Option<Box<CustomCalls>>,
 }
 
 impl Writer {
@@ -65,12 +67,25 @@ impl Writer {
         self.envelope.style.api = api;
     }
 
+    /// Takes the client's tools as the Responses writer does, to learn which of them are custom.
+    pub fn set_request(&mut self, request: &[u8]) {
+        self.response.custom_calls = CustomCalls::of_request(request);
+    }
+
+    /// Whether the text of `block` may be a function's arguments that stand for a custom input.
+    #[inline(always)]
+    fn may_unwrap(&self, block: Block) -> bool {
+        matches!(block, Block::Call(_)) && self.response.custom_calls.is_some()
+    }
+
     /// Appends the frames that `event` makes due to `out`.
     #[inline(always)]
     pub fn write(&mut self, event: Event<'_>, out: &mut Vec<u8>) {
         match event {
             Event::Choice(id, ChoiceEvent::Flush) => self.flush(id, out),
-            Event::Choice(id, text @ ChoiceEvent::Text(..)) => self.choice(id).delta.add(&text),
+            Event::Choice(id, text @ ChoiceEvent::Text(block, _)) if !self.may_unwrap(block) => {
+                self.choice(id).delta.add(&text)
+            }
             Event::Choice(id, ChoiceEvent::Note(note @ (Note::Token(_) | Note::TokenId(_)))) => {
                 let api = self.envelope.style.api;
                 self.choice(id).add_note(&note, api);
@@ -89,7 +104,7 @@ impl Writer {
         text: &'a str,
         may_need_escapes: bool,
     ) -> Option<TextFrame<'a>> {
-        if self.has_riders {
+        if self.has_riders || self.may_unwrap(block) {
             return None;
         }
         if !self.envelope.leads_to(id.position, block) {
@@ -117,15 +132,13 @@ impl Writer {
                 self.response.is_header_unsent |= self.response.has_begun;
                 self.has_riders |= self.response.has_begun;
             }
-            Event::Choice(id, event) => {
-                if self.choice(id).clashes_with(&event) {
-                    self.flush(id, out);
+            Event::Choice(id, event) => match self.response.custom_calls.take() {
+                None => self.add(id, event, out),
+                Some(mut calls) => {
+                    calls.rewrite(id, event, |id, event| self.add(id, event, out));
+                    self.response.custom_calls = Some(calls);
                 }
-                let api = self.envelope.style.api;
-                if self.choice(id).add(&event, api) {
-                    self.envelope.forget_target();
-                }
-            }
+            },
             Event::Field(Member { key: b"system_fingerprint", value }) => {
                 // Clients take this from the last chunk, so every chunk has it.
                 if self.envelope.set_fingerprint(value) && !self.choices.is_empty() {
@@ -148,6 +161,16 @@ impl Writer {
             Event::KeepAlive => _ = out.raw(": keep-alive\n\n"),
             Event::Error(failure) => self.end(Some(&failure), out),
             Event::End => self.end(None, out),
+        }
+    }
+
+    fn add(&mut self, id: ChoiceId, event: ChoiceEvent<'_>, out: &mut Vec<u8>) {
+        if self.choice(id).clashes_with(&event) {
+            self.flush(id, out);
+        }
+        let api = self.envelope.style.api;
+        if self.choice(id).add(&event, api) {
+            self.envelope.forget_target();
         }
     }
 
@@ -212,6 +235,9 @@ impl Writer {
     }
 
     fn end(&mut self, failure: Option<&Failure<'_>>, out: &mut Vec<u8>) {
+        if let Some(calls) = self.response.custom_calls.take() {
+            calls.end(failure.is_none(), |id, event| self.add(id, event, out));
+        }
         (0..self.choices.len()).for_each(|position| self.write_chunk(position, out));
         let response = &mut *self.response;
         let has_usage = !response.usage.is_empty()

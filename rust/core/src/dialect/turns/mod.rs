@@ -9,10 +9,12 @@
 //! does not show by itself that it is whole stays open until the next block or the finish.
 
 mod call;
+mod custom_input;
 mod seal;
 #[cfg(test)]
 mod tests;
 
+pub use custom_input::CustomInput;
 pub use seal::{ANTHROPIC_FORMAT, GEMINI_FORMAT, OPENAI_FORMAT, Seal};
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};

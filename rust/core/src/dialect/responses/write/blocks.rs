@@ -6,11 +6,10 @@
 use std::collections::BTreeMap;
 
 use super::annotations::Annotations;
-use super::custom_input::CustomInput;
 use super::output::Output;
 use crate::dialect::responses::item::{Kind, PartKind};
 use crate::dialect::responses::object::{pick, quoted, text};
-use crate::dialect::turns::{BlockWriter, OPENAI_FORMAT, Seal};
+use crate::dialect::turns::{BlockWriter, CustomInput, OPENAI_FORMAT, Seal};
 use crate::event::{Block, CallHead, Member, Note, Place};
 use crate::syntax::json::{self, write::Json};
 

@@ -6,7 +6,6 @@
 
 mod annotations;
 mod blocks;
-mod custom_input;
 mod failure;
 mod logprobs;
 mod output;

@@ -3,12 +3,12 @@
 //! The text streams if `input` is the first member. Arguments of any other shape wait for their end.
 
 use crate::Limits;
-use crate::dialect::responses::object::pick;
 use crate::syntax::json;
 
 /// The opening of the arguments is looked for in this many bytes, so that time stays linear.
 const MAX_OPENING_BYTES: usize = 256;
 
+/// Turns one call's arguments into its text, piece by piece.
 #[derive(Clone, Debug, Default)]
 pub struct CustomInput {
     /// The arguments that have not been turned into text.
@@ -58,7 +58,7 @@ impl CustomInput {
     /// The text that could not be streamed. Arguments without a string `input` are the text.
     pub fn finish(self, is_whole: bool) -> String {
         let arguments = json::check(self.held.as_bytes(), &Limits::DEFAULT).unwrap_or_default();
-        match json::as_text(pick(arguments, ["input"])[0]) {
+        match json::member(arguments, "input").and_then(json::as_text) {
             _ if self.state != State::BeforeText || json::is_blank(arguments) => String::new(),
             Some(text) => text.into_owned(),
             None if is_whole => self.held,
