@@ -90,11 +90,13 @@ def test_dialects_never_import_each_other():
     folders = (RUST / "core/src/dialect").iterdir()
     dialects = {("dialect", folder.name) for folder in folders if folder.is_dir()}
     assert len(dialects) > 1
+    # `turns` is what the dialects share. They may import it, and it may import none of them.
+    private = dialects - {("dialect", "turns")}
     sideways = [
         (module, path)
         for module, paths in modules("core").items()
         for path in paths
-        if module[:2] in dialects and path[:2] in dialects - {module[:2]}
+        if module[:2] in dialects and path[:2] in private - {module[:2]}
     ]
     assert sideways == []
 

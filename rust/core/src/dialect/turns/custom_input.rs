@@ -16,12 +16,13 @@ pub struct CustomInput {
     state: State,
 }
 
+/// Where the arguments have got to, relative to the text.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum State {
     #[default]
-    BeforeText,
-    InText,
-    AfterText,
+    Before,
+    Inside,
+    After,
 }
 
 impl CustomInput {
@@ -30,18 +31,18 @@ impl CustomInput {
         let may_open = self.held.len() <= MAX_OPENING_BYTES;
         self.held.push_str(piece);
         let mut rest = &*self.held;
-        if self.state == State::BeforeText
+        if self.state == State::Before
             && may_open
             && let Some(text) = after_opening(rest)
         {
-            (self.state, rest) = (State::InText, text);
+            (self.state, rest) = (State::Inside, text);
         }
-        while self.state == State::InText {
+        while self.state == State::Inside {
             let (plain, special) = rest.split_at(rest.find(['"', '\\']).unwrap_or(rest.len()));
             emit(plain);
             rest = special;
             if rest.starts_with('"') {
-                self.state = State::AfterText;
+                self.state = State::After;
             } else if let Some(length) = escape_length(rest.as_bytes()) {
                 let string = ["\"", &rest[..length], "\""].concat();
                 // A backslash that escapes nothing is taken as the model wrote it.
@@ -51,7 +52,7 @@ impl CustomInput {
                 break;
             }
         }
-        let kept = if self.state == State::AfterText { 0 } else { rest.len() };
+        let kept = if self.state == State::After { 0 } else { rest.len() };
         self.held.drain(..self.held.len() - kept);
     }
 
@@ -59,7 +60,7 @@ impl CustomInput {
     pub fn finish(self, is_whole: bool) -> String {
         let arguments = json::check(self.held.as_bytes(), &Limits::DEFAULT).unwrap_or_default();
         match json::member(arguments, "input").and_then(json::as_text) {
-            _ if self.state != State::BeforeText || json::is_blank(arguments) => String::new(),
+            _ if self.state != State::Before || json::is_blank(arguments) => String::new(),
             Some(text) => text.into_owned(),
             None if is_whole => self.held,
             None => String::new(),
