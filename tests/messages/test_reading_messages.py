@@ -140,7 +140,7 @@ GENUINE = {
         message(
             reason="refusal",
             stop_details={"type": "refusal", "category": "cyber"},
-            beside={"context_management": {"applied_edits": [{"type": "x"}]}},
+            beside={"context_management": {"applied_edits": [{"type": "clear_thinking_20251015"}]}},
         ),
         {"stop_details.category": "cyber", "context_management.applied_edits.#": 1},
     ),

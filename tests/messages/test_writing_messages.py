@@ -1,5 +1,7 @@
 """What a Messages client gets from a chat upstream, from a generator and from a filtering relay."""
 
+import re
+
 import anthropic
 import pytest
 from message_events import delta, event, events_of, final_message, message, opening, text, thinking
@@ -255,3 +257,22 @@ def test_a_generator_pings_and_writes_nothing_after_an_error():
     frames = made.step([0]) + made.step([0]) + made.error("broken")
     assert events_of(frames)[-1]["error"] == {"type": "api_error", "message": "broken"}
     assert made._keep_alive() + made.close() == b""
+
+
+@pytest.mark.parametrize("to", ["chat", "messages"])
+def test_runs_of_text_give_the_same_bytes_and_response_one_event_at_a_time(to):
+    words = ["a", '"', "é\n", "\ud83d", "\ude00", "b", "c"]
+    if to == "chat":
+        frames = message(thinking(0, *words), text(1, *words), event("ping"), text(2, *words))
+    else:
+        run = [{"content": it} for it in words]
+        thoughts = [{"reasoning": it} for it in words]
+        frames = chat(*thoughts, *run, piece(0, "{", "f"), *run, piece(0, "}"), *run)
+    relay, written = tw.Relay(to), b""
+    for it in frames.split(b"\n\n")[:-1]:
+        written += relay.feed(it + b"\n\n")
+    written += relay.close()
+    # Messages has no time, so the relay gives each chat answer the present one.
+    untimed = re.compile(rb'"created":\d+').sub
+    assert untimed(b"", written) == untimed(b"", tw.convert(frames, to))
+    assert relay.response().to_dict() == tw.aggregate([written], api=to).to_dict()

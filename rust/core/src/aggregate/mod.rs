@@ -7,11 +7,11 @@
 mod side_events;
 mod stream;
 
-use crate::response::Response;
+use crate::response::{Builder, Response};
 pub use side_events::SideEvent;
 
 use crate::dialect::{Read, ReaderOptions};
-use crate::event::{Api, Discard, Sink};
+use crate::event::{Api, Block, ChoiceId, Discard, Sink};
 use crate::syntax::body::{Frame, Framer};
 use crate::syntax::template::Input;
 use crate::{Error, Limits};
@@ -177,6 +177,13 @@ impl Aggregator {
     pub(crate) fn replay(&mut self, input: &[u8], sink: &mut impl Sink) -> Option<usize> {
         self.framer.is_between_events().then_some(())?;
         self.stream.replay(input, Input::Framed, sink)
+    }
+
+    /// Adds text to the block that the last event's text went to, as another such event would.
+    #[inline(always)]
+    pub(crate) fn continue_text(&mut self, choice: ChoiceId, block: Block, text: &str) {
+        let Stream { response, limits, .. } = &mut self.stream;
+        Builder::new(response, limits, &mut Discard).decoded_text(choice, block, text);
     }
 
     /// Consumes input up to the end of a frame at most, and says how it went if one has ended.

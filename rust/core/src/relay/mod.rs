@@ -13,6 +13,7 @@ mod edit;
 mod filter;
 mod forward;
 mod rewrite;
+mod short_way;
 
 use std::borrow::Cow;
 
@@ -26,6 +27,7 @@ use crate::{Error, Limits};
 use filter::TextFilter;
 use forward::Forwarder;
 use rewrite::Rewriter;
+use short_way::ShortWay;
 
 /// What a [`Relay`] changes on the way.
 #[derive(Debug, Default)]
@@ -133,7 +135,21 @@ impl Relay {
         if self.is_closed {
             return;
         }
-        let start = out.len();
+        let mut start = out.len();
+        if self.mode == Mode::Rewrite
+            && !self.options.wants_body
+            && let block @ Some(_) = self.rewriter.running_block()
+            && let Some(client) = &mut self.client
+            && short_way::exists(self.upstream.api(), client.api())
+        {
+            let rewriter = &mut *self.rewriter;
+            let mut way = ShortWay { rewriter, client, out, block, unread: start };
+            way.pass(&mut self.upstream, &mut input);
+            if input.is_empty() && way.block.is_some() {
+                return;
+            }
+            start = way.unread;
+        }
         while self.mode == Mode::Undecided && !input.is_empty() {
             self.read_first_frame(&mut input, out);
         }

@@ -7,8 +7,11 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::Options;
 use super::filter::TextFilter;
+use super::short_way::Run;
 use crate::dialect::Writer;
-use crate::event::{Api, CallHead, ChoiceEvent, ChoiceId, Event, Header, Note, Sink, state_of};
+use crate::event::{
+    Api, Block, CallHead, ChoiceEvent, ChoiceId, Event, Header, Note, Sink, state_of,
+};
 use crate::syntax::json::Reader;
 use crate::tokens::logprobs::{Budget, Logprobs, Shape};
 use crate::{Error, Limits};
@@ -31,6 +34,7 @@ struct Output {
     /// Whether the upstream has started, and so has shown its API.
     has_started: bool,
     limits: Limits,
+    run: Run,
 }
 
 /// What is needed only if the client's API is not the upstream's.
@@ -69,6 +73,7 @@ impl Rewriter {
             translation: None,
             has_started: false,
             limits: options.limits,
+            run: Run::default(),
         };
         Self { filter, output }
     }
@@ -76,6 +81,12 @@ impl Rewriter {
     #[inline]
     pub fn writing_to<'a>(&'a mut self, out: &'a mut Vec<u8>) -> Rewriting<'a> {
         Rewriting { filter: &mut self.filter, sink: Writing { output: &mut self.output, out } }
+    }
+
+    /// The block whose next text would reach the writer unchanged, and be all that it has to send.
+    #[inline]
+    pub fn running_block(&self) -> Option<Block> {
+        self.output.run.block().filter(|_| self.filter.is_none())
     }
 
     #[inline]
@@ -114,6 +125,7 @@ impl Sink for Rewriting<'_> {
 impl Sink for Writing<'_> {
     #[inline(always)]
     fn event(&mut self, event: Event<'_>) {
+        self.output.run.follow(&event);
         match event {
             Event::Choice(_, ChoiceEvent::Text(..) | ChoiceEvent::Flush) => {
                 self.output.writer.write(event, self.out)

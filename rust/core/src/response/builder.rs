@@ -125,6 +125,7 @@ impl<'a, S: Sink> Builder<'a, S> {
     }
 
     /// Appends text that is already decoded to a block.
+    #[inline]
     pub fn decoded_text(&mut self, choice: ChoiceId, block: Block, piece: &str) {
         let Response { choices, retained_bytes, .. } = &mut *self.response;
         let gained = choices[choice.position].append_decoded(block, piece, retained_bytes);

@@ -75,6 +75,7 @@ impl Choice {
     }
 
     /// Like [`append`](Self::append), for text that is already decoded.
+    #[inline]
     pub(super) fn append_decoded(
         &mut self,
         block: Block,
