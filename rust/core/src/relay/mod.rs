@@ -12,6 +12,7 @@
 mod edit;
 mod filter;
 mod forward;
+mod lists;
 mod rewrite;
 mod short_way;
 

@@ -8,6 +8,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use super::Options;
 use super::filter::TextFilter;
 use super::short_way::Run;
+use super::lists::HeldLists;
 use crate::dialect::Writer;
 use crate::event::{
     Api, Block, CallHead, ChoiceEvent, ChoiceId, Event, Header, Note, Sink, state_of,
@@ -46,6 +47,8 @@ struct Translation {
     logprobs_shape: Option<Shape>,
     /// For each choice, the characters that its logprobs have covered, which a completion counts.
     text_offsets: Vec<i64>,
+    /// Present if a source of blocks is translated to chat.
+    lists: Option<HeldLists>,
 }
 
 /// A [`Rewriter`] together with the buffer that it writes to.
@@ -145,7 +148,11 @@ impl Output {
             (Event::Native(_), None) if !self.has_started && !is_for_chunks => {}
             (Event::Native(_) | Event::Choice(_, ChoiceEvent::Note(Note::Native(_))), Some(_)) => {}
             (Event::Choice(choice, event), Some(translation)) => {
-                translation.write(choice, event, &mut self.writer, out)
+                translation.write(choice, event, &self.limits, &mut self.writer, out)
+            }
+            (Event::End | Event::Error(_), Some(Translation { lists: Some(lists), .. })) => {
+                lists.send_all(&mut self.writer, out);
+                self.writer.write(event, out);
             }
             _ => self.writer.write(event, out),
         }
@@ -166,6 +173,9 @@ impl Output {
             let translation = self.translation.get_or_insert_default();
             translation.logprobs_shape =
                 Some(to.logprobs_shape()).filter(|&it| it != header.api.logprobs_shape());
+            if to == Api::Chat && !header.api.has_chunks() {
+                translation.lists.get_or_insert_default();
+            }
             translation.complete(&header, to);
             header = Header { id: &translation.id, created: translation.created, ..header };
         }
@@ -194,9 +204,19 @@ impl Translation {
         &mut self,
         choice: ChoiceId,
         event: ChoiceEvent<'_>,
+        limits: &Limits,
         writer: &mut Writer,
         out: &mut Vec<u8>,
     ) {
+        if let Some(lists) = &mut self.lists {
+            let is_held = matches!(event, ChoiceEvent::Note(note) if lists.hold(choice, note));
+            if matches!(event, ChoiceEvent::Finish(_)) || lists.is_full(choice, limits) {
+                lists.send(choice, writer, out);
+            }
+            if is_held {
+                return;
+            }
+        }
         let (id, reshaped);
         let event = match (event, self.logprobs_shape) {
             // A client needs an id to answer the call with. This one is as unique as the response's.
