@@ -229,7 +229,13 @@ impl Editor {
         let (object, keys) = match api {
             Api::Gemini => (Some(payload), ["responseId", "modelVersion"]),
             _ if is_body => (Some(payload), LABEL_KEYS),
-            Api::Messages => (json::member(payload, "message"), LABEL_KEYS),
+            Api::Messages => match json::member(payload, "content_block") {
+                // Clients take the model from the block that says which one took over.
+                Some(block) if json::member(block, "type") == Some(b"\"fallback\"") => {
+                    (json::member(block, "to"), LABEL_KEYS)
+                }
+                _ => (json::member(payload, "message"), LABEL_KEYS),
+            },
             _ => (json::member(payload, "response"), LABEL_KEYS),
         };
         let mut found = Vec::new();

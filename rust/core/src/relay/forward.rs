@@ -7,6 +7,7 @@
 
 use super::Options;
 use super::edit::Editor;
+use super::values::Values;
 use crate::aggregate::{Aggregator, Outcome};
 use crate::dialect::Writer;
 use crate::event::{Api, Discard, Event, Failure, Header};
@@ -27,6 +28,8 @@ pub(super) struct Forwarder {
     sent_usage: Option<Vec<u8>>,
     /// The line ends that the last event lacked, which must be sent before anything can follow it.
     missing_ending: &'static [u8],
+    /// Present if the upstream sends JSON values that go out one by one.
+    pub values: Option<Values>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +54,7 @@ impl Forwarder {
             to: options.to,
             sent_usage: (options.include_usage == Some(true) && !options.wants_body).then(Vec::new),
             missing_ending: b"",
+            values: None,
         }
     }
 
@@ -67,7 +71,7 @@ impl Forwarder {
                     Some(_) => self.end(upstream, out),
                 }
             } else if upstream.has_seen_end() {
-                return self.take_trailer(input, out);
+                return self.take_trailer(input, upstream, out);
             } else {
                 let before = input;
                 let outcome = upstream.advance(&mut input, &mut Discard);
@@ -89,6 +93,11 @@ impl Forwarder {
         }
         let consumed = self.complete_crlf(consumed, out);
         self.held.extend_from_slice(consumed);
+        if self.values.is_some() && upstream.is_sse() {
+            let error = Error::Malformed("expected JSON to the end, found SSE after it".into());
+            upstream.conclude(Err(error), &mut Discard);
+            return self.end(upstream, out);
+        }
         if upstream.is_sse() && memchr::memchr2(b'\n', b'\r', consumed).is_some() {
             out.extend(self.held.drain(..length_of_comments(&self.held)));
         }
@@ -98,9 +107,27 @@ impl Forwarder {
             upstream.conclude(Err(upstream.limits().exceeded(limit)), &mut Discard);
             return self.end(upstream, out);
         }
-        if let Some(outcome) = outcome.filter(|_| upstream.is_sse()) {
-            self.take_event(upstream, outcome, out);
+        match outcome {
+            Some(outcome) if upstream.is_sse() => self.take_event(upstream, outcome, out),
+            Some(outcome) => self.take_value(upstream, outcome, out),
+            None => {}
         }
+    }
+
+    fn take_value(&mut self, upstream: &Aggregator, outcome: Outcome, out: &mut Vec<u8>) {
+        let Some(values) = &mut self.values else { return };
+        match memchr::memchr(b'{', &self.held) {
+            _ if outcome == Outcome::Failed => return self.end(upstream, out),
+            Some(start) => {
+                let (before, object) = self.held.split_at(start);
+                values.write(before, &self.editor.edited_body(object, upstream), out);
+            }
+            None => {}
+        }
+        if outcome != Outcome::Read {
+            self.state = State::ErrorForwarded;
+        }
+        self.held.clear();
     }
 
     /// Forgets the event that is held.
@@ -178,15 +205,15 @@ impl Forwarder {
     }
 
     /// Takes bytes that follow the stream's end. They are not read and cannot be edited, so a relay
-    /// that edits sends only their line ends.
-    fn take_trailer(&mut self, input: &[u8], out: &mut Vec<u8>) {
+    /// that edits chunks sends only their line ends. In other APIs they are some gateways' `[DONE]`.
+    fn take_trailer(&mut self, input: &[u8], upstream: &Aggregator, out: &mut Vec<u8>) {
         let out = match self.state {
             State::Closed => return,
             State::Ended => out,
             State::Going | State::ErrorForwarded => &mut self.last_event,
         };
-        let is_idle = self.editor.is_idle();
-        out.extend(input.iter().filter(|byte| is_idle || matches!(byte, b'\n' | b'\r')));
+        let sends_all = self.editor.is_idle() || !upstream.response().api().has_chunks();
+        out.extend(input.iter().filter(|byte| sends_all || matches!(byte, b'\n' | b'\r')));
     }
 
     /// Ends the client's stream, now that the aggregator has failed or seen the whole response.
@@ -195,10 +222,14 @@ impl Forwarder {
         if matches!(self.state, State::Ended | State::Closed) {
             return;
         }
+        let untold = upstream.error().filter(|_| self.state == State::Going);
+        if let Some(values) = &mut self.values {
+            self.state = State::Closed;
+            return values.end(&self.held, untold, out);
+        }
         let usage = &upstream.response().usage;
         let has_chunks = upstream.response().api().has_chunks();
         let owes_usage = has_chunks && self.sent_usage.as_ref().is_some_and(|sent| sent != usage);
-        let untold = upstream.error().filter(|_| self.state == State::Going);
         if owes_usage || upstream.error().is_some() {
             out.extend_from_slice(self.missing_ending);
         }

@@ -12,9 +12,10 @@
 mod edit;
 mod filter;
 mod forward;
-mod lists;
+mod held;
 mod rewrite;
 mod short_way;
+mod values;
 
 use std::borrow::Cow;
 
@@ -195,7 +196,13 @@ impl Relay {
         // Events can always be forwarded, since a body can be made of them. JSON can only be
         // forwarded as a whole body.
         let is_client_body = self.options.wants_body && (!has_frame || upstream.is_whole_body());
-        if is_translated || (upstream.is_json() && !is_client_body) {
+        let needs_stream = upstream.is_json() && !is_client_body;
+        if needs_stream && to.is_none() && !has_frame && !has_ended {
+            // The first value will show whether this is Gemini's.
+        } else if needs_stream && to.is_none() && upstream.api() == Some(Api::Gemini) {
+            self.mode = Mode::Forward;
+            self.forwarder.values.get_or_insert_default();
+        } else if is_translated || needs_stream {
             self.mode = Mode::Rewrite;
             self.read_client_stream();
         } else if has_frame && (upstream.api().is_some() || to.is_none() || has_ended) {
@@ -281,6 +288,9 @@ impl Relay {
     #[inline]
     fn deliver(&mut self, out: &mut Vec<u8>, start: usize) {
         if let Some(client) = &mut self.client {
+            if self.rewriter.owes_failure() && self.mode == Mode::Rewrite {
+                self.rewriter.write_early_failure(self.upstream.error(), out);
+            }
             if let Some(error) =
                 self.rewriter.writer().failure().filter(|_| self.mode == Mode::Rewrite)
             {
@@ -316,7 +326,8 @@ impl Relay {
     }
 
     fn forwards_body(&self) -> bool {
-        self.mode != Mode::Rewrite && self.options.wants_body && self.upstream.is_json()
+        let is_forwarded_whole = self.mode != Mode::Rewrite && self.forwarder.values.is_none();
+        is_forwarded_whole && self.options.wants_body && self.upstream.is_json()
     }
 
     /// The body for a client that does not stream, once the relay has been closed without error.

@@ -7,13 +7,15 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::Options;
 use super::filter::TextFilter;
+use super::held::Held;
 use super::short_way::Run;
-use super::lists::HeldLists;
+use crate::aggregate::Expected;
 use crate::dialect::Writer;
 use crate::event::{
-    Api, Block, CallHead, ChoiceEvent, ChoiceId, Event, Header, Note, Sink, state_of,
+    Api, Block, CallHead, ChoiceEvent, ChoiceId, Event, Failure, Header, Member, Note, Sink,
+    state_of,
 };
-use crate::syntax::json::Reader;
+use crate::syntax::json::{self, Reader};
 use crate::tokens::logprobs::{Budget, Logprobs, Shape};
 use crate::{Error, Limits};
 
@@ -34,6 +36,10 @@ struct Output {
     translation: Option<Translation>,
     /// Whether the upstream has started, and so has shown its API.
     has_started: bool,
+    /// Nothing but the upstream's own bytes can show the client's API.
+    follows_any_api: bool,
+    /// The writer, set aside if the upstream failed before it started and the client is yet to be told.
+    unused_writer: Option<Writer>,
     limits: Limits,
     run: Run,
 }
@@ -48,7 +54,7 @@ struct Translation {
     /// For each choice, the characters that its logprobs have covered, which a completion counts.
     text_offsets: Vec<i64>,
     /// Present if a source of blocks is translated to chat.
-    lists: Option<HeldLists>,
+    held: Option<Held>,
 }
 
 /// A [`Rewriter`] together with the buffer that it writes to.
@@ -75,6 +81,8 @@ impl Rewriter {
             hides_usage: include_usage == Some(false),
             translation: None,
             has_started: false,
+            follows_any_api: options.to.is_none() && options.api == Expected::Any,
+            unused_writer: None,
             limits: options.limits,
             run: Run::default(),
         };
@@ -97,17 +105,30 @@ impl Rewriter {
         &mut self.output.writer
     }
 
-    /// Responses allows no event before the one that names the response, so the labels that the
-    /// upstream has not given yet are made up, and then kept.
     pub fn keep_alive(&mut self, out: &mut Vec<u8>) {
-        let Output { writer, to, id, model, has_started, .. } = &mut self.output;
-        if !*has_started && *to == Some(Api::Responses) {
-            let id = id.get_or_insert_with(|| Api::Responses.random_id());
-            let model = model.as_deref().unwrap_or_default();
-            let header = Header { api: Api::Chat, id, model, created: crate::now() };
-            writer.write(Event::Start(header), out);
+        self.output.start_early(out);
+        self.output.writer.write(Event::KeepAlive, out);
+    }
+
+    #[inline]
+    pub fn owes_failure(&self) -> bool {
+        self.output.unused_writer.is_some()
+    }
+
+    /// Writes a failure that came before any other event, in the API whose form its report has.
+    #[cold]
+    pub fn write_early_failure(&mut self, error: Option<&Error>, out: &mut Vec<u8>) {
+        let Output { writer, unused_writer, limits, .. } = &mut self.output;
+        let (Some(error), Some(unused)) = (error, unused_writer.take()) else { return };
+        *writer = unused;
+        if let Error::Upstream(report) = error
+            && let Some(body) = &report.body
+            && json::member(body, "type").and_then(json::as_text).as_deref() == Some("error")
+        {
+            let is_numbered = json::member(body, "sequence_number").is_some();
+            writer.switch_to(if is_numbered { Api::Responses } else { Api::Messages }, *limits);
         }
-        writer.write(Event::KeepAlive, out);
+        Failure::of_error(error, |failure| writer.write(Event::Error(failure), out));
     }
 
     pub fn has_stopped_all_choices(&self) -> bool {
@@ -142,19 +163,43 @@ impl Output {
     fn write(&mut self, event: Event<'_>, out: &mut Vec<u8>) {
         let is_for_chunks = matches!(self.writer, Writer::Chat(_));
         match (event, &mut self.translation) {
+            (Event::Error(_), _) if self.follows_any_api && !self.has_started => {
+                // What comes after the failure must not be written before it.
+                let silent = Writer::Failed(Box::new(Error::Argument(String::new())));
+                self.unused_writer = Some(std::mem::replace(&mut self.writer, silent));
+            }
+            (Event::Error(_) | Event::End, None) => {
+                self.start_early(out);
+                self.writer.write(event, out);
+            }
+            (Event::Field(member), Some(_)) if is_for_chunks && is_foreign_tier(member) => {}
             (Event::Start(header), _) => self.start(header, out),
             (Event::KeepAlive, Some(_)) => self.writer.ping(out),
             (Event::Usage(_), _) if self.hides_usage && is_for_chunks => {}
+            (Event::Usage(usage), Some(Translation { held: Some(held), .. })) => {
+                held.take_usage(usage, &mut self.writer, out)
+            }
             (Event::Native(_), None) if !self.has_started && !is_for_chunks => {}
             (Event::Native(_) | Event::Choice(_, ChoiceEvent::Note(Note::Native(_))), Some(_)) => {}
             (Event::Choice(choice, event), Some(translation)) => {
                 translation.write(choice, event, &self.limits, &mut self.writer, out)
             }
-            (Event::End | Event::Error(_), Some(Translation { lists: Some(lists), .. })) => {
-                lists.send_all(&mut self.writer, out);
+            (Event::End | Event::Error(_), Some(Translation { held: Some(held), .. })) => {
+                held.send_all(&mut self.writer, out);
                 self.writer.write(event, out);
             }
             _ => self.writer.write(event, out),
+        }
+    }
+
+    /// Responses allows no event before the one that names the response, so the labels that the
+    /// upstream has not given yet are made up, and then kept.
+    fn start_early(&mut self, out: &mut Vec<u8>) {
+        if !self.has_started && matches!(self.writer, Writer::Responses(_)) {
+            let id = self.id.get_or_insert_with(|| Api::Responses.random_id());
+            let model = self.model.as_deref().unwrap_or_default();
+            let header = Header { api: Api::Chat, id, model, created: crate::now() };
+            self.writer.write(Event::Start(header), out);
         }
     }
 
@@ -174,7 +219,7 @@ impl Output {
             translation.logprobs_shape =
                 Some(to.logprobs_shape()).filter(|&it| it != header.api.logprobs_shape());
             if to == Api::Chat && !header.api.has_chunks() {
-                translation.lists.get_or_insert_default();
+                translation.held.get_or_insert_default();
             }
             translation.complete(&header, to);
             header = Header { id: &translation.id, created: translation.created, ..header };
@@ -183,6 +228,13 @@ impl Output {
         let model = self.model.as_deref().unwrap_or(header.model);
         self.writer.write(Event::Start(Header { id, model, ..header }), out);
     }
+}
+
+/// Whether this is a `service_tier` that chat has no word for, which strict clients refuse.
+fn is_foreign_tier(member: Member<'_>) -> bool {
+    let known = ["auto", "default", "flex", "scale", "priority", "fast"];
+    member.key == b"service_tier"
+        && !json::as_text(member.value).is_some_and(|tier| known.contains(&&*tier))
 }
 
 impl Translation {
@@ -208,10 +260,12 @@ impl Translation {
         writer: &mut Writer,
         out: &mut Vec<u8>,
     ) {
-        if let Some(lists) = &mut self.lists {
-            let is_held = matches!(event, ChoiceEvent::Note(note) if lists.hold(choice, note));
-            if matches!(event, ChoiceEvent::Finish(_)) || lists.is_full(choice, limits) {
-                lists.send(choice, writer, out);
+        if let Some(held) = &mut self.held {
+            let is_held = matches!(event, ChoiceEvent::Note(note) if held.hold(choice, note));
+            if matches!(event, ChoiceEvent::Finish(_)) {
+                held.finish(choice, writer, out);
+            } else if held.is_full(choice, limits) {
+                held.send_lists(choice, writer, out);
             }
             if is_held {
                 return;
