@@ -11,6 +11,7 @@ import numpy as np
 
 import tokenwire as tw
 import workloads
+from dialect_workloads import STREAMS
 
 SEED = 1 << 20
 PIECES = workloads.pieces(2000, SEED)
@@ -18,6 +19,7 @@ WORDS = sorted({*PIECES, "<think>", "</think>"})
 TOKENS = [bytes([byte]) for byte in range(256)] + [word.encode() for word in WORDS]
 VOCABULARY = tw.Vocabulary.from_bytes(TOKENS)
 IDS = [256 + WORDS.index(piece) for piece in PIECES]
+WRITTEN = ("chat", "messages", "responses")
 CALL = b'<tool_call>{"name": "f", "arguments": {"city": "Oslo", "days": [1, 2]}}</tool_call>'
 
 
@@ -37,7 +39,10 @@ def write():
     rng, parsing = np.random.default_rng(0), tw.ParsingOptions("think", "hermes")
     for options in ({}, {}, {"parsing": parsing}, {"api": "completions"}):
         written(IDS, **options)
-    written([*b"<think>", *IDS, *b"</think>", *CALL], parsing=parsing)
+    for api in ("messages", "responses"):
+        written(IDS, api=api)
+    for api in WRITTEN:
+        written([*b"<think>", *IDS, *b"</think>", *CALL], parsing=parsing, api=api)
     plain, scored = ([generator(output=tw.OutputOptions(k)) for _ in range(50)] for k in (None, 8))
     for row in np.reshape(IDS, (-1, 50)):
         tw.step_batch(plain, row)
@@ -69,9 +74,20 @@ def relay(streams):
             tw.convert(events, **options)
 
 
+def translate(streams):
+    for api, events in streams.items():
+        tw.aggregate(events, api=api)
+        aggregator = tw.DeltaAggregator(api="auto")
+        for event in events:
+            aggregator.deltas(event)
+        for to in WRITTEN:
+            tw.convert(events, to)
+
+
 def main():
     shapes = [{}, {"padded": True}, {"top": 3}]
     long_streams = [workloads.chat_events(seed=SEED, **shape) for shape in shapes]
+    streams_by_api = {api: make(seed=SEED) for api, make in STREAMS.items()}
     recordings = (workloads.ROOT / "tests/recordings").glob("*/*.sse")
     short_streams = [path.read_bytes() for path in recordings]
     for ids in (IDS[:3], IDS[:9], list(CALL)):
@@ -82,6 +98,7 @@ def main():
         write()
         read(long_streams, short_streams)
         relay(long_streams)
+        translate(streams_by_api)
         tw.Vocabulary.from_tokenizer(SimpleNamespace(to_str=lambda: tokenizer))
 
 
