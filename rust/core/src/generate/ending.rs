@@ -16,10 +16,12 @@ impl Generator {
         if self.request.is_closed {
             return;
         }
+        let start = out.len();
         for choice in self.choices.iter_mut().filter(|choice| !choice.decoder.has_ended()) {
             let sink = &mut ChoiceSink::new(&mut self.writer, out, &mut choice.has_unsent);
             choice.decoder.end(&self.rules, Cause::Error(failure.message.into()), None, sink);
         }
+        self.collect(out, start);
         self.unfinished = 0;
         self.end_with(Event::Error(*failure), out);
         if self.request.collector.is_some() {
