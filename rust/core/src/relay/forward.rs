@@ -98,7 +98,12 @@ impl Forwarder {
             upstream.conclude(Err(error), &mut Discard);
             return self.end(upstream, out);
         }
-        if upstream.is_sse() && memchr::memchr2(b'\n', b'\r', consumed).is_some() {
+        // An unfinished first event may yet prove to need translating, and then none of it is sent.
+        let may_be_translated = outcome.is_none() && self.to.is_some() && upstream.api().is_none();
+        if upstream.is_sse()
+            && !may_be_translated
+            && memchr::memchr2(b'\n', b'\r', consumed).is_some()
+        {
             out.extend(self.held.drain(..length_of_comments(&self.held)));
         }
         // The decoder bounds only the fields that it keeps, while here every line is held.

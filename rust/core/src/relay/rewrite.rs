@@ -106,7 +106,10 @@ impl Rewriter {
     }
 
     pub fn keep_alive(&mut self, out: &mut Vec<u8>) {
-        self.output.start_early(out);
+        // Responses allows no event before the one that names the response.
+        if matches!(self.output.writer, Writer::Responses(_)) {
+            self.output.start_early(out);
+        }
         self.output.writer.write(Event::KeepAlive, out);
     }
 
@@ -192,11 +195,15 @@ impl Output {
         }
     }
 
-    /// Responses allows no event before the one that names the response, so the labels that the
-    /// upstream has not given yet are made up, and then kept.
+    /// Starts a writer of blocks before the upstream has. Missing labels are made up, and then kept.
     fn start_early(&mut self, out: &mut Vec<u8>) {
-        if !self.has_started && matches!(self.writer, Writer::Responses(_)) {
-            let id = self.id.get_or_insert_with(|| Api::Responses.random_id());
+        let api = match self.writer {
+            Writer::Messages(_) => Api::Messages,
+            Writer::Responses(_) => Api::Responses,
+            Writer::Chat(_) | Writer::Failed(_) => return,
+        };
+        if !self.has_started {
+            let id = self.id.get_or_insert_with(|| api.random_id());
             let model = self.model.as_deref().unwrap_or_default();
             let header = Header { api: Api::Chat, id, model, created: crate::now() };
             self.writer.write(Event::Start(header), out);
@@ -273,6 +280,10 @@ impl Translation {
         }
         let (id, reshaped);
         let event = match (event, self.logprobs_shape) {
+            // Chat cannot take an id back, and the upstream's own may yet come with the name.
+            (ChoiceEvent::OpenCall(head), _) if head.name.is_empty() && self.held.is_some() => {
+                event
+            }
             // A client needs an id to answer the call with. This one is as unique as the response's.
             (ChoiceEvent::OpenCall(head), _) if head.id.is_empty() && !head.kind.is_empty() => {
                 let mut hasher = DefaultHasher::new();
