@@ -1,0 +1,76 @@
+//! Readers and translations, on the fuzzers' seeds with events lost, repeated, moved and damaged.
+
+#[path = "support/reading.rs"]
+mod reading;
+#[path = "support/streams.rs"]
+mod streams;
+#[path = "support/translating.rs"]
+mod translating;
+
+use std::fs;
+
+use fastrand::Rng;
+use streams::{random_limits, random_stream};
+use tokenwire_core::event::Api;
+
+const READERS: [(Api, &str); 3] =
+    [(Api::Messages, "messages"), (Api::Responses, "responses"), (Api::Gemini, "gemini")];
+
+fn seeds(folder: &str) -> Vec<String> {
+    let folder = format!("{}/../fuzz/seeds/translate/{folder}", env!("CARGO_MANIFEST_DIR"));
+    let mut paths: Vec<_> = fs::read_dir(folder).unwrap().map(|it| it.unwrap().path()).collect();
+    paths.sort();
+    paths.iter().map(|path| fs::read_to_string(path).unwrap()).collect()
+}
+
+fn disturbed(seeds: &[String], rng: &mut Rng) -> Vec<u8> {
+    let events_of_any = |rng: &mut Rng| -> Vec<&str> {
+        seeds[rng.usize(..seeds.len())].split_inclusive("\n\n").collect()
+    };
+    let mut events = events_of_any(rng);
+    for _ in 0..rng.usize(..4) {
+        let (here, there) = (rng.usize(..events.len()), rng.usize(..events.len()));
+        match rng.u8(..5) {
+            0 => events[here] = "",
+            1 => events.swap(here, there),
+            2 => {
+                let others = events_of_any(rng);
+                events.insert(here, rng.choice(others).unwrap());
+            }
+            _ => events.insert(here, events[here]),
+        }
+    }
+    let mut stream = events.concat().into_bytes();
+    if !stream.is_empty() && rng.u8(..3) == 0 {
+        let place = rng.usize(..stream.len());
+        stream[place] = *rng.choice(b"\n\r \"\\,]}01x\xff").unwrap();
+    }
+    stream
+}
+
+#[test]
+fn cuts_and_the_fast_path_change_no_reading() {
+    for (api, folder) in READERS {
+        let seeds = seeds(folder);
+        for seed in 0..1_000 {
+            let rng = &mut Rng::with_seed(seed);
+            let stream = disturbed(&seeds, rng);
+            let reads: Vec<_> = stream.chunks(rng.usize(1..300)).collect();
+            reading::check(api, &stream, &reads, random_limits(rng), rng.bool());
+        }
+    }
+}
+
+#[test]
+fn translating_changes_no_answer() {
+    let seeds = ["chat", "messages", "responses", "gemini"].map(seeds);
+    for seed in 0..1_000 {
+        let rng = &mut Rng::with_seed(seed);
+        let stream = match seeds.get(rng.usize(..=seeds.len())) {
+            Some(seeds) => disturbed(seeds, rng),
+            None => [random_stream(rng), b"data: [DONE]\n\n".into()].concat(),
+        };
+        let reads: Vec<_> = stream.chunks(rng.usize(1..300)).collect();
+        translating::check(&stream, &reads, random_limits(rng));
+    }
+}

@@ -1,0 +1,140 @@
+//! What holds for a translation of any bytes. The property test and the fuzz target both check it.
+
+use std::collections::BTreeSet;
+
+use tokenwire_core::aggregate::{Aggregator, Expected, OnError};
+use tokenwire_core::decode::StopConditions;
+use tokenwire_core::dialect::ReaderOptions;
+use tokenwire_core::event::Api;
+use tokenwire_core::relay::{Options, Relay};
+use tokenwire_core::response::{Call, Choice};
+use tokenwire_core::syntax::json;
+use tokenwire_core::{Error, Limits};
+
+/// Checks, for each API that is written, that translating `body` and then aggregating gives its text
+/// and calls, that a failure stays a failure, and that `reads`, a cut of `body`, give the same bytes.
+pub fn check(body: &[u8], reads: &[&[u8]], limits: Limits) {
+    let direct = aggregated(body, Expected::Any, limits);
+    for to in [Api::Chat, Api::Messages, Api::Responses] {
+        let (output, relay) = translated(&[body], to, limits);
+        let context = || format!("to {to:?}\n{}\n{}", body.escape_ascii(), output.escape_ascii());
+        let cut = translated(reads, to, limits).0;
+        assert!(without_chance(&cut) == without_chance(&output), "the cut matters: {}", context());
+
+        let client = aggregated(&output, Expected::Only(to), Limits::DEFAULT);
+        let error = relay.upstream().error();
+        assert_eq!(client.error().is_some(), error.is_some(), "{}", context());
+        match (direct.error(), error) {
+            (Some(_), _) => assert!(error.is_some(), "a failure was lost: {}", context()),
+            (None, Some(error)) => assert!(cannot_be_written(error), "{error:?} {}", context()),
+            (None, None) => {
+                let [sent, received] = [&direct, &client].map(|it| it.response().listed_choices());
+                // An answer with no choice and one with an empty choice say the same.
+                let empty = Choice::default();
+                for position in 0..sent.len().max(received.len()) {
+                    let [sent, received] =
+                        [&sent, &received].map(|it| it.get(position).copied().unwrap_or(&empty));
+                    assert!(say_the_same(sent, received), "the answers differ: {}", context());
+                }
+            }
+        }
+    }
+}
+
+/// Whether a writer has refused a good answer that its API, or its own buffers, cannot hold.
+fn cannot_be_written(error: &Error) -> bool {
+    match error {
+        Error::Malformed(message) => {
+            ["several choices", "the arguments of"].iter().any(|it| message.contains(it))
+        }
+        _ => matches!(error, Error::Limit(..)),
+    }
+}
+
+fn aggregated(body: &[u8], expected: Expected, limits: Limits) -> Aggregator {
+    let mut aggregator =
+        Aggregator::new(limits, OnError::Raise).reading(expected, ReaderOptions::default());
+    aggregator.feed(body);
+    let _ = aggregator.finish();
+    aggregator
+}
+
+fn translated(reads: &[&[u8]], to: Api, limits: Limits) -> (Vec<u8>, Relay) {
+    let (to, id) = (Some(to), Some("ours".into()));
+    let options = Options { to, id, api: Expected::Any, limits, ..Options::default() };
+    let mut relay = Relay::new(options, StopConditions::default(), None).unwrap();
+    let mut output = Vec::new();
+    reads.iter().for_each(|read| relay.feed(read, &mut output));
+    relay.close(&mut output);
+    (output, relay)
+}
+
+/// Blanks the times and call ids that a relay makes up.
+fn without_chance(output: &[u8]) -> Vec<u8> {
+    let mut output = output.to_vec();
+    for start in 0..output.len() {
+        let (before, rest) = output.split_at_mut(start);
+        if [&b"call_"[..], b"created\":", b"_at\":"].iter().any(|it| before.ends_with(it)) {
+            rest.iter_mut().take_while(|it| it.is_ascii_hexdigit()).for_each(|it| *it = b'0');
+        }
+    }
+    output
+}
+
+fn say_the_same(sent: &Choice, received: &Choice) -> bool {
+    // Messages has a refusal as text, in the order in which the two came.
+    let text = |choice: &Choice| {
+        let mut text = [choice.content.whole(), choice.refusal.whole()].concat().into_bytes();
+        if !sent.refusal.is_empty() {
+            text.sort_unstable();
+        }
+        text
+    };
+    // Blocks are in the order of arrival, which need not be that of chat's indexes.
+    let mut unmatched = received.calls.listed();
+    let mut calls = sent.calls.listed();
+    calls.sort_by_key(|call| call.id.is_empty());
+    let has_each_call = calls.into_iter().all(|call| {
+        let found = unmatched.iter().position(|it| is_same_call(call, it, sent.is_complete()));
+        found.map(|position| unmatched.remove(position)).is_some()
+    });
+    let has_legacy_call = sent.message_extra.iter().any(|(key, _)| key == b"function_call");
+    text(sent) == text(received)
+        && sent.reasoning.whole() == received.reasoning.whole()
+        && has_each_call
+        && unmatched.len() <= usize::from(has_legacy_call)
+}
+
+fn is_same_call(sent: &Call, received: &Call, is_complete: bool) -> bool {
+    let [given, mut arguments] = [sent, received].map(|call| call.arguments(is_complete));
+    if sent.kind == "custom" && received.kind != "custom" {
+        // The wrapper of a cut call is unfinished.
+        let input = json::check(arguments.as_bytes(), &Limits::NONE)
+            .ok()
+            .and_then(|_| json::member(arguments.as_bytes(), "input").and_then(json::as_text));
+        arguments = match input {
+            Some(input) => input.into_owned().into(),
+            None if is_complete => return false,
+            None => given.clone(),
+        };
+    }
+    let [given, arguments] =
+        [&given, &arguments].map(|it| Some(it.trim()).filter(|it| !it.is_empty()).unwrap_or("{}"));
+    // Messages cannot show arguments that are no object. It fails unless they are null or were cut.
+    let is_left_out =
+        arguments == "{}" && (given == "null" || !(is_complete || given.starts_with('{')));
+    (sent.id.is_empty() || sent.id == received.id)
+        && sent.name == received.name
+        && (given == arguments || is_left_out || is_same_json(given, arguments))
+}
+
+/// Whether two texts are JSON objects with the same members, in any order and with any white space.
+fn is_same_json(one: &str, other: &str) -> bool {
+    let members = |text: &str| {
+        json::check(text.as_bytes(), &Limits::NONE).ok()?;
+        let compact = json::write::compact_text(text.as_bytes());
+        let inner = compact.strip_prefix('{')?.strip_suffix('}')?;
+        Some(inner.split(',').map(str::to_owned).collect::<BTreeSet<_>>())
+    };
+    members(one).is_some_and(|it| Some(it) == members(other))
+}
