@@ -25,6 +25,7 @@ from tokenwire.protocol import (
     Stats,
     TopTokenLogprob,
 )
+from tokenwire.testing._forced_call import ForcedCall
 from tokenwire.testing._words import PASSAGE, GreedyTokenizer, built_in_vocabulary
 
 _UNBOUNDED_ANSWER_TOKENS = 16
@@ -39,6 +40,7 @@ class MockEngine:
     An answer has exactly `max_tokens` tokens; without that, 16 or `min_tokens`, ending in `stop`.
     Token `i` is due `ttft_ms + i * itl_ms` after the request, so delays do not add up.
     With `calibration`, both delays come from its lines, at the length of the prompt.
+    If `tool_choice` forces a call, the answer is that call, with arguments that fit its schema.
     """
 
     def __init__(
@@ -57,13 +59,19 @@ class MockEngine:
         if not self._passage:
             raise ValueError("the vocabulary has no tokens for English text")
 
-    async def generate(self, request: Request) -> AsyncIterator[Prologue | BackendOutput]:
-        """Yields a `Prologue` for each prompt, then a token for each choice in turn."""
+    async def generate(
+        self, request: Request
+    ) -> AsyncIterator[Prologue | BackendOutput | dict[str, Any]]:
+        """Yields a `Prologue` for each prompt, then a token for each choice in turn.
+
+        A forced call comes as chat chunks, so that it needs no parser.
+        """
         arrival = time.monotonic()
         prologues = [self._prologue(each) for each in request.prompts or [_transcript(request)]]
         prompts = [prologue.input_token_ids or [] for prologue in prologues]
         longest = max(map(len, prompts))
         length, ending = _length(request, longest)
+        call = ForcedCall.of(request)
         output, scores = request.output_options(), []
         if (count := output.prompt_logprobs) is not None:
             param = "logprobs" if request.body.get("prompt_logprobs") is None else "prompt_logprobs"
@@ -80,6 +88,14 @@ class MockEngine:
         ]
         first, gap = self._delays(longest)
         with self._activity.track(sum(map(len, prompts))) as first_token:
+            if call is not None:
+                for position, chunks in enumerate(call.steps(request, longest, starts[0])):
+                    await asyncio.sleep(arrival + first + position * gap - time.monotonic())
+                    first_token()
+                    self._activity.steps += 1
+                    for chunk in chunks:
+                        yield chunk
+                return
             # Even an empty answer takes a step, to finish.
             for position in range(length or 1):
                 if (wait := arrival + first + position * gap - time.monotonic()) > 0:
