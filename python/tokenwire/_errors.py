@@ -9,18 +9,6 @@ from tokenwire import _native
 if TYPE_CHECKING:
     from tokenwire._responses import ChatCompletion, Completion
 
-_MESSAGES_ERROR_TYPES = {
-    401: "authentication_error",
-    402: "billing_error",
-    403: "permission_error",
-    404: "not_found_error",
-    413: "request_too_large",
-    429: "rate_limit_error",
-    503: "overloaded_error",
-    504: "timeout_error",
-    529: "overloaded_error",
-}
-
 
 class TokenwireError(Exception):
     """The base of all of tokenwire's own exceptions."""
@@ -84,8 +72,8 @@ class InvalidRequestError(TokenwireError, ValueError):
 
 def error_type(status: int, api: str = "chat") -> str:
     """The `type` that an error with this HTTP status has in `api`."""
-    if api == "messages" and status in _MESSAGES_ERROR_TYPES:
-        return _MESSAGES_ERROR_TYPES[status]
+    if api == "messages" and (named := _native.messages_error_type(status)):
+        return named
     if status < 500:
         return "invalid_request_error"
     return "api_error" if api == "messages" else "server_error"

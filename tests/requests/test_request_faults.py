@@ -209,3 +209,23 @@ def test_the_first_releases_request_has_the_new_methods():
     assert old.client_api == "completions"
     assert (old.to_dict("completions"), old.dropped("completions")) == (old.body, [])
     assert isinstance(old.relay(), tw.Relay)
+
+
+@pytest.mark.parametrize("number", ["NaN", "-Infinity", "1e999"])
+@pytest.mark.parametrize("api", APIS)
+def test_a_number_that_json_lacks_is_not_written_as_null(number, api):
+    tool = f'{{"name": "f", "input_schema": {{"type": "object", "default": [{number}]}}}}'
+    body = (
+        f'{{"model": "m", "max_tokens": 9, "messages": [{json.dumps(HELLO)}], "tools": [{tool}]}}'
+    )
+    with pytest.raises(tw.InvalidRequestError, match="finite") as caught:
+        tw.parse_request(body, api="messages").to_json(api)
+    assert caught.value.param == "tools[0].input_schema.default[0]"
+
+
+def test_nan_in_the_input_of_a_call_is_refused():
+    call = {"type": "tool_use", "id": "a", "name": "f", "input": {"x": float("nan")}}
+    turns = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": [call]}]
+    with pytest.raises(tw.InvalidRequestError) as caught:
+        tw.parse_request({"model": "m", "max_tokens": 9, "messages": turns}, api="messages")
+    assert caught.value.param == "messages[1].content[0].input"

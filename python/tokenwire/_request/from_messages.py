@@ -108,7 +108,7 @@ def _assistant(content: Any, path: str, conversation: Conversation, trail: Trail
 
 def _arguments(input: Json, path: str) -> str:
     try:
-        return _native.dumps(input).decode()
+        return _native.dumps(input, finite=True).decode()
     except (TypeError, ValueError):
         raise invalid(f"{path}.input", "JSON data", input) from None
 

@@ -85,7 +85,7 @@ class Request:
 
     def to_json(self, api: ClientApi) -> bytes:
         """`to_dict(api)` as JSON."""
-        return _native.dumps(translate.body(self, api))
+        return translate.to_json(self, api)
 
     def dropped(self, api: ClientApi) -> list[str]:
         """The paths, in the body as it came, of all that `to_dict(api)` cannot carry."""

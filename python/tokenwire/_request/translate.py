@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import math
+from typing import TYPE_CHECKING, Any
 
+from tokenwire import _native
 from tokenwire._errors import InvalidRequestError
 from tokenwire._request import from_responses, own_api, source, to_messages, to_responses
 from tokenwire._request.members import Json
@@ -33,6 +35,35 @@ def body(request: Request, api: str) -> Json:
             message = f"{param} must have a turn that the {api.title()} API can carry"
             raise InvalidRequestError(message, param)
     return written
+
+
+def to_json(request: Request, api: str) -> bytes:
+    written = body(request, api)
+    try:
+        return _native.dumps(written, finite=True)
+    except ValueError:
+        as_it_came = request.body if request._source is None else request._source.body
+        if path := _non_finite_path(as_it_came) or _non_finite_path(written):
+            raise InvalidRequestError(f"{path} must be a finite number", path) from None
+        raise
+
+
+def _non_finite_path(body: Json) -> str | None:
+    """Where a body has NaN or an infinity, which Python's JSON allows and an upstream's may not."""
+    pending: list[tuple[str, Any]] = list(body.items())
+    # A body that was given as a dict may contain itself.
+    seen = set()
+    while pending:
+        path, value = pending.pop()
+        if isinstance(value, float) and not math.isfinite(value):
+            return path
+        if isinstance(value, dict | list | tuple) and id(value) not in seen:
+            seen.add(id(value))
+            if isinstance(value, dict):
+                pending += [(f"{path}.{key}", item) for key, item in value.items()]
+            else:
+                pending += [(f"{path}[{index}]", item) for index, item in enumerate(value)]
+    return None
 
 
 def dropped(request: Request, api: str) -> list[str]:

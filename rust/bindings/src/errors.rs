@@ -13,6 +13,13 @@ static TRUNCATED: Import = Import::new(MODULE, "TruncatedStreamError");
 static MALFORMED: Import = Import::new(MODULE, "MalformedStreamError");
 static LIMIT: Import = Import::new(MODULE, "LimitExceededError");
 
+/// The error type that Messages has for an HTTP status, if it has one.
+#[pyfunction]
+#[pyo3(signature = (status, /))]
+pub fn messages_error_type(status: i64) -> Option<&'static str> {
+    tokenwire_core::dialect::messages::error_type(&status.to_string())
+}
+
 /// Makes the exception object for `error`, without raising it.
 pub fn exception<'py>(py: Python<'py>, error: &Error) -> PyResult<Bound<'py, PyAny>> {
     let message = error.to_string();

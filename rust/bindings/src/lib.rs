@@ -26,6 +26,7 @@ mod _native {
     #[pymodule_export]
     use crate::{
         aggregator::DeltaAggregator,
+        errors::messages_error_type,
         generator::{DeltaGenerator, step_batch, wire_finish_reason},
         loads::loads,
         logprobs::{Logprobs, load_logprobs},

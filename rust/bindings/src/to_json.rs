@@ -21,7 +21,10 @@ pub struct RawJson(pub Vec<u8>);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Dialect {
+    /// Writes NaN and the infinities as `null`.
     Strict,
+    /// Refuses them.
+    Finite,
     /// For our own reader: keeps non-finite numbers and halves of surrogate pairs.
     Lossless,
 }
@@ -32,11 +35,12 @@ pub fn encode(value: &Any<'_>, dialect: Dialect) -> PyResult<Vec<u8>> {
     Ok(encoder.out)
 }
 
-/// Compact, strict JSON.
+/// Compact, strict JSON. With `finite`, NaN or an infinity is a `ValueError` instead of `null`.
 #[pyfunction]
-#[pyo3(signature = (value, /))]
-pub fn dumps<'py>(value: &Any<'py>) -> PyResult<Bound<'py, PyBytes>> {
-    Ok(PyBytes::new(value.py(), &encode(value, Dialect::Strict)?))
+#[pyo3(signature = (value, /, *, finite = false))]
+pub fn dumps<'py>(value: &Any<'py>, finite: bool) -> PyResult<Bound<'py, PyBytes>> {
+    let dialect = if finite { Dialect::Finite } else { Dialect::Strict };
+    Ok(PyBytes::new(value.py(), &encode(value, dialect)?))
 }
 
 struct Encoder {
@@ -69,6 +73,9 @@ impl Encoder {
         } else if let Ok(tuple) = value.cast::<PyTuple>() {
             self.items(tuple.iter(), depth)?;
         } else if let Ok(float) = value.cast::<PyFloat>() {
+            if self.dialect == Dialect::Finite && !float.value().is_finite() {
+                return Err(PyValueError::new_err("JSON has no NaN or infinity"));
+            }
             self.float(float.value());
         } else if let Ok(raw) = value.cast::<RawJson>() {
             self.out.raw(&raw.get().0);
@@ -115,7 +122,7 @@ impl Encoder {
     }
 
     fn string(&mut self, text: &Bound<'_, PyString>) -> PyResult<()> {
-        if self.dialect == Dialect::Strict || text.to_str().is_ok() {
+        if self.dialect != Dialect::Lossless || text.to_str().is_ok() {
             self.out.string(&*arguments::text("text", text)?);
             return Ok(());
         }

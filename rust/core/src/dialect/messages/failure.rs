@@ -29,7 +29,8 @@ const TYPES: [(&str, &[&str]); 10] = [
     ("overloaded_error", &["503", "529", "server_is_overloaded", "slow_down", "UNAVAILABLE"]),
 ];
 
-fn type_for(word: &str) -> Option<&'static str> {
+/// The error type for an HTTP status, or for any API's type or code, if Anthropic has one.
+pub fn error_type(word: &str) -> Option<&'static str> {
     TYPES.iter().find(|(name, others)| *name == word || others.contains(&word)).map(|it| it.0)
 }
 
@@ -40,7 +41,7 @@ pub(super) fn write(failure: &Failure<'_>, out: &mut Vec<u8>) {
         "invalid_request_error" => [&*code, failure.kind],
         _ => [failure.kind, &*code],
     };
-    let kind = words.into_iter().find_map(type_for).unwrap_or("api_error");
+    let kind = words.into_iter().find_map(error_type).unwrap_or("api_error");
     write_event(out, "error", |out| {
         out.key("error").raw("{").key("type").string(kind);
         out.key("message").string(failure.message).raw("}");

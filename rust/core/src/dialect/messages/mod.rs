@@ -20,6 +20,7 @@ mod stop_reason;
 mod usage;
 mod write;
 
+pub use failure::error_type;
 pub use read::Reader;
 pub use write::Writer;
 
