@@ -116,3 +116,29 @@ def test_anthropic_gets_a_call_id_that_it_takes():
     id = turn["content"][-1]["id"]
     assert id == results["content"][0]["tool_use_id"]
     assert id.replace("_", "").replace("-", "").isalnum()
+
+
+@pytest.mark.parametrize("form", ["body", "object", "stream of the body", "spaced", "listed only"])
+@pytest.mark.parametrize("client", ["messages", "responses"])
+def test_each_signature_in_a_whole_chat_message_keeps_its_own_text(form, client):
+    redacted = {"type": "redacted_thinking", "data": "ZGF0YQ=="}
+    thoughts = [thinking_block("One.", "c2lnMQ=="), thinking_block("Two.", "c2lnMg==")]
+    events = messages_events(thoughts[0], (redacted,), thoughts[1], text_block("Hi"))
+    answer = b"".join(events)
+    body = json.loads(tw.convert(answer, "chat", stream=False))
+    if form == "spaced":
+        body["choices"][0]["message"]["reasoning_content"] = "One.\n\nTwo."
+    if form == "listed only":
+        del body["choices"][0]["message"]["reasoning_content"]
+    source = json.dumps(body).encode()
+    if form == "object":
+        source = tw.aggregate(answer, api="messages")
+    if form == "stream of the body":
+        source = tw.convert(source)
+    back = tw.convert(tw.convert(source, client), "messages", stream=False)
+    assert json.loads(back)["content"] == [
+        {"type": "thinking", "thinking": "One.", "signature": "c2lnMQ=="},
+        redacted,
+        {"type": "thinking", "thinking": "Two.", "signature": "c2lnMg=="},
+        {"type": "text", "text": "Hi"},
+    ]

@@ -139,3 +139,20 @@ def test_renaming_keeps_a_gateways_done():
 def test_an_early_failure_has_the_relays_labels():
     created = events_of(tw.convert(b"", "responses", id="ours", model="small"))[0]["response"]
     assert (created["id"], created["model"]) == ("ours", "small")
+
+
+@pytest.mark.parametrize("first", [0, 40])
+@pytest.mark.parametrize("unknown_at", [None, 1, 5])
+def test_the_ending_of_a_cut_responses_stream_goes_on_with_its_numbers(first, unknown_at):
+    delta = {"type": "response.output_text.delta", "output_index": 0, "delta": "a"}
+    events = [{"type": "response.in_progress", "response": {"id": "resp_1"}}, *[delta] * 4]
+    if unknown_at is not None:
+        events.insert(unknown_at, {"type": "response.novelty"})
+    source = "".join(
+        f"event: {event['type']}\ndata: {json.dumps(event | {'sequence_number': number})}\n\n"
+        for number, event in enumerate(events, first)
+    )
+    lines = tw.convert(source.encode(), api="responses").splitlines()
+    sent = [json.loads(line[5:]) for line in lines if line.startswith(b"data:")]
+    assert [event["type"] for event in sent[-2:]] == ["error", "response.failed"]
+    assert [event["sequence_number"] for event in sent] == list(range(first, first + len(sent)))

@@ -275,8 +275,13 @@ impl Aggregator {
     }
 
     /// How many events with data have been read.
-    pub(crate) fn event_count(&self) -> u64 {
-        self.stream.event_count
+    /// The number that the upstream would give its next event.
+    pub(crate) fn next_sequence_number(&self) -> u64 {
+        let Stream { reader, event_count, .. } = &self.stream;
+        match reader {
+            crate::dialect::Reader::Responses(reader) => reader.next_sequence_number(*event_count),
+            _ => *event_count,
+        }
     }
 
     pub(crate) fn is_json(&self) -> bool {

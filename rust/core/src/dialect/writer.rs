@@ -55,11 +55,11 @@ impl Writer {
         }
     }
 
-    /// A writer for the last events of a stream of which `event_count` have been forwarded.
-    pub fn resuming(header: &Header<'_>, event_count: u64) -> Self {
+    /// A writer for the last events of a forwarded stream, from `sequence_number` on.
+    pub fn resuming(header: &Header<'_>, sequence_number: u64) -> Self {
         match header.api {
             Api::Responses => {
-                Self::Responses(Box::new(responses::Writer::resuming(header, event_count)))
+                Self::Responses(Box::new(responses::Writer::resuming(header, sequence_number)))
             }
             api => {
                 let mut writer = Self::for_relay(api, false, Limits::DEFAULT);

@@ -130,6 +130,9 @@ pub enum Note<'a> {
     TokenId(TokenId),
     /// Signed or encrypted reasoning: a list of pieces of OpenRouter's `reasoning_details`.
     Signatures(&'a [u8]),
+    /// A message's `reasoning_details` or `thinking_blocks`, whose items hold all of the reasoning
+    /// that follows. It only tells where the blocks end: the text and the list still come as usual.
+    ReasoningBlocks(Member<'a>),
     /// A list of chat's `annotations`.
     Citations(&'a [u8]),
     /// Any other member, such as audio or a vendor's field.

@@ -255,7 +255,7 @@ impl Forwarder {
     ) {
         let api = upstream.api().or(self.to).unwrap_or(Api::Chat);
         let header = self.editor.relabel(Header { api, ..upstream.response().header() });
-        let mut writer = Writer::resuming(&header, upstream.event_count());
+        let mut writer = Writer::resuming(&header, upstream.next_sequence_number());
         if let Some(usage) = usage {
             writer.write(Event::Usage(usage), out);
         }

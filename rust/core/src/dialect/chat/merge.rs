@@ -6,7 +6,8 @@
 use super::chunk::{CallChunk, ChoiceChunk, Chunk, DeltaChunk, Member, Part, Texts};
 use super::recognize;
 use crate::Error;
-use crate::event::{self, Api, Block, CallHead, ChoiceId, Finish, Place, Sink};
+use crate::dialect::turns::{Seal, text_of_reasoning};
+use crate::event::{self, Api, Block, CallHead, ChoiceId, Finish, Note, Place, Sink};
 use crate::response::{Builder, Calls, rules};
 use crate::syntax::json::{self, Reader, Str, write::compact_text};
 
@@ -83,6 +84,9 @@ fn delta(
     builder: &mut Builder<'_, impl Sink>,
 ) -> Result<(), Error> {
     builder.role(id, delta.role);
+    if !delta.extras.is_empty() && builder.sink.is_listening() {
+        announce_reasoning_blocks(delta, is_whole, id, builder);
+    }
     reasoning(&delta.texts, id, builder);
     let rules = if is_whole { rules::whole_message } else { rules::message };
     for_each_member(&delta.extras, |member| {
@@ -94,6 +98,37 @@ fn delta(
     answer(&delta.texts, id, builder);
     delta.parts.iter().for_each(|&it| part(it, id, builder));
     delta.calls.iter().try_for_each(|fragment| call(fragment, is_whole, id, builder))
+}
+
+/// Chat joins the text of all blocks, but a signature holds only for the text of its own. If a
+/// delta lists signed blocks that make up all of the reasoning, writers of blocks are told first.
+fn announce_reasoning_blocks(
+    delta: &DeltaChunk<'_>,
+    is_whole: bool,
+    id: ChoiceId,
+    builder: &mut Builder<'_, impl Sink>,
+) {
+    let spellings = [delta.texts.reasoning_content, delta.texts.reasoning];
+    let joined = spellings.into_iter().flatten().find(|text| !text.is_empty());
+    if !builder.choice(id).reasoning.is_empty() || (joined.is_none() && !is_whole) {
+        return;
+    }
+    for Member { key, value } in &delta.extras {
+        let key = &*key.bytes();
+        if key != b"reasoning_details" && key != b"thinking_blocks" {
+            continue;
+        }
+        let (mut listed, mut is_sealed) = (String::new(), false);
+        json::items(value, |item| {
+            listed += &text_of_reasoning(item);
+            is_sealed |= Seal::in_item(item).is_some();
+        });
+        // Some servers put blank lines between the blocks.
+        let visible = |text: &str| text.split_whitespace().collect::<String>();
+        if is_sealed && joined.is_none_or(|text| visible(&text.decode()) == visible(&listed)) {
+            return builder.sink.note(id, Note::ReasoningBlocks(event::Member { key, value }));
+        }
+    }
 }
 
 /// Some servers send the same reasoning under both keys, and it counts once.

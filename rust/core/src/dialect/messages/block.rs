@@ -1,9 +1,9 @@
 //! One content block, merged from its start and its deltas.
 
-use super::object::{Object, quoted, text};
+use super::object::Object;
 use crate::Limits;
 use crate::dialect::turns::{ANTHROPIC_FORMAT, Seal};
-use crate::syntax::json::{self, Kind as JsonKind, Reader, Text, write::Json};
+use crate::syntax::json::{self, Kind as JsonKind, Reader, Text, quoted, text, write::Json};
 
 /// Where a block belongs in chat.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

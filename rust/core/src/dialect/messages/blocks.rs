@@ -12,10 +12,10 @@ use std::mem::take;
 use super::block::Kind;
 use super::frames::Frames;
 use super::native;
-use super::object::{Object, pick, quoted, text};
+use super::object::Object;
 use crate::dialect::turns::{ANTHROPIC_FORMAT, BlockWriter, Seal};
 use crate::event::{Block, CallHead, Member, Note};
-use crate::syntax::json::{self, write::Json};
+use crate::syntax::json::{self, pick, quoted, text, write::Json};
 use crate::{Error, excerpt};
 
 /// How much is kept, for the error message, of arguments that are not an object.

@@ -9,12 +9,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::block::{ContentBlock, Kind};
 use super::citations::{CharacterCount, to_annotations};
 use super::event::{Delta, Piece, string};
-use super::object::{Object, pick, quoted};
+use super::object::Object;
 use super::{CHOICE, native};
 use crate::Error;
 use crate::event::{Block, CallHead, Member, Place, Sink};
 use crate::response::Builder;
-use crate::syntax::json::{self, Str, write::Json};
+use crate::syntax::json::{self, Str, pick, quoted, write::Json};
 
 /// What a block costs besides its members and its text.
 const BLOCK_OVERHEAD: usize = size_of::<ContentBlock>() + 96;

@@ -5,11 +5,11 @@
 
 use super::frames::write_event;
 use super::merge::is_beside_delta;
-use super::object::{Object, pick, quoted};
+use super::object::Object;
 use super::{native, stop_reason, usage};
 use crate::dialect::turns::Ending;
 use crate::event::{Api, Member};
-use crate::syntax::json::write::Json;
+use crate::syntax::json::{pick, quoted, write::Json};
 
 /// The members of a message that a stream gives at its end, in `delta`.
 const ENDING_KEYS: [&str; 3] = ["stop_reason", "stop_sequence", "stop_details"];

@@ -1,9 +1,9 @@
 //! Merges a stream into the message that the server would have sent unstreamed.
 
 use super::block::ContentBlock;
-use super::object::{Object, pick, text};
+use super::object::Object;
 use crate::Limits;
-use crate::syntax::json::write::Json;
+use crate::syntax::json::{pick, text, write::Json};
 
 /// The members of a message so far. Its content and its usage are merged elsewhere.
 #[derive(Clone, Debug, Default)]

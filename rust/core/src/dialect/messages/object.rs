@@ -1,7 +1,5 @@
 //! JSON objects whose members keep their order and their spelling.
 
-use std::borrow::Cow;
-
 use indexmap::IndexMap;
 
 use crate::syntax::json::{self, write::Json};
@@ -73,28 +71,4 @@ impl Object {
         self.write_members(&mut out).raw("}");
         out
     }
-}
-
-/// The values of the named members of a checked object. A missing or null one is empty.
-pub(super) fn pick<'a, const N: usize>(object: &'a [u8], keys: [&str; N]) -> [&'a [u8]; N] {
-    let mut values = [&[][..]; N];
-    json::members(object, |key, value| {
-        let key = key.bytes();
-        if let Some(position) = keys.iter().position(|name| name.as_bytes() == &*key) {
-            values[position] = if value == b"null" { &[] } else { value };
-        }
-    });
-    values
-}
-
-/// The text of a value that is a string, or else nothing.
-pub(super) fn text(value: &[u8]) -> Cow<'_, str> {
-    json::as_text(value).unwrap_or_default()
-}
-
-/// A string as JSON.
-pub(super) fn quoted(text: &str) -> Vec<u8> {
-    let mut out = Vec::with_capacity(text.len() + 2);
-    out.string(text);
-    out
 }

@@ -4,14 +4,14 @@ use super::content::Content;
 use super::event::{Parsed, string};
 use super::fast_path::FastPath;
 use super::merge::{Message, is_beside_delta};
-use super::object::{Object, pick, text};
+use super::object::Object;
 use super::usage::Usage;
 use super::{CHOICE, native, stop_reason};
 use crate::dialect::{Read, ReaderOptions, Reading, report};
 use crate::event::{Event, Finish, Member, NativeEvent, Place, Sink, StopReason};
 use crate::response::{Builder, Response};
 use crate::syntax::body::Frame;
-use crate::syntax::json;
+use crate::syntax::json::{self, pick, text};
 use crate::syntax::template::Input;
 use crate::{Error, excerpt};
 

@@ -3,10 +3,10 @@
 //! Chat's `prompt_tokens` counts the whole prompt. Here `input_tokens` leaves out what was read from
 //! the cache or written to it.
 
-use super::object::{Object, pick};
+use super::object::Object;
 use crate::event::Sink;
 use crate::response::Builder;
-use crate::syntax::json::{self, Reader, write::Json};
+use crate::syntax::json::{self, Reader, pick, write::Json};
 
 const CACHE_READ: &str = "cache_read_input_tokens";
 const CACHE_WRITE: &str = "cache_creation_input_tokens";

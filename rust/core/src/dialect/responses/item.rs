@@ -1,7 +1,7 @@
 //! The kinds of item and of part, and how they are spelled.
 
-use super::object::{LastText, pick, quoted, text, write_with};
-use crate::syntax::json::{self, write::Json};
+use super::object::{LastText, write_with};
+use crate::syntax::json::{self, pick, quoted, text, write::Json};
 
 /// The type of an item.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

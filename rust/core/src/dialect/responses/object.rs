@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::syntax::json::{self, Reader, write::Json};
+use crate::syntax::json::{self, Reader, text, write::Json};
 
 /// The members of a response that have a place of their own in chat, or only repeat the request.
 #[rustfmt::skip]
@@ -21,23 +21,6 @@ const STANDARD_MEMBERS: &[&[u8]] = &[
 /// Whether a member of a response is one of those, and so is no extra field in either direction.
 pub fn is_standard_member(key: &[u8]) -> bool {
     STANDARD_MEMBERS.contains(&key)
-}
-
-/// The values of these members, in one pass. One that is missing or `null` is empty.
-pub fn pick<'a, const N: usize>(object: &'a [u8], keys: [&str; N]) -> [&'a [u8]; N] {
-    let mut values = [&[][..]; N];
-    json::members(object, |key, value| {
-        let key = key.bytes();
-        if let Some(position) = keys.iter().position(|it| it.as_bytes() == &*key) {
-            values[position] = if value == b"null" { &[] } else { value };
-        }
-    });
-    values
-}
-
-/// The text of a string. Any other value has none.
-pub fn text(value: &[u8]) -> Cow<'_, str> {
-    json::as_text(value).unwrap_or_default()
 }
 
 /// The last string that was decoded. A stream repeats its whole text, which is then decoded once.
@@ -72,13 +55,6 @@ pub fn list(value: &[u8]) -> Vec<&[u8]> {
     let mut items = Vec::new();
     json::items(value, |item| items.push(item));
     items
-}
-
-/// `text` as a JSON string.
-pub fn quoted(text: &str) -> Vec<u8> {
-    let mut out = Vec::with_capacity(text.len() + 2);
-    out.string(text);
-    out
 }
 
 /// Copies `object` on one line, with these members replaced or added. Their values must be on one

@@ -1,7 +1,7 @@
 //! Usage in this API's terms and in chat's. They count alike, under other names.
 
-use super::object::{integer, pick};
-use crate::syntax::json::{self, write::Json};
+use super::object::integer;
+use crate::syntax::json::{self, pick, write::Json};
 
 /// Each member's name here and in chat.
 const NAMES: [(&str, &str); 5] = [

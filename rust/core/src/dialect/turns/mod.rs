@@ -15,11 +15,11 @@ mod seal;
 mod tests;
 
 pub use custom_input::CustomInput;
-pub use seal::{ANTHROPIC_FORMAT, GEMINI_FORMAT, OPENAI_FORMAT, Seal};
+pub use seal::{ANTHROPIC_FORMAT, GEMINI_FORMAT, OPENAI_FORMAT, Seal, text_of_reasoning};
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use crate::event::{Block, CallHead, ChoiceEvent, Finish, Note, Place, StopReason};
+use crate::event::{Block, CallHead, ChoiceEvent, Finish, Member, Note, Place, StopReason};
 use crate::syntax::json;
 use crate::{Error, Limit, Limits};
 use call::CallState;
@@ -82,6 +82,8 @@ pub struct Sequencer {
     is_closing: bool,
     /// The source speaks the writer's own API, and so tells it how each block ended.
     is_native: bool,
+    /// The reasoning that comes next has already been taken from a list of its blocks.
+    has_listed_reasoning: bool,
     queue: VecDeque<Queued>,
     calls: BTreeMap<usize, CallState>,
     seen_seals: BTreeSet<String>,
@@ -102,6 +104,7 @@ impl Sequencer {
             is_sealed: false,
             is_closing: false,
             is_native: false,
+            has_listed_reasoning: false,
             queue: VecDeque::new(),
             calls: BTreeMap::new(),
             seen_seals: BTreeSet::new(),
@@ -114,7 +117,8 @@ impl Sequencer {
     /// Whether more text of `block` would go straight to the writer and change nothing here.
     #[inline(always)]
     pub fn is_streaming(&self, block: Block) -> bool {
-        self.open == Some(block) && !self.is_sealed && !matches!(block, Block::Call(_))
+        let is_plain = !(self.is_sealed | self.has_listed_reasoning);
+        self.open == Some(block) && is_plain && !matches!(block, Block::Call(_))
     }
 
     /// How the choice has ended so far.
@@ -145,11 +149,8 @@ impl Sequencer {
         match event {
             ChoiceEvent::OpenCall(head) => self.add_call_head(&head),
             ChoiceEvent::Text(Block::Call(number), text) => self.add_arguments(number, text),
-            ChoiceEvent::Text(block, text) => {
-                self.ending.has_refusal |= block == Block::Refusal;
-                self.retained_bytes += text.len();
-                self.last_queued(block, |it| it.seals.is_empty()).text.push_str(text);
-            }
+            ChoiceEvent::Text(Block::Reasoning, _) if self.has_listed_reasoning => {}
+            ChoiceEvent::Text(block, text) => self.queue_text(block, text),
             ChoiceEvent::Note(note) => self.add_note(note, writer),
             ChoiceEvent::Close(block) => self.close_block(block, writer),
             ChoiceEvent::Finish(finish) => {
@@ -161,6 +162,29 @@ impl Sequencer {
         }
         self.advance(false, writer);
         self.limits.check(Limit::ResponseBytes, self.retained_bytes)
+    }
+
+    fn queue_text(&mut self, block: Block, text: &str) {
+        self.ending.has_refusal |= block == Block::Refusal;
+        self.retained_bytes += text.len();
+        self.last_queued(block, |it| it.seals.is_empty()).text.push_str(text);
+    }
+
+    /// Gives each seal in the list the text that comes with it or just before it.
+    fn add_reasoning_blocks(&mut self, list: Member<'_>, writer: &mut impl BlockWriter) {
+        json::items(list.value, |item| {
+            let text = text_of_reasoning(item);
+            if !text.is_empty() {
+                self.queue_text(Block::Reasoning, &text);
+            }
+            if let Some(mut seal) = Seal::in_item(item) {
+                if list.key == b"thinking_blocks" {
+                    ANTHROPIC_FORMAT.clone_into(&mut seal.format);
+                }
+                self.add_seal(seal, writer);
+            }
+        });
+        self.has_listed_reasoning = true;
     }
 
     fn add_call_head(&mut self, head: &CallHead<'_>) {
@@ -197,8 +221,13 @@ impl Sequencer {
     fn add_note(&mut self, note: Note<'_>, writer: &mut impl BlockWriter) {
         let mut seals = Vec::new();
         match note {
-            Note::Signatures(details) => seals = Seal::in_details(details),
+            Note::ReasoningBlocks(list) => self.add_reasoning_blocks(list, writer),
+            Note::Signatures(details) => {
+                self.has_listed_reasoning = false;
+                seals = Seal::in_details(details);
+            }
             Note::Field(Place::Message, member) if member.key == b"thinking_blocks" => {
+                self.has_listed_reasoning = false;
                 seals = Seal::in_thinking_blocks(member.value);
             }
             Note::Field(Place::Message, member) if member.key == b"function_call" => {
@@ -248,7 +277,7 @@ impl Sequencer {
             return;
         }
         self.retained_bytes += 2 * seal.size();
-        if self.open == Some(Block::Reasoning) && !self.is_sealed {
+        if self.open == Some(Block::Reasoning) && !self.is_sealed && self.queue.is_empty() {
             self.is_sealed = true;
             return writer.seal(&seal);
         }

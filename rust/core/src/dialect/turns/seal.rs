@@ -33,25 +33,24 @@ pub struct Seal {
     pub data: String,
 }
 
-fn text_of(object: &[u8], key: &str) -> String {
-    json::member(object, key).and_then(json::as_text).unwrap_or_default().into_owned()
+/// The text in one item of `reasoning_details` or of `thinking_blocks`.
+pub fn text_of_reasoning(item: &[u8]) -> std::borrow::Cow<'_, str> {
+    let texts = json::pick(item, ["text", "summary", "thinking"]).map(json::text);
+    texts.into_iter().find(|text| !text.is_empty()).unwrap_or_default()
 }
 
 impl Seal {
+    /// The seal in one item of `reasoning_details`, if it has one.
+    pub fn in_item(item: &[u8]) -> Option<Self> {
+        let [format, id, signature, data] = json::pick(item, ["format", "id", "signature", "data"])
+            .map(|value| json::text(value).into_owned());
+        (!(signature.is_empty() && data.is_empty())).then_some(Self { format, id, signature, data })
+    }
+
     /// The seals in a list of `reasoning_details`.
     pub fn in_details(list: &[u8]) -> Vec<Self> {
         let mut seals = Vec::new();
-        json::items(list, |item| {
-            let (signature, data) = (text_of(item, "signature"), text_of(item, "data"));
-            if !(signature.is_empty() && data.is_empty()) {
-                seals.push(Self {
-                    format: text_of(item, "format"),
-                    id: text_of(item, "id"),
-                    signature,
-                    data,
-                });
-            }
-        });
+        json::items(list, |item| seals.extend(Self::in_item(item)));
         seals
     }
 
@@ -63,7 +62,8 @@ impl Seal {
 
     /// The seal in the `extra_content` of Gemini's chat endpoint, for the call with this id.
     pub fn in_extra_content(object: &[u8], call_id: &str) -> Option<Self> {
-        let data = text_of(json::member(object, "google")?, "thought_signature");
+        let data = json::text(json::member(json::member(object, "google")?, "thought_signature")?)
+            .into_owned();
         let (format, id) = (GEMINI_FORMAT.into(), call_id.into());
         (!data.is_empty()).then(|| Self { format, id, data, ..Self::default() })
     }

@@ -62,6 +62,30 @@ pub fn as_text(value: &[u8]) -> Option<std::borrow::Cow<'_, str>> {
     Reader::trusted(value).string().ok().map(Str::decode)
 }
 
+/// The values of these members of a valid object, in one pass. One that is missing or `null` is empty.
+pub fn pick<'a, const N: usize>(object: &'a [u8], keys: [&str; N]) -> [&'a [u8]; N] {
+    let mut values = [&[][..]; N];
+    members(object, |key, value| {
+        let key = key.bytes();
+        if let Some(position) = keys.iter().position(|it| it.as_bytes() == &*key) {
+            values[position] = if value == b"null" { &[] } else { value };
+        }
+    });
+    values
+}
+
+/// The text of a string. Any other value has none.
+pub fn text(value: &[u8]) -> std::borrow::Cow<'_, str> {
+    as_text(value).unwrap_or_default()
+}
+
+/// `text` as a JSON string.
+pub fn quoted(text: &str) -> Vec<u8> {
+    let mut out = Vec::with_capacity(text.len() + 2);
+    write::Json::string(&mut out, text);
+    out
+}
+
 /// Follows nesting through JSON that arrives in pieces, without checking it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Nesting {

@@ -3,11 +3,11 @@
 use super::{CHOICE, Reader};
 use crate::dialect::responses::item::{PartKind, WholePart};
 use crate::dialect::responses::native::Native;
-use crate::dialect::responses::object::{integer, pick, text};
+use crate::dialect::responses::object::integer;
 use crate::dialect::turns::{OPENAI_FORMAT, Seal};
 use crate::event::{Member, Place, Sink};
 use crate::response::Builder;
-use crate::syntax::json::{self, write::Json};
+use crate::syntax::json::{self, pick, text, write::Json};
 
 /// Appends one value to a list of the message.
 pub fn append(key: &str, value: &[u8], builder: &mut Builder<'_, impl Sink>) {

@@ -3,10 +3,10 @@
 //! `output_index` decides, because some servers change an item's id with every event. The id counts
 //! only where the index is missing, or where a server has given one index to several items.
 
+use crate::syntax::json::{pick, text};
 use std::collections::{BTreeMap, VecDeque};
 
 use crate::dialect::responses::item::{Kind, PartKind};
-use crate::dialect::responses::object::{pick, text};
 use crate::event::Block;
 
 /// What has come of one kind of an item's text.

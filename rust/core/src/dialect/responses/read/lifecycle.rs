@@ -4,11 +4,11 @@ use super::{CHOICE, Reader, merge};
 use crate::Error;
 use crate::dialect::report;
 use crate::dialect::responses::native::Native;
-use crate::dialect::responses::object::{is_standard_member, list, pick, quoted, text};
+use crate::dialect::responses::object::{is_standard_member, list};
 use crate::dialect::responses::usage;
 use crate::event::{Finish, Member, Place, Sink};
 use crate::response::Builder;
-use crate::syntax::json;
+use crate::syntax::json::{self, pick, quoted, text};
 
 /// The members of a response object that the reader acts on.
 #[derive(Clone, Copy, Debug)]

@@ -5,8 +5,8 @@
 
 use super::items::Item;
 use crate::dialect::responses::item::{Part, write_item};
-use crate::dialect::responses::object::{pick, write_with};
-use crate::syntax::json::{self, write::Json};
+use crate::dialect::responses::object::write_with;
+use crate::syntax::json::{self, pick, write::Json};
 
 /// The body for a stream with these items, all of them done, whose last event had `response`.
 pub fn body(response: &[u8], items: &[Item]) -> Vec<u8> {

@@ -14,13 +14,13 @@ mod text;
 
 use super::item::{Kind, PartKind};
 use super::native::Native;
-use super::object::{self, LastText, integer, pick};
+use super::object::{LastText, integer};
 use crate::Error;
 use crate::dialect::{Read, ReaderOptions, Reading, report};
 use crate::event::{Block, ChoiceId, Event, NativeEvent, Sink};
 use crate::response::{Builder, Response};
 use crate::syntax::body::{Frame, Origin};
-use crate::syntax::json;
+use crate::syntax::json::{self, pick};
 use crate::syntax::template::Input;
 use event::{Meaning, Scores, WireEvent};
 use fast_path::FastPath;
@@ -50,6 +50,8 @@ pub struct Reader {
     last_text: LastText,
     /// The item that was done last, and its JSON, which the last event mostly repeats unchanged.
     last_done: (usize, Vec<u8>),
+    /// How far the server's next `sequence_number` is ahead of the count of known events.
+    numbering_lead: i64,
     has_started: bool,
     has_ended: bool,
     is_unstreamed: bool,
@@ -72,11 +74,18 @@ impl Reader {
             has_x_search: false,
             last_text: LastText::default(),
             last_done: (0, Vec::new()),
+            numbering_lead: 0,
             has_started: false,
             has_ended: false,
             is_unstreamed: false,
             body: Vec::new(),
         }
+    }
+
+    /// The `sequence_number` that is due after `event_count` known events. It differs from that
+    /// count after unknown events, and in a stream that was resumed.
+    pub fn next_sequence_number(&self, event_count: u64) -> u64 {
+        event_count.saturating_add_signed(self.numbering_lead)
     }
 
     fn read_delta(
@@ -89,7 +98,7 @@ impl Reader {
         let logprobs = if kind == PartKind::Text { event.logprobs } else { &[] };
         let scores = Scores::read(logprobs, builder.limits)?;
         self.start([&[]; 3], builder)?;
-        let (index, id) = (integer(event.output_index), object::text(event.item_id));
+        let (index, id) = (integer(event.output_index), json::text(event.item_id));
         let number = self.item_for(kind.item_kind(), index, &id, builder)?;
         let part_index = integer(event.part_index).unwrap_or(0);
         let Some(block) = self.begin_run(number, kind, part_index, builder) else {
@@ -121,7 +130,7 @@ impl Reader {
         builder: &mut Builder<'_, impl Sink>,
     ) -> Result<(), Error> {
         self.start([&[]; 3], builder)?;
-        let (index, id) = (integer(event.output_index), object::text(event.item_id));
+        let (index, id) = (integer(event.output_index), json::text(event.item_id));
         let (kind, whole) = match meaning {
             Meaning::ItemAdded | Meaning::ItemDone if event.item.starts_with(b"{") => {
                 let is_done = meaning == Meaning::ItemDone;
@@ -146,7 +155,7 @@ impl Reader {
             Meaning::TextDone(kind) => (kind, event.text),
             Meaning::PartDone => {
                 let [kind, text, refusal] = pick(event.part, ["type", "text", "refusal"]);
-                let Some(kind) = event::part_kind(&object::text(kind)) else { return Ok(()) };
+                let Some(kind) = event::part_kind(&json::text(kind)) else { return Ok(()) };
                 // Some servers call any part `output_text`, so only a known item takes it.
                 if self.items.find(kind.item_kind(), index, &id).is_none() {
                     return Ok(());
@@ -171,7 +180,7 @@ impl Reader {
         builder: &mut Builder<'_, impl Sink>,
     ) -> Reading {
         let (data, index) = (frame.data.unwrap_or_default(), integer(event.output_index));
-        let id = object::text(event.item_id);
+        let id = json::text(event.item_id);
         if let Some(number) = index.and(self.items.find(Kind::Other, index, &id)) {
             Native::Select(number).send(builder.sink);
             Native::Progress(data).send(builder.sink);
@@ -185,13 +194,68 @@ impl Reader {
         Reading::Unknown
     }
 
+    fn merge(
+        &mut self,
+        frame: &Frame<'_>,
+        event: &WireEvent<'_>,
+        meaning: Meaning,
+        number: u64,
+        builder: &mut Builder<'_, impl Sink>,
+    ) -> Result<Reading, Error> {
+        let data = frame.data.unwrap_or_default();
+        let malformed = |wanted: &str| {
+            let found = crate::excerpt(data);
+            Err(Error::Malformed(format!("event {number}: expected {wanted}, found {found}")))
+        };
+        let is_bare = meaning == Meaning::Unknown && matches!(frame.name, b"" | b"message");
+        if matches!(meaning, Meaning::Delta(_)) {
+            self.last_done.1.clear();
+        } else {
+            self.end_run(builder);
+        }
+        let was_full = builder.response.is_full;
+        match meaning {
+            Meaning::Error => return Err(reported_error(event, data)),
+            Meaning::KeepAlive => {
+                builder.sink.event(Event::KeepAlive);
+                return Ok(Reading::Known);
+            }
+            Meaning::Running => self.read_running(&Snapshot::read(event.response), builder)?,
+            Meaning::Ended(status) => {
+                self.read_ending(&Snapshot::read(event.response), status, data, builder)?;
+            }
+            _ if is_bare && event.is_response => self.read_body(data, builder)?,
+            _ if is_bare && event.kind.is_empty() => {
+                if report::is_reportable(event.error) || !event.message.is_empty() {
+                    return Err(reported_error(event, data));
+                } else if !matches!(frame.origin, Origin::Event(_)) {
+                    return malformed("a response, or an event with a type");
+                }
+                return Ok(self.read_unknown(frame, event, builder));
+            }
+            Meaning::Unknown if frame.name == b"error" => return Ok(Reading::Unknown),
+            Meaning::Unknown => return Ok(self.read_unknown(frame, event, builder)),
+            _ if was_full => return Ok(Reading::Known),
+            Meaning::Delta(_) if !matches!(event.delta, [] | [b'"', ..]) => {
+                return malformed("a string as the delta");
+            }
+            Meaning::Delta(kind) => self.read_delta(frame, event, kind, builder)?,
+            _ => self.read_item_event(event, meaning, builder)?,
+        }
+        builder.flush(CHOICE);
+        if !was_full {
+            builder.check_size()?;
+        }
+        Ok(if matches!(meaning, Meaning::Ended(_)) { Reading::Last } else { Reading::Known })
+    }
+
     fn read_body(
         &mut self,
         data: &[u8],
         builder: &mut Builder<'_, impl Sink>,
     ) -> Result<(), Error> {
         let response = Snapshot::read(data);
-        if matches!(&*object::text(response.status), "queued" | "in_progress") {
+        if matches!(&*json::text(response.status), "queued" | "in_progress") {
             return self.read_running(&response, builder);
         }
         self.read_ending(&response, "completed", data, builder)?;
@@ -206,7 +270,7 @@ fn reported_error(event: &WireEvent<'_>, data: &[u8]) -> Error {
     let mut error = report::read_error(report, data);
     if let Error::Upstream(upstream) = &mut error {
         // That is the type of the event, and says nothing of the error.
-        upstream.kind.take_if(|kind| Meaning::of_type(&object::text(kind)) == Meaning::Error);
+        upstream.kind.take_if(|kind| Meaning::of_type(&json::text(kind)) == Meaning::Error);
     }
     error
 }
@@ -229,50 +293,12 @@ impl Read for Reader {
             Err(_) => return Ok(Reading::Unknown),
         };
         let meaning = Meaning::of_type(&json::as_text(event.kind).unwrap_or(name));
-        let malformed = |wanted: &str| {
-            let found = crate::excerpt(data);
-            Err(Error::Malformed(format!("event {number}: expected {wanted}, found {found}")))
-        };
-        let is_bare = meaning == Meaning::Unknown && matches!(frame.name, b"" | b"message");
-        if matches!(meaning, Meaning::Delta(_)) {
-            self.last_done.1.clear();
-        } else {
-            self.end_run(builder);
+        let reading = self.merge(frame, &event, meaning, number, builder)?;
+        if let Some(given) = integer(event.sequence_number) {
+            let known_count = number - u64::from(reading == Reading::Unknown);
+            self.numbering_lead = given.saturating_add(1).saturating_sub_unsigned(known_count);
         }
-        let was_full = builder.response.is_full;
-        match meaning {
-            Meaning::Error => return Err(reported_error(&event, data)),
-            Meaning::KeepAlive => {
-                builder.sink.event(Event::KeepAlive);
-                return Ok(Reading::Known);
-            }
-            Meaning::Running => self.read_running(&Snapshot::read(event.response), builder)?,
-            Meaning::Ended(status) => {
-                self.read_ending(&Snapshot::read(event.response), status, data, builder)?;
-            }
-            _ if is_bare && event.is_response => self.read_body(data, builder)?,
-            _ if is_bare && event.kind.is_empty() => {
-                if report::is_reportable(event.error) || !event.message.is_empty() {
-                    return Err(reported_error(&event, data));
-                } else if !matches!(frame.origin, Origin::Event(_)) {
-                    return malformed("a response, or an event with a type");
-                }
-                return Ok(self.read_unknown(frame, &event, builder));
-            }
-            Meaning::Unknown if frame.name == b"error" => return Ok(Reading::Unknown),
-            Meaning::Unknown => return Ok(self.read_unknown(frame, &event, builder)),
-            _ if was_full => return Ok(Reading::Known),
-            Meaning::Delta(_) if !matches!(event.delta, [] | [b'"', ..]) => {
-                return malformed("a string as the delta");
-            }
-            Meaning::Delta(kind) => self.read_delta(frame, &event, kind, builder)?,
-            _ => self.read_item_event(&event, meaning, builder)?,
-        }
-        builder.flush(CHOICE);
-        if !was_full {
-            builder.check_size()?;
-        }
-        Ok(if matches!(meaning, Meaning::Ended(_)) { Reading::Last } else { Reading::Known })
+        Ok(reading)
     }
 
     #[inline(always)]

@@ -6,10 +6,10 @@ use super::{CHOICE, Reader};
 use crate::Error;
 use crate::dialect::responses::item::{Kind, PartKind, parts_of};
 use crate::dialect::responses::native::Native;
-use crate::dialect::responses::object::{list, pick, text};
+use crate::dialect::responses::object::list;
 use crate::event::{Block, CallHead, Member, Place, Sink};
 use crate::response::Builder;
-use crate::syntax::json::{self, write::Json};
+use crate::syntax::json::{self, pick, text, write::Json};
 
 /// What an item costs besides its text: itself, and its keys in the maps that find it.
 const ITEM_OVERHEAD: usize = size_of::<Item>() + 160;

@@ -1,8 +1,8 @@
 //! Chat's annotations, which count characters in the whole answer, as those of one part.
 
 use super::output::Output;
-use crate::dialect::responses::object::{integer, pick, quoted, text, write_with};
-use crate::syntax::json;
+use crate::dialect::responses::object::{integer, write_with};
+use crate::syntax::json::{self, pick, quoted, text};
 
 #[derive(Clone, Debug, Default)]
 pub struct Annotations {

@@ -8,10 +8,9 @@ use std::collections::BTreeMap;
 use super::annotations::Annotations;
 use super::output::Output;
 use crate::dialect::responses::item::{Kind, PartKind};
-use crate::dialect::responses::object::{pick, quoted, text};
 use crate::dialect::turns::{BlockWriter, CustomInput, OPENAI_FORMAT, Seal};
 use crate::event::{Block, CallHead, Member, Note, Place};
-use crate::syntax::json::{self, write::Json};
+use crate::syntax::json::{self, pick, quoted, text, write::Json};
 
 /// A tool as the client declared it.
 #[derive(Clone, Debug)]

@@ -53,11 +53,11 @@ impl Writer {
         }
     }
 
-    /// A writer for the error that ends a stream of which `event_count` events have been forwarded.
-    pub fn resuming(header: &Header<'_>, event_count: u64) -> Self {
+    /// A writer for the error that ends a forwarded stream, from `sequence_number` on.
+    pub fn resuming(header: &Header<'_>, sequence_number: u64) -> Self {
         let mut writer = Self { is_resumed: true, ..Self::new(Limits::DEFAULT) };
         writer.output.response.label(header, false);
-        writer.output.sequence_number = event_count;
+        writer.output.sequence_number = sequence_number;
         writer
     }
 
@@ -65,7 +65,7 @@ impl Writer {
     /// the members that a response repeats. Its `tools` gives the `name`, the `namespace` and whether
     /// it is `custom` for each name that a chat upstream knows a tool by.
     pub fn set_request(&mut self, request: &[u8]) {
-        let [echo, tools] = super::object::pick(request, ["echo", "tools"]);
+        let [echo, tools] = crate::syntax::json::pick(request, ["echo", "tools"]);
         self.output.response.echo(echo);
         self.blocks.set_tools(tools);
     }

@@ -6,8 +6,8 @@
 use super::logprobs::PendingLogprobs;
 use super::response::ResponseObject;
 use crate::dialect::responses::item::{Kind, Part, PartKind, write_item};
-use crate::dialect::responses::object::{quoted, write_with};
-use crate::syntax::json::write::Json;
+use crate::dialect::responses::object::write_with;
+use crate::syntax::json::{quoted, write::Json};
 use crate::syntax::sse::{TextFrame, write_event};
 
 #[derive(Clone, Debug)]

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use crate::dialect::responses::object::{is_standard_member, pick, quoted, text, write_with};
+use crate::dialect::responses::object::{is_standard_member, write_with};
 use crate::dialect::responses::usage;
 use crate::event::{Api, Header, Member};
-use crate::syntax::json::{self, write::Json};
+use crate::syntax::json::{self, pick, quoted, text, write::Json};
 
 /// What clients expect of every response, with the values of a request that asks for nothing.
 const DEFAULTS: &[u8] = br#"{"id":"","object":"response","created_at":0,"status":"","model":"","output":[],"error":null,"incomplete_details":null,"instructions":null,"metadata":{},"parallel_tool_calls":true,"temperature":null,"top_p":null,"tool_choice":"auto","tools":[],"usage":null}"#;

@@ -11,10 +11,10 @@ use super::output::{Item, Output};
 use crate::Limits;
 use crate::dialect::responses::item::{Kind, PartKind, parts_of};
 use crate::dialect::responses::native::Native;
-use crate::dialect::responses::object::{LastText, pick, text, write_with};
+use crate::dialect::responses::object::{LastText, write_with};
 use crate::dialect::turns::Sequencer;
 use crate::event::{Block, ChoiceEvent, NativeEvent, Note};
-use crate::syntax::json::{self, write::Json};
+use crate::syntax::json::{self, pick, text, write::Json};
 use crate::syntax::sse::write_event;
 
 #[derive(Clone, Debug, Default)]
