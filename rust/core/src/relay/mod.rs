@@ -21,7 +21,7 @@ use std::borrow::Cow;
 
 use crate::aggregate::{Aggregator, Expected, OnError};
 use crate::decode::StopConditions;
-use crate::dialect::ReaderOptions;
+use crate::dialect::{ReaderOptions, messages};
 use crate::event::{Api, Discard, Failure};
 use crate::markup::Parsers;
 use crate::response::Response;
@@ -263,6 +263,14 @@ impl Relay {
         if let Some(client) = &mut self.client {
             // A forwarded last event may lack its blank line.
             client.flush(&mut Discard);
+            let is_translated = client.api() != self.upstream.api();
+            if self.options.wants_body
+                && is_translated
+                && client.api() == Some(Api::Messages)
+                && let Err(error) = messages::check_inputs(client.response())
+            {
+                self.upstream.conclude(Err(error), &mut Discard);
+            }
         }
     }
 

@@ -11,12 +11,13 @@ use std::mem::take;
 
 use super::block::Kind;
 use super::frames::Frames;
+use super::merge::not_an_object;
 use super::native;
 use super::object::Object;
+use crate::Error;
 use crate::dialect::turns::{ANTHROPIC_FORMAT, BlockWriter, Seal};
 use crate::event::{Block, CallHead, Member, Note};
 use crate::syntax::json::{self, pick, quoted, text, write::Json};
-use crate::{Error, excerpt};
 
 /// How much is kept, for the error message, of arguments that are not an object.
 const EXCERPT_BYTES: usize = 64;
@@ -158,12 +159,7 @@ impl Blocks {
         match take(&mut self.input) {
             Input::FreeText if is_whole => self.frames.text.push_str("\"}"),
             Input::Other(start) if is_whole && start.trim_ascii() != b"null" => {
-                self.fault = Some(Error::Malformed(format!(
-                    "the arguments of the call to {:?} must be a JSON object in the messages API, \
-                     and are {}",
-                    self.call_name,
-                    excerpt(&start)
-                )));
+                self.fault = Some(not_an_object(&self.call_name, &start));
                 return;
             }
             _ => {}

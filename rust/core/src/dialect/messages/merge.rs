@@ -2,8 +2,9 @@
 
 use super::block::ContentBlock;
 use super::object::Object;
-use crate::Limits;
-use crate::syntax::json::{pick, text, write::Json};
+use crate::response::Response;
+use crate::syntax::json::{self, pick, text, write::Json};
+use crate::{Error, Limits, excerpt};
 
 /// The members of a message so far. Its content and its usage are merged elsewhere.
 #[derive(Clone, Debug, Default)]
@@ -12,6 +13,27 @@ pub(super) struct Message(Object);
 /// Whether a top-level member of `message_delta`, such as `context_management`, is the message's.
 pub(super) fn is_beside_delta(key: &[u8]) -> bool {
     !matches!(key, b"type" | b"delta" | b"usage")
+}
+
+/// Fails if a finished answer has a call whose arguments are not JSON. A stream can show them as
+/// they are, but a body would have a smaller object, and the client would run the tool with that.
+pub fn check_inputs(response: &Response) -> Result<(), Error> {
+    let finished = response.choices.iter().filter(|choice| choice.is_complete());
+    for call in finished.flat_map(|choice| choice.calls.listed()) {
+        let arguments = call.arguments(true);
+        if json::check(arguments.as_bytes(), &Limits::NONE).is_err() {
+            return Err(not_an_object(&call.name, arguments.as_bytes()));
+        }
+    }
+    Ok(())
+}
+
+/// The error for a call whose arguments a message cannot hold.
+pub(super) fn not_an_object(name: &str, arguments: &[u8]) -> Error {
+    Error::Malformed(format!(
+        "the arguments of the call to {name:?} must be a JSON object in the messages API, and are {}",
+        excerpt(arguments)
+    ))
 }
 
 impl Message {

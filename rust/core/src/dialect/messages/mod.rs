@@ -21,6 +21,7 @@ mod usage;
 mod write;
 
 pub use failure::error_type;
+pub use merge::check_inputs;
 pub use read::Reader;
 pub use write::Writer;
 
