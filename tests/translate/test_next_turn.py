@@ -142,3 +142,12 @@ def test_each_signature_in_a_whole_chat_message_keeps_its_own_text(form, client)
         {"type": "thinking", "thinking": "Two.", "signature": "c2lnMg=="},
         {"type": "text", "text": "Hi"},
     ]
+
+
+def test_summaries_beside_encrypted_reasoning_keep_their_blank_lines():
+    details = [{"type": "reasoning.summary", "summary": text} for text in ("One.", "Two.")]
+    details.append({"type": "reasoning.encrypted", "data": SEAL, "format": "openai-responses-v1"})
+    message = {"content": "Hi", "reasoning": "One.\n\nTwo.", "reasoning_details": details}
+    body = json.dumps({"choices": [{"message": message, "finish_reason": "stop"}]}).encode()
+    item = json.loads(tw.convert(body, "responses", stream=False))["output"][0]
+    assert (item["summary"][0]["text"], item["encrypted_content"]) == ("One.\n\nTwo.", SEAL)

@@ -118,14 +118,20 @@ fn announce_reasoning_blocks(
         if key != b"reasoning_details" && key != b"thinking_blocks" {
             continue;
         }
-        let (mut listed, mut is_sealed) = (String::new(), false);
+        let (mut listed, mut is_sealed, mut is_signed) = (String::new(), false, false);
         json::items(value, |item| {
             listed += &text_of_reasoning(item);
-            is_sealed |= Seal::in_item(item).is_some();
+            if let Some(seal) = Seal::in_item(item) {
+                (is_sealed, is_signed) = (true, is_signed || !seal.signature.is_empty());
+            }
         });
-        // Some servers put blank lines between the blocks.
+        // Blank lines that a server put between the blocks are given up only for a signature's sake.
         let visible = |text: &str| text.split_whitespace().collect::<String>();
-        if is_sealed && joined.is_none_or(|text| visible(&text.decode()) == visible(&listed)) {
+        let is_all = match joined.map(Str::decode) {
+            Some(text) => text == listed || (is_signed && visible(&text) == visible(&listed)),
+            None => is_signed,
+        };
+        if is_sealed && is_all {
             return builder.sink.note(id, Note::ReasoningBlocks(event::Member { key, value }));
         }
     }
