@@ -11,7 +11,10 @@ use std::fs;
 
 use fastrand::Rng;
 use streams::{random_limits, random_stream};
+use tokenwire_core::Limits;
+use tokenwire_core::decode::StopConditions;
 use tokenwire_core::event::Api;
+use tokenwire_core::relay::{Options, Relay};
 
 const READERS: [(Api, &str); 3] =
     [(Api::Messages, "messages"), (Api::Responses, "responses"), (Api::Gemini, "gemini")];
@@ -58,6 +61,35 @@ fn cuts_and_the_fast_path_change_no_reading() {
             let reads: Vec<_> = stream.chunks(rng.usize(1..300)).collect();
             reading::check(api, &stream, &reads, random_limits(rng), rng.bool());
         }
+    }
+}
+
+#[test]
+fn long_runs_of_deltas_translate_the_same_by_the_short_way() {
+    for stream in ["chat", "messages", "responses", "gemini"].map(seeds).concat() {
+        let times = |event: &str| match event.contains("delta") && !event.contains("message_") {
+            true => 13,
+            false => 1,
+        };
+        let stream: String =
+            stream.split_inclusive("\n\n").map(|it| it.repeat(times(it))).collect();
+        translating::check(stream.as_bytes(), &[stream.as_bytes()], Limits::DEFAULT);
+    }
+}
+
+#[test]
+fn a_keep_alive_between_deltas_changes_no_response() {
+    let delta = "data: {\"choices\":[{\"index\":0,\"delta\":{\"content\":\"a\"}}]}\n\n";
+    for to in [Api::Messages, Api::Responses] {
+        let options = Options { to: Some(to), ..Options::default() };
+        let mut relay = Relay::new(options, StopConditions::default(), None).unwrap();
+        let out = &mut Vec::new();
+        for _ in 0..3 {
+            (0..3).for_each(|_| relay.feed(delta.as_bytes(), out));
+            relay.keep_alive(out);
+        }
+        relay.feed(b"data: [DONE]\n\n", out);
+        assert_eq!(relay.response().listed_choices()[0].content.settled(), "a".repeat(9));
     }
 }
 

@@ -183,6 +183,14 @@ impl Aggregator {
     #[inline(always)]
     pub(crate) fn continue_text(&mut self, choice: ChoiceId, block: Block, text: &str) {
         let Stream { response, limits, .. } = &mut self.stream;
+        // The source of the text may number its calls differently.
+        let block = match block {
+            Block::Call(_) => match response.choices[choice.position].calls.current() {
+                Some(number) => Block::Call(number),
+                None => return,
+            },
+            _ => block,
+        };
         Builder::new(response, limits, &mut Discard).decoded_text(choice, block, text);
     }
 

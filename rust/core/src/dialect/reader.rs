@@ -148,7 +148,15 @@ impl Read for Reader {
     ) -> Option<usize> {
         match self {
             Self::Chat(reader) => reader.replay(input, kind, builder),
-            _ => self.replay_out_of_line(input, kind, builder.reborrow()),
+            Self::Messages(reader) => {
+                replay_out_of_line(&mut **reader, input, kind, builder.reborrow())
+            }
+            Self::Responses(reader) => {
+                replay_out_of_line(&mut **reader, input, kind, builder.reborrow())
+            }
+            Self::Gemini(reader) => {
+                replay_out_of_line(&mut **reader, input, kind, builder.reborrow())
+            }
         }
     }
 
@@ -186,20 +194,13 @@ impl Read for Reader {
     }
 }
 
-impl Reader {
-    /// Keeps the other readers' code out of the loop that reads chat.
-    #[inline(never)]
-    fn replay_out_of_line(
-        &mut self,
-        input: &[u8],
-        kind: Input,
-        mut builder: Builder<'_, impl Sink>,
-    ) -> Option<usize> {
-        match self {
-            Self::Chat(_) => None,
-            Self::Messages(reader) => reader.replay(input, kind, &mut builder),
-            Self::Responses(reader) => reader.replay(input, kind, &mut builder),
-            Self::Gemini(reader) => reader.replay(input, kind, &mut builder),
-        }
-    }
+/// Keeps the other readers' code out of the loop that reads chat, and out of each other's way.
+#[inline(never)]
+fn replay_out_of_line(
+    reader: &mut impl Read,
+    input: &[u8],
+    kind: Input,
+    mut builder: Builder<'_, impl Sink>,
+) -> Option<usize> {
+    reader.replay(input, kind, &mut builder)
 }

@@ -211,6 +211,18 @@ pub trait Sink {
         }
     }
 
+    /// Like [`text`](Self::text), from a source that may know that JSON can hold it as it is.
+    #[inline(always)]
+    fn scanned_text(
+        &mut self,
+        choice: ChoiceId,
+        block: Block,
+        text: &str,
+        _may_need_escapes: bool,
+    ) {
+        self.text(choice, block, text);
+    }
+
     /// Consumes a note.
     #[inline(always)]
     fn note(&mut self, choice: ChoiceId, note: Note<'_>) {

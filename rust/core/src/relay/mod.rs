@@ -22,7 +22,7 @@ use std::borrow::Cow;
 use crate::aggregate::{Aggregator, Expected, OnError};
 use crate::decode::StopConditions;
 use crate::dialect::{ReaderOptions, messages};
-use crate::event::{Api, Discard, Failure};
+use crate::event::{Api, Block, Discard, Failure};
 use crate::markup::Parsers;
 use crate::response::Response;
 use crate::{Error, Limits};
@@ -78,6 +78,8 @@ pub struct Relay {
     /// So the response that a relay reports is, by construction, the one that the client has.
     client: Option<Box<Aggregator>>,
     options: Box<Options>,
+    /// The block whose next text can take the short way.
+    short_block: Option<Block>,
     is_closed: bool,
 }
 
@@ -99,6 +101,7 @@ impl Relay {
             rewriter: Box::new(Rewriter::new(&options, filter)),
             client: None,
             options: Box::new(options),
+            short_block: None,
             is_closed: false,
         };
         let Options { wants_body, include_usage, .. } = *relay.options;
@@ -132,18 +135,10 @@ impl Relay {
     }
 
     /// Takes the upstream's next bytes, cut anywhere, and appends whole events to `out`.
-    #[inline]
+    #[inline(always)]
     pub fn feed(&mut self, mut input: &[u8], out: &mut Vec<u8>) {
-        if self.is_closed {
-            return;
-        }
         let mut start = out.len();
-        if self.mode == Mode::Rewrite
-            && !self.options.wants_body
-            && let block @ Some(_) = self.rewriter.running_block()
-            && let Some(client) = &mut self.client
-            && short_way::exists(self.upstream.api(), client.api())
-        {
+        if let (block @ Some(_), Some(client)) = (self.short_block, &mut self.client) {
             let rewriter = &mut *self.rewriter;
             let mut way = ShortWay { rewriter, client, out, block, unread: start };
             way.pass(&mut self.upstream, &mut input);
@@ -151,6 +146,15 @@ impl Relay {
                 return;
             }
             start = way.unread;
+        }
+        self.feed_long_way(input, out, start);
+    }
+
+    /// The bytes of `out` from `start` on have yet to be delivered.
+    #[inline(never)]
+    fn feed_long_way(&mut self, mut input: &[u8], out: &mut Vec<u8>, start: usize) {
+        if self.is_closed {
+            return;
         }
         while self.mode == Mode::Undecided && !input.is_empty() {
             self.read_first_frame(&mut input, out);
@@ -305,6 +309,12 @@ impl Relay {
                 self.upstream.conclude(Err(error.clone()), &mut Discard);
             }
             client.feed(&out[start..]);
+            let is_streaming =
+                self.mode == Mode::Rewrite && !self.options.wants_body && !self.is_closed;
+            self.short_block = self
+                .rewriter
+                .running_block()
+                .filter(|_| is_streaming && short_way::exists(self.upstream.api(), client.api()));
         }
         if self.options.wants_body {
             out.truncate(start);

@@ -106,6 +106,7 @@ impl Rewriter {
     }
 
     pub fn keep_alive(&mut self, out: &mut Vec<u8>) {
+        self.output.run = Run::default();
         // Responses allows no event before the one that names the response.
         if matches!(self.output.writer, Writer::Responses(_)) {
             self.output.start_early(out);

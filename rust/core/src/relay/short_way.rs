@@ -10,7 +10,11 @@ use crate::event::{Api, Block, ChoiceEvent, ChoiceId, Event, Sink};
 /// Whether the short way can be taken between these APIs. A chat chunk must hold all that its
 /// source's event had, so for a chat client nothing may follow the text in that event.
 pub(super) fn exists(upstream: Option<Api>, client: Option<Api>) -> bool {
-    matches!((upstream, client), (Some(Api::Messages), Some(Api::Chat)) | (_, Some(Api::Messages)))
+    matches!(
+        (upstream, client),
+        (Some(Api::Messages | Api::Responses), Some(Api::Chat))
+            | (_, Some(Api::Messages | Api::Responses))
+    )
 }
 
 /// The block that the latest events have given text to, if they have done nothing else since.
@@ -24,7 +28,7 @@ impl Run {
             Event::Choice(_, ChoiceEvent::Flush) => self.0,
             Event::Choice(
                 ChoiceId { position: 0, .. },
-                ChoiceEvent::Text(block @ (Block::Content | Block::Reasoning), _),
+                ChoiceEvent::Text(block @ (Block::Content | Block::Reasoning | Block::Call(_)), _),
             ) => Some(block),
             _ => None,
         };
@@ -70,21 +74,29 @@ impl Sink for ShortWay<'_> {
     #[inline(always)]
     fn event(&mut self, event: Event<'_>) {
         match event {
-            Event::Choice(
-                choice @ ChoiceId { position: 0, .. },
-                ChoiceEvent::Text(block, text),
-            ) if self.block == Some(block) => {
-                match self.rewriter.writer().text_frame(choice, block, text, true) {
-                    Some(frame) => {
-                        frame.write(self.out);
-                        self.client.continue_text(choice, block, text);
-                        self.unread = self.out.len();
-                    }
-                    None => self.take_long_way(event),
-                }
+            Event::Choice(choice, ChoiceEvent::Text(block, text)) => {
+                self.scanned_text(choice, block, text, true)
             }
             Event::Choice(_, ChoiceEvent::Flush) if self.block.is_some() => {}
             _ => self.take_long_way(event),
+        }
+    }
+
+    #[inline(always)]
+    fn scanned_text(&mut self, choice: ChoiceId, block: Block, text: &str, may_need_escapes: bool) {
+        if text.is_empty() {
+            return;
+        }
+        if choice.position == 0
+            && self.block == Some(block)
+            && let Some(frame) =
+                self.rewriter.writer().text_frame(choice, block, text, may_need_escapes)
+        {
+            frame.write(self.out);
+            self.client.continue_text(choice, block, text);
+            self.unread = self.out.len();
+        } else {
+            self.take_long_way(Event::Choice(choice, ChoiceEvent::Text(block, text)));
         }
     }
 }

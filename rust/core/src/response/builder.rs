@@ -121,11 +121,11 @@ impl<'a, S: Sink> Builder<'a, S> {
     pub fn text(&mut self, choice: ChoiceId, block: Block, piece: Str<'_>) {
         let Response { choices, retained_bytes, .. } = &mut *self.response;
         let gained = choices[choice.position].append(block, piece, retained_bytes);
-        self.sink.text(choice, block, gained);
+        self.sink.scanned_text(choice, block, gained, piece.as_ascii().is_none());
     }
 
     /// Appends text that is already decoded to a block.
-    #[inline]
+    #[inline(always)]
     pub fn decoded_text(&mut self, choice: ChoiceId, block: Block, piece: &str) {
         let Response { choices, retained_bytes, .. } = &mut *self.response;
         let gained = choices[choice.position].append_decoded(block, piece, retained_bytes);

@@ -75,7 +75,7 @@ impl Choice {
     }
 
     /// Like [`append`](Self::append), for text that is already decoded.
-    #[inline]
+    #[inline(always)]
     pub(super) fn append_decoded(
         &mut self,
         block: Block,
@@ -93,7 +93,7 @@ impl Choice {
         let before = text.settled().len();
         text.push_str(piece);
         *retained += text.settled().len() - before;
-        &text.settled()[before..]
+        text.settled().get(before..).unwrap_or_default()
     }
 
     #[inline]

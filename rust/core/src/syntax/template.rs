@@ -9,6 +9,7 @@
 //! second time, would change nothing, and must change nothing itself until the whole event matches.
 
 use super::body::{Frame, Origin};
+use super::json::{self, Str};
 use super::sse::Framing;
 use crate::{Limit, Limits};
 
@@ -22,6 +23,42 @@ pub enum Input {
     Framed,
     /// Exactly the data of one event.
     Payload,
+}
+
+/// The input from a hole on. It keeps the bytes before the hole too, so that a short value near the
+/// end of the input can still be looked at in one load.
+#[derive(Clone, Copy, Debug)]
+pub struct Rest<'a> {
+    input: &'a [u8],
+    start: usize,
+}
+
+impl<'a> Rest<'a> {
+    /// The bytes from the hole on.
+    #[inline(always)]
+    pub fn bytes(self) -> &'a [u8] {
+        &self.input[self.start..]
+    }
+
+    /// The inside of a JSON string, for a hole that lies between its quotes.
+    #[inline(always)]
+    pub fn string(self) -> Option<Str<'a>> {
+        json::string_at(self.input, self.start)
+    }
+
+    /// How many spaces come next. Padding has a random length, so a loop would mostly mispredict.
+    #[inline(always)]
+    pub fn spaces(self) -> usize {
+        let early = (self.start + 16).saturating_sub(self.input.len());
+        if early < 16
+            && let Some(&word) = self.input[..self.start + 16 - early].last_chunk()
+            && let others @ 1.. =
+                (u128::from_le_bytes(word) ^ u128::from_le_bytes([b' '; 16])) >> (8 * early)
+        {
+            return others.trailing_zeros() as usize / 8;
+        }
+        self.bytes().iter().take_while(|&&byte| byte == b' ').count()
+    }
 }
 
 /// Fixed bytes with holes between them. `H` is the reader's name for what a hole holds.
@@ -111,34 +148,109 @@ impl<H: Copy> Template<H> {
         input: &'a [u8],
         kind: Input,
         limits: &Limits,
-        mut fill: impl FnMut(H, &'a [u8]) -> Option<usize>,
+        fill: impl FnMut(H, Rest<'a>) -> Option<usize>,
+    ) -> Option<usize> {
+        self.match_holes(self.holes.iter().copied(), input, kind, limits, fill)
+    }
+
+    /// Like [`match_event`](Self::match_event), for a reader whose holes are always `holes`, in that
+    /// order. The compiler can then lay them out one after another.
+    #[inline(always)]
+    pub fn match_known_holes<'a, const N: usize>(
+        &self,
+        holes: [H; N],
+        input: &'a [u8],
+        kind: Input,
+        limits: &Limits,
+        fill: impl FnMut(H, Rest<'a>) -> Option<usize>,
+    ) -> Option<usize> {
+        let learned: &[_; N] = self.holes[..].try_into().ok()?;
+        self.match_holes((0..N).map(|at| (learned[at].0, holes[at])), input, kind, limits, fill)
+    }
+
+    #[inline(always)]
+    fn match_holes<'a>(
+        &self,
+        holes: impl Iterator<Item = (usize, H)>,
+        input: &'a [u8],
+        kind: Input,
+        limits: &Limits,
+        mut fill: impl FnMut(H, Rest<'a>) -> Option<usize>,
     ) -> Option<usize> {
         if self.fixed.is_empty() {
             return None;
         }
         let (mut compared, tail) = if kind == Input::Framed { (0, 0) } else { self.framing };
-        let mut rest = input;
-        for &(offset, hole) in &self.holes {
-            rest = rest.strip_prefix(&self.fixed[compared..offset])?;
-            rest = &rest[fill(hole, rest)?..];
+        let mut length = 0;
+        for (offset, hole) in holes {
+            length = skip_equal(input, length, self.fixed.get(..offset)?, compared)?;
+            length += fill(hole, Rest { input, start: length })?;
             compared = offset;
         }
-        rest = rest.strip_prefix(&self.fixed[compared..self.fixed.len() - tail])?;
-        let length = input.len() - rest.len();
+        length = skip_equal(input, length, self.fixed.get(..self.fixed.len() - tail)?, compared)?;
         let is_whole = match kind {
             Input::Framed => length <= limits.get(Limit::EventBytes),
-            Input::Payload => rest.is_empty(),
+            Input::Payload => length == input.len(),
         };
         is_whole.then_some(length)
     }
+}
+
+/// Where `fixed[from..]` ends in `input`, if it stands at `start`. What follows a hole is often only
+/// a few bytes, and then the words that end with them are compared, which saves calling `memcmp`.
+#[inline(always)]
+fn skip_equal(input: &[u8], start: usize, fixed: &[u8], from: usize) -> Option<usize> {
+    let length = fixed.len() - from;
+    let input = input.get(..start + length)?;
+    let is_equal = if length < 8
+        && let (Some(&found), Some(&wanted)) = (input.last_chunk(), fixed.last_chunk())
+    {
+        u64::from_le_bytes(found) ^ u64::from_le_bytes(wanted) <= u64::MAX >> (8 * length)
+    } else {
+        input.get(start..)? == fixed.get(from..)?
+    };
+    is_equal.then_some(input.len())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn digits(_: (), rest: &[u8]) -> Option<usize> {
-        Some(rest.iter().take_while(|byte| byte.is_ascii_digit()).count())
+    fn digits(_: (), rest: Rest<'_>) -> Option<usize> {
+        Some(rest.bytes().iter().take_while(|byte| byte.is_ascii_digit()).count())
+    }
+
+    #[test]
+    fn every_fixed_byte_is_compared() {
+        for (start, length) in (0..10).flat_map(|start| (0..12).map(move |it| (start, it))) {
+            let fixed = [vec![b'x'; 9], vec![b'a'; length]].concat();
+            let input = [vec![b'y'; start], vec![b'a'; length]].concat();
+            assert_eq!(skip_equal(&input, start, &fixed, 9), Some(input.len()));
+            assert_eq!(skip_equal(&input, start + 1, &fixed, 9), None);
+            for changed in start..input.len() {
+                let mut input = input.clone();
+                input[changed] = b'`';
+                assert_eq!(skip_equal(&input, start, &fixed, 9), None, "{input:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_hole_reads_the_same_wherever_the_input_ends() {
+        for run in 0..20 {
+            for ending in ["\"}  \"", "\\\"é\"", "\n\""] {
+                let text = format!("{0}{1}{ending}{0}", "\" \\".repeat(6), " ".repeat(run));
+                for end in 0..=text.len() {
+                    for start in 0..=end {
+                        let rest = Rest { input: &text.as_bytes()[..end], start };
+                        let spaces = rest.bytes().iter().take_while(|&&it| it == b' ').count();
+                        let string =
+                            json::Reader::within_line(rest.bytes(), 0).rest_of_string().ok();
+                        assert_eq!((rest.string(), rest.spaces()), (string, spaces));
+                    }
+                }
+            }
+        }
     }
 
     #[test]

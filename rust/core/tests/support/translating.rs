@@ -22,6 +22,7 @@ pub fn check(body: &[u8], reads: &[&[u8]], limits: Limits) {
         assert!(without_chance(&cut) == without_chance(&output), "the cut matters: {}", context());
 
         let client = aggregated(&output, Expected::Only(to), Limits::DEFAULT);
+        check_short_way(body, to, limits, &output);
         let error = relay.upstream().error();
         assert_eq!(client.error().is_some(), error.is_some(), "{}", context());
         match (direct.error(), error) {
@@ -38,6 +39,24 @@ pub fn check(body: &[u8], reads: &[&[u8]], limits: Limits) {
                 }
             }
         }
+    }
+}
+
+/// The short way starts only at the start of a read, so `whole`, the output for one read, has gone
+/// the long way. With an event a read, the bytes must be the same, and the response what they say.
+fn check_short_way(body: &[u8], to: Api, limits: Limits, whole: &[u8]) {
+    let (mut events, mut start) = (Vec::new(), 0);
+    for end in 1..=body.len() {
+        if body[start..end].ends_with(b"\n\n") || end == body.len() {
+            events.push(&body[std::mem::replace(&mut start, end)..end]);
+        }
+    }
+    let (output, relay) = translated(&events, to, limits);
+    let context = || format!("to {to:?}\n{}\n{}", body.escape_ascii(), output.escape_ascii());
+    assert!(without_chance(&output) == without_chance(whole), "the ways differ: {}", context());
+    if relay.upstream().api().is_some_and(|api| api != to) && relay.upstream().error().is_none() {
+        let client = aggregated(&output, Expected::Only(to), Limits::NONE);
+        assert!(*relay.response() == *client.response(), "the responses differ: {}", context());
     }
 }
 

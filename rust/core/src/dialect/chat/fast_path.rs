@@ -183,13 +183,19 @@ impl FastPath {
             return self.replay_any(input, kind, builder.reborrow());
         }
         let mut content = Str::default();
-        let length = self.template.match_event(input, kind, builder.limits, |hole, rest| {
-            let text = Reader::within_line(rest, 0).rest_of_string().ok()?;
-            if hole == Hole::Content {
-                content = text;
-            }
-            Some(text.raw().len())
-        })?;
+        let length = self.template.match_event(
+            input,
+            kind,
+            builder.limits,
+            #[inline(always)]
+            |hole, rest| {
+                let text = rest.string()?;
+                if hole == Hole::Content {
+                    content = text;
+                }
+                Some(text.raw().len())
+            },
+        )?;
         builder.text(self.choice, Block::Content, content);
         builder.flush(self.choice);
         Some(length)
@@ -205,7 +211,7 @@ impl FastPath {
         let (mut filling, limits) =
             (Filling { choice: self.choice, ..Filling::default() }, builder.limits);
         let length = self.template.match_event(input, kind, limits, |hole, rest| {
-            self.fill(hole, rest, &mut filling, &mut builder)
+            self.fill(hole, rest.bytes(), &mut filling, &mut builder)
         });
         let needs_message = filling.has_message && filling.texts.is_empty();
         let length = length.filter(|&length| !needs_message && !may_outgrow_room(length, limits));

@@ -71,7 +71,7 @@ impl FastPath {
         let (position, target) = self.target.as_ref()?;
         let (mut string, mut counts) = (Str::default(), usage.counts);
         let length = self.template.match_event(input, kind, builder.limits, |hole, rest| {
-            let mut reader = Reader::within_line(rest, 0);
+            let mut reader = Reader::within_line(rest.bytes(), 0);
             match hole {
                 Hole::String => string = reader.rest_of_string().ok()?,
                 Hole::Count(slot) => counts[slot] = reader.integer().ok()?,

@@ -3,12 +3,12 @@
 use super::content::Target;
 use crate::Limits;
 use crate::syntax::body::Frame;
-use crate::syntax::json::{Reader, Str};
+use crate::syntax::json::Str;
 use crate::syntax::template::{Input, Template};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Hole {
-    /// The delta's string, after its opening quote.
+    /// The delta's string, between its quotes.
     Text,
     /// The spaces that Anthropic puts before the last brace, to hide the length of the text.
     Padding,
@@ -28,7 +28,10 @@ impl FastPath {
         let inside = &data[..data.len() - 1];
         let spaces = inside.iter().rev().take_while(|&&byte| byte == b' ').count();
         let padding = &inside[inside.len() - spaces..];
-        self.template.learn(frame, &mut [(&value[1..], Hole::Text), (padding, Hole::Padding)]);
+        self.template.learn(
+            frame,
+            &mut [(&value[1..value.len() - 1], Hole::Text), (padding, Hole::Padding)],
+        );
         self.target = Some(target);
     }
 
@@ -41,26 +44,20 @@ impl FastPath {
         limits: &Limits,
     ) -> Option<(usize, Str<'a>, Target)> {
         let mut text = Str::default();
-        let length = self.template.match_event(input, kind, limits, |hole, rest| match hole {
-            Hole::Text => {
-                let mut reader = Reader::within_line(rest, 0);
-                text = reader.rest_of_string().ok()?;
-                Some(reader.position())
-            }
-            Hole::Padding => Some(count_spaces(rest)),
-        })?;
+        let length = self.template.match_known_holes(
+            [Hole::Text, Hole::Padding],
+            input,
+            kind,
+            limits,
+            #[inline(always)]
+            |hole, rest| match hole {
+                Hole::Text => {
+                    text = rest.string()?;
+                    Some(text.raw().len())
+                }
+                Hole::Padding => Some(rest.spaces()),
+            },
+        )?;
         Some((length, text, self.target?))
     }
-}
-
-/// The padding has a random length, so a loop over its bytes would mispredict on every event.
-#[inline(always)]
-fn count_spaces(bytes: &[u8]) -> usize {
-    if let Some(&word) = bytes.first_chunk() {
-        let others = u128::from_le_bytes(word) ^ u128::from_le_bytes([b' '; 16]);
-        if others != 0 {
-            return others.trailing_zeros() as usize / 8;
-        }
-    }
-    bytes.iter().take_while(|&&byte| byte == b' ').count()
 }

@@ -145,6 +145,8 @@ pub fn parts_of<'a>(item: &'a [u8], kind: Kind, last: &'a LastText) -> Vec<Whole
 pub struct Part {
     pub kind: PartKind,
     pub text: String,
+    /// The text as a JSON string, if that is at hand.
+    pub quoted: Option<Vec<u8>>,
     /// The items of its `annotations`, without brackets.
     pub annotations: Vec<u8>,
     /// The items of its `logprobs`, without brackets.
@@ -153,7 +155,20 @@ pub struct Part {
 
 impl Part {
     pub fn new(kind: PartKind, text: String) -> Self {
-        Self { kind, text, annotations: Vec::new(), logprobs: Vec::new() }
+        Self { kind, text, quoted: None, annotations: Vec::new(), logprobs: Vec::new() }
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, text: &str) {
+        self.text.push_str(text);
+        self.quoted = None;
+    }
+
+    pub fn write_text(&self, out: &mut Vec<u8>) {
+        match &self.quoted {
+            Some(quoted) => out.raw(quoted),
+            None => out.string(&self.text),
+        };
     }
 
     pub fn write(&self, out: &mut Vec<u8>) {
@@ -161,7 +176,7 @@ impl Part {
             PartKind::Summary => "summary_text",
             kind => kind.event_name(),
         };
-        out.raw("{").key("type").string(name).key(self.kind.text_key()).string(&self.text);
+        self.write_text(out.raw("{").key("type").string(name).key(self.kind.text_key()));
         if self.kind == PartKind::Text {
             out.key("annotations").raw("[").raw(&self.annotations).raw("]");
             out.key("logprobs").raw("[").raw(&self.logprobs).raw("]");

@@ -16,6 +16,7 @@ pub mod write;
 pub use footprint::{LIST_BYTES, MAX_OBJECT_BYTES_PER_BYTE, object_bytes};
 pub use reader::{Fault, Kind, Reader, Result};
 pub use splitter::Splitter;
+pub(crate) use string::string_at;
 pub use string::{Str, Text};
 
 use crate::Limits;
@@ -38,12 +39,12 @@ pub fn is_blank(value: &[u8]) -> bool {
 
 /// Visits the members of a valid object. Any other value has none.
 pub fn members<'a>(value: &'a [u8], mut visit: impl FnMut(Str<'a>, &'a [u8])) {
-    let _ = Reader::trusted(value).object(|reader, key| reader.skip().map(|v| visit(key, v)));
+    let _ = Reader::of_valid(value).object(|reader, key| reader.skip().map(|v| visit(key, v)));
 }
 
 /// Visits the items of a valid array. Any other value has none.
 pub fn items<'a>(value: &'a [u8], mut visit: impl FnMut(&'a [u8])) {
-    let _ = Reader::trusted(value).array(|reader| reader.skip().map(&mut visit));
+    let _ = Reader::of_valid(value).array(|reader| reader.skip().map(&mut visit));
 }
 
 /// Finds the member called `name` in a valid object. If there are several, the last one wins.
@@ -59,7 +60,7 @@ pub fn member<'a>(value: &'a [u8], name: &str) -> Option<&'a [u8]> {
 
 /// Decodes a valid value if it is a string.
 pub fn as_text(value: &[u8]) -> Option<std::borrow::Cow<'_, str>> {
-    Reader::trusted(value).string().ok().map(Str::decode)
+    Reader::of_valid(value).string().ok().map(Str::decode)
 }
 
 /// The values of these members of a valid object, in one pass. One that is missing or `null` is empty.

@@ -49,6 +49,12 @@ const DECIMALS: [(u32, u32); 256] = {
     table
 };
 
+/// The offset of the first quote that no backslash escapes, or the length.
+fn find_closing_quote(bytes: &[u8]) -> usize {
+    let backslashes = |end| bytes[..end].iter().rev().take_while(|&&byte| byte == b'\\').count();
+    memchr::memchr_iter(b'"', bytes).find(|&end| backslashes(end) % 2 == 0).unwrap_or(bytes.len())
+}
+
 /// A position in a JSON text. Clone it to look ahead.
 #[derive(Clone, Debug)]
 pub struct Reader<'a> {
@@ -56,25 +62,33 @@ pub struct Reader<'a> {
     position: usize,
     depth_left: usize,
     within_line: bool,
+    /// The text is known to be valid, so a string only has to be searched for its end.
+    is_valid: bool,
 }
 
 impl<'a> Reader<'a> {
     /// Makes a reader for text from outside, whose depth is limited.
     #[inline]
     pub fn new(bytes: &'a [u8], limits: &Limits) -> Self {
-        Self { bytes, position: 0, depth_left: limits.get(Limit::JsonDepth), within_line: false }
+        Self { depth_left: limits.get(Limit::JsonDepth), ..Self::trusted(bytes) }
     }
 
     /// Makes a reader for text that has already passed a depth check.
     #[inline]
     pub fn trusted(bytes: &'a [u8]) -> Self {
-        Self { bytes, position: 0, depth_left: usize::MAX, within_line: false }
+        Self { bytes, position: 0, depth_left: usize::MAX, within_line: false, is_valid: false }
+    }
+
+    /// Makes a reader for a value that has already been checked in full.
+    #[inline]
+    pub(super) fn of_valid(bytes: &'a [u8]) -> Self {
+        Self { is_valid: true, ..Self::trusted(bytes) }
     }
 
     /// Makes a reader for raw SSE bytes, where a line end is not white space.
     #[inline]
     pub fn within_line(bytes: &'a [u8], depth_left: usize) -> Self {
-        Self { bytes, position: 0, depth_left, within_line: true }
+        Self { depth_left, within_line: true, ..Self::trusted(bytes) }
     }
 
     /// The number of bytes that have been read.
@@ -212,7 +226,10 @@ impl<'a> Reader<'a> {
         let start = self.position;
         self.position += checked;
         loop {
-            self.position += find_special::<false>(self.rest());
+            self.position += match self.is_valid {
+                true => find_closing_quote(self.rest()),
+                false => find_special::<false>(self.rest()),
+            };
             self.position += match self.rest() {
                 [b'"', ..] => break,
                 [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,

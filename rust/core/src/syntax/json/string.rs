@@ -5,6 +5,8 @@
 
 use std::borrow::Cow;
 
+use super::Reader;
+
 const REPLACEMENT: char = char::REPLACEMENT_CHARACTER;
 
 /// The offset of the first quote, backslash or control byte (with `ASCII`, also the first byte
@@ -22,6 +24,42 @@ pub(super) fn find_special<const ASCII: bool>(bytes: &[u8]) -> usize {
         }
     }
     offset + find_special_by_words::<ASCII>(&bytes[offset..])
+}
+
+/// The string that starts at `start`, after its opening quote, if it is valid.
+///
+/// A token mostly lies too near the end of its event for 16 bytes to follow it. So the first look
+/// may take in bytes before it, and a short string then needs no loop.
+#[inline(always)]
+pub fn string_at(bytes: &[u8], start: usize) -> Option<Str<'_>> {
+    #[inline(never)]
+    fn measure(rest: &[u8]) -> Option<(usize, bool)> {
+        let string = Reader::within_line(rest, 0).rest_of_string().ok()?;
+        Some((string.raw.len(), string.plain))
+    }
+    let rest = bytes.get(start..)?;
+    let (length, plain) = match find_special_nearby(bytes, start) {
+        Some(length) if rest.get(length) == Some(&b'"') => (length, true),
+        _ => measure(rest)?,
+    };
+    Some(Str::new(rest.get(..length)?, plain))
+}
+
+/// What `find_special` gives for the bytes from `start` on, if one load can tell.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn find_special_nearby(bytes: &[u8], start: usize) -> Option<usize> {
+    let first = start.min(bytes.len().checked_sub(16)?);
+    // SAFETY: every x86-64 processor has SSE2.
+    let mask = unsafe { special_mask::<true>(bytes[first..].first_chunk()?) };
+    let mask = std::num::NonZero::new(mask.wrapping_shr((start - first) as u32))?;
+    Some(mask.trailing_zeros() as usize)
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+#[inline(always)]
+fn find_special_nearby(bytes: &[u8], start: usize) -> Option<usize> {
+    Some(find_special::<true>(&bytes[start..]))
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -137,6 +175,7 @@ impl Text {
     }
 
     /// Appends text that is already decoded.
+    #[inline(always)]
     pub fn push_str(&mut self, piece: &str) {
         self.settle();
         self.text.push_str(piece);

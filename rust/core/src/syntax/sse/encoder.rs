@@ -81,8 +81,24 @@ impl<'a> TextFrame<'a> {
     }
 
     /// Appends the frame to `out`.
-    #[inline]
+    #[inline(always)]
     pub fn write(self, out: &mut Vec<u8>) {
+        let Some(parts) = self.parts() else { return self.write_escaped(out) };
+        out.reserve(parts.iter().map(|part| part.len()).sum());
+        let mut length = out.len();
+        // SAFETY: there is now room for all the parts, and `length` only grows by what is written.
+        // The parts are borrowed apart from `out`, so they do not overlap it.
+        unsafe {
+            for part in parts {
+                out.as_mut_ptr().add(length).copy_from_nonoverlapping(part.as_ptr(), part.len());
+                length += part.len();
+            }
+            out.set_len(length);
+        }
+    }
+
+    #[inline]
+    fn write_escaped(self, out: &mut Vec<u8>) {
         out.raw(self.lead).escaped(self.text).raw(self.tail);
     }
 }

@@ -4,12 +4,12 @@
 
 use super::CHOICE;
 use super::event::{Scores, WireEvent};
-use crate::Limit;
 use crate::event::{Block, Sink};
 use crate::response::Builder;
 use crate::syntax::body::Frame;
 use crate::syntax::json::{Reader, Str};
 use crate::syntax::template::{Input, Template};
+use crate::{Limit, Limits};
 
 /// What a hole holds. A hole for a string lies between its quotes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,21 +70,26 @@ impl FastPath {
         builder: &mut Builder<'_, impl Sink>,
     ) -> Option<usize> {
         let (mut delta, mut logprobs, limits) = (Str::default(), &[][..], builder.limits);
-        let length = self.template.match_event(input, kind, limits, |hole, rest| match hole {
-            Hole::Counter => counter_length(rest),
-            Hole::Logprobs => {
-                let mut reader = Reader::within_line(rest, limits.get(Limit::JsonDepth) - 1);
-                logprobs = reader.skip().ok()?;
-                Some(reader.position())
-            }
-            Hole::Delta | Hole::IgnoredString => {
-                let text = Reader::within_line(rest, 0).rest_of_string().ok()?;
-                if hole == Hole::Delta {
-                    delta = text;
+        let length = self.template.match_event(
+            input,
+            kind,
+            limits,
+            #[inline(always)]
+            |hole, rest| match hole {
+                Hole::Counter => counter_length(rest.bytes()),
+                Hole::Logprobs => {
+                    logprobs = any_value(rest.bytes(), limits)?;
+                    Some(logprobs.len())
                 }
-                Some(text.raw().len())
-            }
-        })?;
+                Hole::Delta | Hole::IgnoredString => {
+                    let text = rest.string()?;
+                    if hole == Hole::Delta {
+                        delta = text;
+                    }
+                    Some(text.raw().len())
+                }
+            },
+        )?;
         if !logprobs.is_empty() {
             add_logprobs(logprobs, builder.reborrow())?;
         }
@@ -92,6 +97,13 @@ impl FastPath {
         builder.flush(CHOICE);
         Some(length)
     }
+}
+
+/// The member's value that `bytes` start with. White space before it is left to the full parser.
+#[inline(never)]
+fn any_value<'a>(bytes: &'a [u8], limits: &Limits) -> Option<&'a [u8]> {
+    let mut reader = Reader::within_line(bytes, limits.get(Limit::JsonDepth) - 1);
+    reader.skip().ok().filter(|value| value.len() == reader.position())
 }
 
 /// Changes nothing if it fails, so that the full parser can say why.

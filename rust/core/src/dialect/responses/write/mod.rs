@@ -173,7 +173,7 @@ impl Writer {
     }
 
     /// See [`crate::dialect::Writer::text_frame`].
-    #[inline]
+    #[inline(always)]
     pub fn text_frame<'a>(
         &'a mut self,
         block: Block,

@@ -97,6 +97,10 @@ pub struct Output {
     /// What came after the text in the last delta. Only its number changes, from `counter_start` on.
     tail: Vec<u8>,
     counter_start: usize,
+    /// The number that `tail` has, if it has one.
+    tail_number: Option<u64>,
+    /// The item and part that ended last. Only that part keeps its quoted text, which is sent four times.
+    last_ended: Option<(usize, usize)>,
 }
 
 impl Output {
@@ -229,7 +233,7 @@ impl Output {
     #[inline(always)]
     pub fn push_text(&mut self, text: &str) {
         let Some(part) = Self::current_part(&mut self.items, self.current) else { return };
-        part.text.push_str(text);
+        part.push(text);
         self.unsent_bytes += text.len();
         self.retained_bytes += text.len();
         if !self.logprobs.is_empty() {
@@ -270,6 +274,7 @@ impl Output {
         item.write_place(&mut self.lead);
         self.lead.key("delta").raw("\"");
         self.tail.clear();
+        self.tail_number = None;
         self.tail.raw(if kind == PartKind::Text { "\",\"logprobs\":[]" } else { "\"" });
         self.counter_start = self.tail.key("sequence_number").len();
     }
@@ -284,11 +289,18 @@ impl Output {
         if self.lead.is_empty() || self.unsent_bytes > 0 || !self.logprobs.is_empty() {
             return None;
         }
-        Self::current_part(&mut self.items, self.current)?.text.push_str(text);
+        Self::current_part(&mut self.items, self.current)?.push(text);
         self.retained_bytes += text.len();
         let number = self.next_number();
-        self.tail.truncate(self.counter_start);
-        self.tail.integer(number).raw("}\n\n");
+        let last_number = self.tail_number.replace(number);
+        match self.tail.last_chunk_mut() {
+            // Nine times in ten, only the last digit changes.
+            Some([digit @ b'0'..=b'8', _, _, _]) if last_number == Some(number - 1) => *digit += 1,
+            _ => {
+                self.tail.truncate(self.counter_start);
+                self.tail.integer(number).raw("}\n\n");
+            }
+        }
         Some(TextFrame { lead: &self.lead, text, tail: &self.tail, may_need_escapes })
     }
 
@@ -320,10 +332,15 @@ impl Output {
         self.select(number, out);
         self.deselect(out);
         let last = self.items[number].parts.len() - 1;
+        if let Some((item, part)) = self.last_ended {
+            self.items[item].parts[part].quoted = None;
+        }
+        let part = &mut self.items[number].parts[last];
+        (part.quoted, self.last_ended) = (Some(quoted(&part.text)), Some((number, last)));
         self.event(&format!("response.{}.done", kind.event_name()), out, |this, out| {
             let (item, part) = (&this.items[number], &this.items[number].parts[last]);
             item.write_place(out);
-            out.key(kind.text_key()).string(&part.text);
+            part.write_text(out.key(kind.text_key()));
             if kind == PartKind::Text {
                 out.key("logprobs").raw("[").raw(&part.logprobs).raw("]");
             } else if kind == PartKind::Arguments {
