@@ -40,6 +40,7 @@ from tokenwire._native import (
     encode_sse,
     step_batch,
 )
+from tokenwire._parse_output import parse_output
 from tokenwire._request import Request, parse_request
 from tokenwire._responses import (
     Audio,
@@ -115,6 +116,7 @@ __all__ = [
     "aggregate_chunks_async",
     "convert",
     "encode_sse",
+    "parse_output",
     "parse_request",
     "step_batch",
     "top_logprobs",

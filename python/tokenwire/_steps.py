@@ -117,6 +117,8 @@ def _push_prologue(generator: DeltaGenerator, prologue: Prologue) -> bytes:
         )
     if prologue.input_token_ids is not None:
         generator._set_prompt(prologue.input_token_ids)
+    if prologue.formatted_prompt is not None:
+        generator._set_prompt_end(prologue.formatted_prompt)
     return frames
 
 

@@ -99,7 +99,7 @@ READ = ("f", '{"a": 1}')
             [("f", '{"a":"\\"</tool_call>"}')],
         ),
         ("hermes", hermes(CALL[:-1]) + hermes(CALL), None, [READ] * 2),
-        ("hermes", hermes(CALL[:-2]), None, [("f", '{"a": 1\n')]),
+        ("hermes", hermes(CALL[:-2]), None, [("f", '{"a": 1\n}')]),
         ("hermes", f"<tool_call>{CALL}<tool_call>{CALL}</tool_", None, [READ] * 2),
         ("hermes", f"<tool_call>{hermes(CALL)}", "<tool_call>", [READ]),
         ("hermes", hermes('{"name": "f", "city": "Oslo"}'), '"city":"Oslo"', [("f", "{}")]),

@@ -6,6 +6,7 @@ from typing import Any
 
 from tokenwire import _native
 from tokenwire._errors import InvalidRequestError, LimitExceededError
+from tokenwire._request.calling import forced_schema
 from tokenwire._request.fields import OBJECT, Body, invalid, optional, required
 
 _KINDS = {"json": OBJECT | str, "regex": str, "choice": list[str], "grammar": str}
@@ -40,7 +41,11 @@ def guided_decoding(body: Body) -> Guide | None:
         if body.get(name) is not None
     }
     given |= _structured_outputs(structured)
-    if formatted := _response_format(body):
+    formatted = _response_format(body)
+    if (schema := forced_schema(body)) is not None:
+        # Such an answer is only calls, so it has no content for a `response_format` to shape.
+        given["tool_choice"] = {"json": schema}
+    elif formatted:
         # Clients often send JSON mode beside a schema, which is the stricter of the two.
         implied = formatted == _any_object() and any("json" in each for each in given.values())
         if not implied:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tokenwire._errors import InvalidRequestError
+from tokenwire._request import calling
 from tokenwire._request.fields import (
     OBJECT,
     Body,
@@ -87,6 +88,7 @@ def _is_ids(value: object) -> bool:
 
 
 def check_tools(body: Body) -> None:
+    calling.check(body)
     names = []
     tools = optional(body, "tools", list[OBJECT]) or []
     for position, tool in enumerate(tools):

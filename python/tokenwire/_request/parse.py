@@ -50,8 +50,8 @@ def parse_request(
         request.messages = inputs.messages(fields)
     else:
         request.prompt = inputs.prompt(fields)
-    request.sampling_options()
     inputs.check_tools(fields)
+    request.sampling_options()
     return request
 
 
@@ -66,8 +66,8 @@ def _translated(
     try:
         request.stop_conditions()
         request.output_options()
-        request.sampling_options()
         inputs.check_tools(chat)
+        request.sampling_options()
     except InvalidRequestError as error:
         raise origin.renamed(error) from None
     return request

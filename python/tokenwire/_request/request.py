@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tokenwire import _native
 from tokenwire._errors import InvalidRequestError
 from tokenwire._limits import Limits
+from tokenwire._request import calling, translate
 from tokenwire._request import options as extract
-from tokenwire._request import translate
 from tokenwire._request.fields import nvext
 from tokenwire._request.members import copied
 from tokenwire._request.source import Source
@@ -116,8 +116,7 @@ class Request:
             ),
             "limits": self.limits,
         } | options
-        if parsing := options.get("parsing"):
-            arguments["parsing"] = self._parsing(parsing)
+        arguments["parsing"] = self._parsing(options.get("parsing"))
         generator = _native.DeltaGenerator(arguments.pop("model", self.model), **arguments)
         if self._source is not None:
             generator._set_request(self._source.for_writer())
@@ -157,10 +156,5 @@ class Request:
             if self.body.get(name):
                 raise InvalidRequestError(f"{name} is not supported in a {self.api} request", name)
 
-    def _parsing(self, parsing: ParsingOptions) -> ParsingOptions | None:
-        if self.api != "chat":
-            return None
-        tools = self.body.get("tools") or parsing.tools
-        if not tools or self.body.get("tool_choice") == "none":
-            return replace(parsing, tool_call_parser=None, tools=None)
-        return replace(parsing, tools=tools)
+    def _parsing(self, parsing: ParsingOptions | None) -> ParsingOptions | None:
+        return calling.parsing_for(self.body, parsing) if self.api == "chat" else None

@@ -81,6 +81,8 @@ class StepWriter:
             prompts[0] = scored_ids(step)
         prompt = prompts[0] if len(prompts) == 1 else prompts
         generator = self._request.response_generator(prompt=prompt, **self._options, **self.labels)
+        if self.prologues and (text := self.prologues[0].formatted_prompt) is not None:
+            generator._set_prompt_end(text)
         for _ in range(self.keep_alives):
             generator._keep_alive()
         return generator

@@ -117,8 +117,17 @@ class OutputOptions(Wire):
 @stored
 @dataclass(slots=True)
 class ParsingOptions(Wire):
-    """The parsers that split a model's text, by name, and the request's tool definitions."""
+    """The parsers that split a model's text, by name, and what a request wants of them.
+
+    `tools` and `tool_choice` are as in a chat request. `prompt_end` is the last few words of the
+    prompt, which show whether it has opened the reasoning. With `parallel_tool_calls=False` only
+    the first call is sent, and with `include_reasoning=False` no reasoning is.
+    """
 
     reasoning_parser: str | None = None
     tool_call_parser: str | None = None
     tools: list[dict[str, Any]] | None = field(default=None, metadata=OMITTED)
+    prompt_end: str | None = field(default=None, metadata=OMITTED)
+    tool_choice: str | dict[str, Any] | None = field(default=None, metadata=OMITTED)
+    parallel_tool_calls: bool | None = field(default=None, metadata=OMITTED)
+    include_reasoning: bool | None = field(default=None, metadata=OMITTED)

@@ -21,14 +21,19 @@ use error::excerpt;
 pub use error::{Error, Upstream};
 pub use limits::{Limit, Limits};
 
-/// `prefix` and 128 random bits. They come from the system each time, so a fork cannot repeat them.
+/// `prefix` and 128 random bits.
 fn random_id(prefix: &str) -> String {
+    format!("{prefix}{:032x}", random_bits())
+}
+
+/// The bits come from the system each time, so a fork cannot repeat them.
+fn random_bits() -> u128 {
     let mut bits = [0; 16];
     if getrandom::fill(&mut bits).is_err() {
         let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
-        bits = (now ^ u128::from(std::process::id()) << 96).to_le_bytes();
+        return now ^ u128::from(std::process::id()) << 96;
     }
-    format!("{prefix}{:032x}", u128::from_le_bytes(bits))
+    u128::from_le_bytes(bits)
 }
 
 /// The time in seconds since 1970.

@@ -420,6 +420,11 @@ impl DeltaGenerator {
         self.core.set_prompt(token_ids("input_token_ids", ids)?);
         Ok(())
     }
+
+    fn _set_prompt_end(&mut self, text: &Any<'_>) -> PyResult<()> {
+        self.core.set_prompt_end(&arguments::text("formatted_prompt", text)?);
+        Ok(())
+    }
 }
 
 impl DeltaGenerator {

@@ -1,12 +1,14 @@
 //! The option dataclasses and the prompt as the core's settings.
 
+use std::borrow::Cow;
+
 use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 use tokenwire_core::Limits;
 use tokenwire_core::decode::{OutputOptions, StopConditions};
-use tokenwire_core::markup::Parsers;
+use tokenwire_core::markup::{ParserOptions, Parsers};
 use tokenwire_core::syntax::json;
 use tokenwire_core::tokens::vocabulary::TokenId;
 
@@ -19,6 +21,7 @@ use crate::to_json::{Dialect, encode};
 static STOP_CONDITIONS: Import = Import::new("tokenwire.protocol", "StopConditions");
 static OUTPUT_OPTIONS: Import = Import::new("tokenwire.protocol", "OutputOptions");
 static PARSING_OPTIONS: Import = Import::new("tokenwire.protocol", "ParsingOptions");
+static REQUEST_PARSING: Import = Import::new("tokenwire._request.calling", "RequestParsing");
 
 /// An attribute, unless it is `None`.
 #[inline]
@@ -87,25 +90,48 @@ pub fn output(given: Option<&Any<'_>>) -> PyResult<(OutputOptions, bool)> {
 pub fn parsers(given: Option<&Any<'_>>, limits: &Limits) -> PyResult<Option<Parsers>> {
     let Some(given) = given else { return Ok(None) };
     require(&PARSING_OPTIONS, "parsing", "a ParsingOptions", given)?;
-    let names = (field!(given, "reasoning_parser"), field!(given, "tool_call_parser"));
-    let reasoning = optional_text("reasoning_parser", names.0.as_ref())?;
-    let tools = optional_text("tool_call_parser", names.1.as_ref())?;
-    let mut parsers =
-        Parsers::new(reasoning.as_deref(), tools.as_deref(), limits).or_raise(given.py())?;
-    if let Some(parsers) = parsers.as_mut().filter(|parsers| parsers.needs_schemas())
-        && let Some(tools) = attribute(given, intern!(given.py(), "tools"))?
+    let text = |name, value: Option<Any<'_>>| {
+        optional_text(name, value.as_ref()).map(|text| text.map(Cow::into_owned))
+    };
+    let reasoning_parser = text("reasoning_parser", field!(given, "reasoning_parser"))?;
+    let tool_call_parser = text("tool_call_parser", field!(given, "tool_call_parser"))?;
+    let prompt_end = text("prompt_end", field!(given, "prompt_end"))?;
+    let mut options = ParserOptions {
+        reasoning_parser: reasoning_parser.as_deref(),
+        tool_call_parser: tool_call_parser.as_deref(),
+        prompt_end: prompt_end.as_deref(),
+        tool_choice: &checked_json("tool_choice", field!(given, "tool_choice"), limits)?,
+        allows_one_call: flag(field!(given, "parallel_tool_calls"))? == Some(false),
+        hides_reasoning: flag(field!(given, "include_reasoning"))? == Some(false),
+        ..ParserOptions::default()
+    };
+    let switches;
+    if REQUEST_PARSING.is_class_of(given)? {
+        switches = checked_json("chat_template_kwargs", field!(given, "switches"), limits)?;
+        options.switches = &switches;
+        options.is_legacy = flag(field!(given, "is_legacy"))? == Some(true);
+        options.earlier_calls = given.getattr(intern!(given.py(), "earlier_calls"))?.extract()?;
+    }
+    let mut parsers = Parsers::new(&options, limits).or_raise(given.py())?;
+    if let Some(parsers) = parsers.as_mut().filter(|parsers| parsers.needs_tools())
+        && let Some(tools) = field!(given, "tools")
     {
-        match encode(&tools, Dialect::Strict)? {
-            list if list.starts_with(b"[") && json::check(&list, limits).is_ok() => {
-                parsers.read_schemas(&list)
-            }
-            list if list.starts_with(b"[") => {
-                return Err(PyValueError::new_err("tools is past json_depth"));
-            }
+        match checked_json("tools", Some(tools.clone()), limits)? {
+            list if list.starts_with(b"[") => parsers.read_tools(&list),
             _ => return Err(wrong_type("tools", "a list", &tools)),
         }
     }
     Ok(parsers)
+}
+
+/// A field as JSON, or nothing if it is `None`.
+fn checked_json(name: &str, value: Option<Any<'_>>, limits: &Limits) -> PyResult<Vec<u8>> {
+    let Some(value) = value else { return Ok(Vec::new()) };
+    let text = encode(&value, Dialect::Strict)?;
+    match json::check(&text, limits) {
+        Ok(_) => Ok(text),
+        Err(_) => Err(PyValueError::new_err(format!("{name} is past json_depth"))),
+    }
 }
 
 /// One list of ids, or several.

@@ -9,6 +9,7 @@ use super::surrogates::PairJoiner;
 use super::{Rules, Step, TextState, characters, engine_text};
 use crate::Error;
 use crate::event::{Api, Block, Cause, ChoiceEvent, ChoiceId, Finish, Note, Sink, StopReason};
+use crate::markup::End;
 use crate::tokens::classes::ByteClasses;
 use crate::tokens::logprobs::{PLACEHOLDER_IDS, ScoredToken};
 use crate::tokens::vocabulary::{Detokenizer, TokenId};
@@ -50,13 +51,21 @@ pub struct PlainToken<'a> {
 impl ChoiceDecoder {
     /// The state of the choice at `position`, which continues `prompt`.
     pub fn new(rules: &Rules, position: usize, prompt: &[TokenId]) -> Self {
-        let (detokenizer, text) = (rules.detokenizer_after(prompt), TextState::new(&rules.text));
-        Self { position, detokenizer, text, ..Self::default() }
+        let text = TextState::new(&rules.text, rules.end_for_parsers(prompt).as_deref());
+        Self { position, detokenizer: rules.detokenizer_after(prompt), text, ..Self::default() }
     }
 
     /// Gives the prompt of a choice that has not begun.
     pub fn set_prompt(&mut self, rules: &Rules, prompt: &[TokenId]) {
         self.detokenizer = rules.detokenizer_after(prompt);
+        if let Some(end) = rules.end_for_parsers(prompt) {
+            self.set_prompt_end(rules, &end);
+        }
+    }
+
+    /// Gives the text that the prompt of a choice that has not begun ends with.
+    pub fn set_prompt_end(&mut self, rules: &Rules, text: &str) {
+        self.text = TextState::new(&rules.text, Some(text));
     }
 
     /// The choice that this decoder's events belong to.
@@ -217,8 +226,16 @@ impl ChoiceDecoder {
             parsed.finish(id, sink);
             has_calls = parsed.has_calls();
         }
-        self.text.finish(&rules.text, id, sink);
-        if let Some(reason) = cause.finish_reason(rules.api, has_calls || self.text.has_calls()) {
+        self.text.finish(
+            &rules.text,
+            if cause.is_natural() { End::Natural } else { End::Cut },
+            id,
+            sink,
+        );
+        if let Some(mut reason) = cause.finish_reason(rules.api, has_calls) {
+            if matches!(cause, Cause::Stop | Cause::Eos) {
+                reason = self.text.reason_for_calls(&rules.text).unwrap_or(reason);
+            }
             let (reason, native_reason) = match cause.native_reason() {
                 Some(native) if rules.output.native_finish_reasons => (native, None),
                 native => (reason, native),
@@ -328,12 +345,16 @@ impl ChoiceDecoder {
     ) -> Option<StopToken> {
         let id = step.ids[row];
         self.count(1);
-        if let (Some(k), Some(scores)) = (rules.output.logprobs, &step.scores) {
+        // The ids and logprobs of reasoning would spell it out.
+        let is_shown = || !self.text.is_in_hidden_reasoning(&rules.text);
+        if let (Some(k), Some(scores)) = (rules.output.logprobs, &step.scores)
+            && is_shown()
+        {
             let token =
                 ScoredToken { id, scores, row: Some(row), k, offset, speller: rules.speller() };
             sink.note(self.id(), Note::Token(&token));
         }
-        if rules.output.token_ids && id < PLACEHOLDER_IDS {
+        if rules.output.token_ids && id < PLACEHOLDER_IDS && is_shown() {
             sink.note(self.id(), Note::TokenId(id));
         }
         rules.stop_tokens.get(id).filter(|_| self.tokens > rules.min_tokens)

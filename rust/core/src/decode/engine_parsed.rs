@@ -69,7 +69,9 @@ impl ChoiceDecoder {
         sink: &mut impl Sink,
     ) {
         let (choice, parsed) = (self.id(), self.engine_parsed.get_or_insert_default());
-        sink.text(choice, Block::Reasoning, &parsed.reasoning_pair.join(piece, halves));
+        if !rules.text.hides_reasoning() {
+            sink.text(choice, Block::Reasoning, &parsed.reasoning_pair.join(piece, halves));
+        }
         parsed.reasoning_tokens = parsed.reasoning_tokens.saturating_add(tokens);
         self.count(tokens);
         self.end_if_full(rules, sink);
@@ -93,7 +95,7 @@ impl ChoiceDecoder {
         let (choice, name) = (self.id(), piece.name.unwrap_or_default());
         let calls = &mut self.engine_parsed.get_or_insert_default().calls;
         let call = calls.entry(piece.call).or_insert_with(|| {
-            let number = self.text.number_for_call(&rules.text, piece.call);
+            let number = self.text.number_for_call(piece.call);
             let given = piece.id.filter(|id| !id.is_empty());
             let id = given.map_or_else(|| crate::random_id("call_"), str::to_owned);
             let head = CallHead { number, id: &id, kind: "function", name, ..CallHead::default() };

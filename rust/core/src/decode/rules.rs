@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::stopping::{StopConditions, StopTokens};
 use super::text::TextRules;
 use crate::event::Api;
-use crate::markup::Parsers;
+use crate::markup::{PROMPT_END_BYTES, Parsers};
 use crate::tokens::logprobs::Speller;
 use crate::tokens::vocabulary::{Detokenizer, TokenId, Vocabulary};
 use crate::{Error, Limit, Limits};
@@ -107,6 +107,19 @@ impl Rules {
     pub(super) fn shows(&self, special: &[u8]) -> bool {
         self.output.keep_special_tokens
             || self.text.parsers().is_some_and(|parsers| parsers.is_marker(special))
+    }
+
+    /// The text that `prompt` ends with, special tokens included, if the parsers need it.
+    pub(super) fn end_for_parsers(&self, prompt: &[TokenId]) -> Option<String> {
+        self.text.parsers().filter(|parsers| parsers.needs_prompt() && !prompt.is_empty())?;
+        let (vocabulary, mut length) = (self.vocabulary()?, 0);
+        let last_tokens = prompt.iter().rev().map(|&id| vocabulary.bytes(id)).take_while(|token| {
+            length += token.len();
+            length - token.len() < PROMPT_END_BYTES
+        });
+        let mut tokens: Vec<_> = last_tokens.collect();
+        tokens.reverse();
+        Some(String::from_utf8_lossy(&tokens.concat()).into())
     }
 
     /// A detokenizer for the text that follows `prompt`.

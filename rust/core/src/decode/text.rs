@@ -4,7 +4,7 @@
 //! the same however the text is cut into pieces, apart from where their own text is cut.
 
 use crate::event::{Block, ChoiceId, Sink};
-use crate::markup::{Emitter, Parser, Parsers};
+use crate::markup::{Emitter, End, Parser, Parsers};
 use crate::tokens::classes::ByteClasses;
 use crate::tokens::stop::{Cursor, StopSet};
 use crate::{Error, Limits};
@@ -36,6 +36,11 @@ impl TextRules {
     pub fn parsers(&self) -> Option<&Parsers> {
         self.parsers.as_deref()
     }
+
+    /// Whether the client is not to be sent any reasoning, whoever has parsed it.
+    pub fn hides_reasoning(&self) -> bool {
+        self.parsers().is_some_and(Parsers::hides_reasoning)
+    }
 }
 
 /// One choice's place in the text. Every call must be given the rules that it was made with.
@@ -46,9 +51,9 @@ pub struct TextState {
 }
 
 impl TextState {
-    /// The state before any text.
-    pub fn new(rules: &TextRules) -> Self {
-        let parser = rules.parsers().map(|parsers| Box::new(Parser::new(parsers)));
+    /// The state before any text, after a prompt that ends as given, if that is known.
+    pub fn new(rules: &TextRules, prompt_end: Option<&str>) -> Self {
+        let parser = rules.parsers().map(|parsers| Box::new(Parser::new(parsers, prompt_end)));
         Self { cursor: Cursor::default(), parser }
     }
 
@@ -82,18 +87,25 @@ impl TextState {
     }
 
     /// Emits whatever is held, because the text has ended. More text may still be pushed.
-    pub fn finish(&mut self, rules: &TextRules, choice: ChoiceId, sink: &mut impl Sink) {
+    pub fn finish(&mut self, rules: &TextRules, end: End, choice: ChoiceId, sink: &mut impl Sink) {
         let held = rules.stops.held(std::mem::take(&mut self.cursor));
         // Reasoning that only ends in the held text has taken all tokens, however many they are.
         self.parse(rules, if rules.include_stop { "" } else { held }, u64::MAX, choice, sink);
         if let (Some(parser), Some(parsers)) = (&mut self.parser, &rules.parsers) {
-            parser.finish(parsers, &mut Emitter::new(sink, choice));
+            parser.finish(end, &mut Emitter::new(parsers, sink, choice));
         }
     }
 
-    /// Whether a call has been parsed.
-    pub fn has_calls(&self) -> bool {
-        self.parser.as_ref().is_some_and(|parser| parser.has_calls())
+    /// If a call has been parsed, the `finish_reason` that takes the place of `stop`.
+    pub fn reason_for_calls(&self, rules: &TextRules) -> Option<&'static str> {
+        let parser = self.parser.as_ref().filter(|parser| parser.has_calls())?;
+        Some(parser.reason_for_calls(rules.parsers()?))
+    }
+
+    /// Whether the next token will be reasoning that the client is not to see.
+    #[inline]
+    pub fn is_in_hidden_reasoning(&self, rules: &TextRules) -> bool {
+        self.parser.as_ref().is_some_and(|parser| parser.is_reasoning() && rules.hides_reasoning())
     }
 
     /// The number that [`number_for_call`](Self::number_for_call) would give.
@@ -103,10 +115,10 @@ impl TextState {
 
     /// Reserves a number for a call that was not parsed here, so that no parsed call has the same.
     /// Call this once for each such call, each time with another `wanted`.
-    pub fn number_for_call(&mut self, rules: &TextRules, wanted: usize) -> usize {
+    pub fn number_for_call(&mut self, wanted: usize) -> usize {
         let number = self.free_call_number(wanted);
-        if let (Some(parser), Some(parsers)) = (&mut self.parser, &rules.parsers) {
-            parser.reserve_number(parsers, number);
+        if let Some(parser) = &mut self.parser {
+            parser.reserve_number(number);
         }
         number
     }
@@ -139,7 +151,7 @@ impl TextState {
     ) {
         match (&mut self.parser, &rules.parsers) {
             (Some(parser), Some(parsers)) => {
-                parser.push(parsers, text, tokens, &mut Emitter::new(sink, choice));
+                parser.push(text, tokens, &mut Emitter::new(parsers, sink, choice));
             }
             _ => sink.text(choice, Block::Content, text),
         }

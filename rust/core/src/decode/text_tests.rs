@@ -3,7 +3,7 @@
 use super::{TextRules, TextState};
 use crate::Limits;
 use crate::event::{Block, ChoiceEvent, ChoiceId, Event, Sink};
-use crate::markup::Parsers;
+use crate::markup::{End, ParserOptions, Parsers};
 
 const TOOLS: &str = r#"[{"name":"f","parameters":{"properties":{"n":{"type":"integer"}}}}]"#;
 
@@ -44,16 +44,21 @@ impl Sink for Transcript {
 }
 
 fn rules(reasoning: Option<&str>, tools: Option<&str>) -> TextRules {
-    let mut parsers = Parsers::new(reasoning, tools, &Limits::DEFAULT).unwrap();
-    parsers.iter_mut().for_each(|parsers| parsers.read_schemas(TOOLS.as_bytes()));
+    let options = ParserOptions {
+        reasoning_parser: reasoning,
+        tool_call_parser: tools,
+        ..ParserOptions::default()
+    };
+    let mut parsers = Parsers::new(&options, &Limits::DEFAULT).unwrap();
+    parsers.iter_mut().for_each(|parsers| parsers.read_tools(TOOLS.as_bytes()));
     TextRules::new(&["STOP".into()], false, parsers, &Limits::DEFAULT).unwrap()
 }
 
 fn transcribe<'a>(rules: &TextRules, pieces: impl IntoIterator<Item = &'a str>) -> String {
-    let (mut state, mut sink) = (TextState::new(rules), Transcript::default());
+    let (mut state, mut sink) = (TextState::new(rules, None), Transcript::default());
     let choice = ChoiceId::default();
     pieces.into_iter().find_map(|piece| state.push(rules, piece, true, 1, choice, &mut sink));
-    state.finish(rules, choice, &mut sink);
+    state.finish(rules, End::Natural, choice, &mut sink);
     sink.text
 }
 
@@ -122,10 +127,10 @@ fn tagged_values_have_the_types_of_their_schema() {
 fn text_after_a_finish_repeats_nothing() {
     let rules = rules(Some("think"), Some("hermes"));
     for held in ["ST", "<thi", "a<tool", "<tool_call>{\"na"] {
-        let (mut state, mut sink) = (TextState::new(&rules), Transcript::default());
+        let (mut state, mut sink) = (TextState::new(&rules, None), Transcript::default());
         for piece in [held, "!"] {
             state.push(&rules, piece, true, 1, ChoiceId::default(), &mut sink);
-            state.finish(&rules, ChoiceId::default(), &mut sink);
+            state.finish(&rules, End::Cut, ChoiceId::default(), &mut sink);
         }
         assert_eq!(sink.text, format!("[content]{held}!"));
     }
@@ -134,9 +139,9 @@ fn text_after_a_finish_repeats_nothing() {
 #[test]
 fn parsed_calls_and_other_calls_never_share_a_number() {
     let rules = rules(None, Some("hermes"));
-    let (mut state, mut sink) = (TextState::new(&rules), Transcript::default());
-    assert_eq!(state.number_for_call(&rules, 0), 0);
+    let (mut state, mut sink) = (TextState::new(&rules, None), Transcript::default());
+    assert_eq!(state.number_for_call(0), 0);
     state.push(&rules, r#"<tool_call>{"name":"f"}"#, true, 1, ChoiceId::default(), &mut sink);
     assert_eq!(sink.text, "[call 1 f]{}[/call 1]");
-    assert_eq!(state.number_for_call(&rules, 1), 2);
+    assert_eq!(state.number_for_call(1), 2);
 }

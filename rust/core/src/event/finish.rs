@@ -91,6 +91,11 @@ impl Cause {
         }
     }
 
+    /// Whether the answer ended where the model or the request meant it to.
+    pub fn is_natural(&self) -> bool {
+        matches!(self, Self::Stop | Self::Eos | Self::ToolCalls | Self::FunctionCall)
+    }
+
     /// The cause's name, if the answer was cut short in a way that OpenAI has no word for.
     pub fn native_reason(&self) -> Option<&'static str> {
         matches!(self, Self::Abort | Self::Cancelled | Self::Repetition).then(|| self.name())

@@ -265,6 +265,15 @@ impl Generator {
         }
     }
 
+    /// Gives the text of the one prompt, or its end, which tells the parsers how the answer starts.
+    pub fn set_prompt_end(&mut self, text: &str) {
+        if self.request.prompts.len() == 1 {
+            for choice in self.choices.iter_mut().filter(|choice| !choice.has_begun()) {
+                choice.decoder.set_prompt_end(&self.rules, text);
+            }
+        }
+    }
+
     #[inline]
     fn choice(&self, index: usize) -> Result<&Choice, Error> {
         let count = self.choices.len();

@@ -1,49 +1,171 @@
-//! What the parsers of a call's body share.
+//! One call from its head to its end, and the count of a choice's calls.
 //!
-//! A call emits nothing until its name is known, and once it is sent it is never taken back.
+//! A call emits nothing until its name is known. Until then all its text is kept, markers included,
+//! and goes out as content if it turns out not to be a call. Once sent, it is never taken back.
 
-use super::Emitter;
+use super::body::{BodyReader, Bounds, Draft, Flow};
+use super::emitter::Emitter;
+use super::input::{Decided, End, Input};
+use super::table::{Shape, ToolFormat};
 use crate::event::Block;
+use crate::tokens::classes::ByteSet;
 
-/// How far a body parser got with its input.
-#[derive(Debug, PartialEq, Eq)]
-pub(super) enum Progress {
-    /// All input was consumed.
-    Going,
-    /// The call is over or broken. This text was consumed but is not part of it.
-    Over(String),
+/// The calls of one choice so far.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Tally {
+    /// How many have been parsed, including those that the request does not want.
+    pub parsed: usize,
+    /// How many of those have whole arguments.
+    pub whole: usize,
+    /// Above the number of every call that has been opened, be it parsed here or by the engine.
+    pub next_number: usize,
 }
 
-/// A call being read. Until its name is sent it may still turn out to be plain text.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
+enum Status {
+    /// It may yet be content. This is all its text so far.
+    Unsent(String),
+    Sent(usize),
+    /// It is a call, but the request allows only the first.
+    Dropped,
+}
+
+/// How a step has left a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Outcome {
+    Going,
+    Over,
+    /// It was not a call, and its text has gone out as content.
+    NotACall,
+}
+
+#[derive(Clone, Debug)]
 pub(super) struct Call {
-    pub number: usize,
-    /// All its text so far, while it is not yet sent.
-    pub unsent_text: Option<String>,
-    pub may_open: bool,
+    reader: BodyReader,
+    draft: Draft,
+    status: Status,
 }
 
 impl Call {
-    pub fn is_sent(&self) -> bool {
-        self.unsent_text.is_none()
+    /// Starts the call whose markers and head were `text`, and gave it what `draft` has.
+    pub fn new(
+        format: &ToolFormat,
+        shape: &Shape,
+        needs_arguments: bool,
+        mut draft: Draft,
+        text: String,
+    ) -> Self {
+        let reader =
+            BodyReader::new(shape.body, Bounds::new(format, shape), needs_arguments, &mut draft);
+        Self { reader, draft, status: Status::Unsent(text) }
     }
 
-    pub fn note(&mut self, text: &str) {
-        if let Some(unsent) = &mut self.unsent_text {
-            unsent.push_str(text);
+    /// The call's block, and the bytes without which text goes there as it is.
+    #[inline]
+    pub fn passage(&self) -> Option<(Block, ByteSet)> {
+        let Status::Sent(number) = self.status else { return None };
+        Some((Block::Call(number), self.reader.special_bytes()?))
+    }
+
+    /// Reads as much of the input as belongs to the call.
+    #[inline]
+    pub fn read(
+        &mut self,
+        input: &mut Input<'_>,
+        tally: &mut Tally,
+        out: &mut Emitter<'_>,
+    ) -> Decided<Outcome> {
+        let mut outcome = Ok(Outcome::Going);
+        while matches!(outcome, Ok(Outcome::Going)) && !input.is_empty() {
+            outcome = self.step(input, tally, out);
         }
+        self.send_arguments(out);
+        outcome
     }
 
-    /// Sends the id and name, unless the choice has all the calls it may have.
-    pub fn send(&mut self, name: &str, out: &mut Emitter<'_>) -> bool {
-        if self.may_open {
-            self.unsent_text = None;
-            out.open_call(self.number, name);
+    #[inline]
+    fn step(
+        &mut self,
+        input: &mut Input<'_>,
+        tally: &mut Tally,
+        out: &mut Emitter<'_>,
+    ) -> Decided<Outcome> {
+        let (start, max_held) = (*input, out.parsers.max_held);
+        let flow = self.reader.step(input, &out.parsers.functions, &mut self.draft)?;
+        if let Status::Unsent(text) = &mut self.status {
+            text.push_str(start.before(*input));
+            let is_hopeless = flow == Flow::Over || text.len() > max_held;
+            if !self.send_head_if_named(tally, out) && (is_hopeless || !self.draft.name.is_empty())
+            {
+                return Ok(self.end(false, tally, out));
+            }
         }
-        self.may_open
+        if !self.draft.stray.is_empty() {
+            self.send_arguments(out);
+            out.content(&std::mem::take(&mut self.draft.stray));
+        }
+        if flow == Flow::Over {
+            return Ok(self.end(true, tally, out));
+        }
+        if self.reader.held_bytes() > max_held {
+            self.reader.release(&mut self.draft.arguments);
+            if self.reader.held_bytes() > max_held {
+                return Ok(self.finish(End::Cut, tally, out));
+            }
+        }
+        Ok(Outcome::Going)
     }
 
-    pub fn send_arguments(&self, text: &str, out: &mut Emitter<'_>) {
-        out.text(Block::Call(self.number), text);
+    /// Opens the call if it has a name and the limit on calls allows it, and says whether it has.
+    pub fn send_head_if_named(&mut self, tally: &mut Tally, out: &mut Emitter<'_>) -> bool {
+        let (parsers, Draft { name, id, .. }) = (out.parsers, &self.draft);
+        self.status = match tally.next_number {
+            _ if name.is_empty() => return false,
+            _ if parsers.allows_one_call && tally.parsed > 0 => Status::Dropped,
+            number if number < parsers.max_calls => {
+                let id = parsers.tools.ids.id(
+                    id,
+                    name,
+                    parsers.earlier_calls.saturating_add(tally.parsed),
+                );
+                out.open_call(number, &id, name);
+                tally.next_number += 1;
+                Status::Sent(number)
+            }
+            _ => return false,
+        };
+        tally.parsed += 1;
+        true
+    }
+
+    #[inline]
+    fn send_arguments(&mut self, out: &mut Emitter<'_>) {
+        match self.status {
+            Status::Unsent(_) => return,
+            Status::Sent(number) => out.text(Block::Call(number), &self.draft.arguments),
+            Status::Dropped => {}
+        }
+        self.draft.arguments.clear();
+        self.draft.arguments.shrink_to(256);
+    }
+
+    /// The text has ended within the call.
+    pub fn finish(&mut self, end: End, tally: &mut Tally, out: &mut Emitter<'_>) -> Outcome {
+        let is_whole = self.reader.finish(end, &mut self.draft);
+        self.end(is_whole, tally, out)
+    }
+
+    pub fn end(&mut self, is_whole: bool, tally: &mut Tally, out: &mut Emitter<'_>) -> Outcome {
+        self.send_arguments(out);
+        match &self.status {
+            Status::Unsent(text) => {
+                out.content(text);
+                return Outcome::NotACall;
+            }
+            Status::Sent(number) => out.close(Block::Call(*number)),
+            Status::Dropped => {}
+        }
+        tally.whole += usize::from(is_whole);
+        Outcome::Over
     }
 }

@@ -1,396 +1,167 @@
 //! Turns a model's marked-up text into the events of reasoning, content and tool calls.
 //!
+//! The text passes two stages. The first takes out the [reasoning], or is the [router] of a format
+//! with headers. The second finds the calls in the [answer], and gives each to a reader of its
+//! [body]. What the markers are is in the [table].
+//!
 //! Each byte is read a bounded number of times, and the result does not depend on how the text is
 //! cut. Nothing is an error: what does not parse goes out as content. A call is closed when it is
 //! over, and reasoning when its closing marker comes, even if it had no text.
 
+mod answer;
+mod body;
 mod call;
+mod count;
 mod emitter;
-mod formats;
-mod json_call;
-mod lookahead;
+mod ids;
+mod input;
+mod options;
+mod pattern;
+mod reasoning;
+mod rehearsal;
+mod router;
 mod schema;
-mod tag_call;
+mod table;
 
 pub use emitter::Emitter;
+pub use input::End;
+pub use options::{PROMPT_END_BYTES, ParserOptions, Parsers};
+pub use table::{reasoning_parser_names, tool_call_parser_names};
 
 use crate::event::Block;
-use crate::tokens::classes::ByteClasses;
-use crate::tokens::stop::{Cursor, StopSet};
-use crate::{Error, Limit, Limits};
-use call::{Call, Progress};
-use formats::{Body, ReasoningFormat, ToolFormat};
-use json_call::JsonCall;
-use lookahead::{Lookahead, Seen};
-use schema::Schemas;
-use tag_call::{Context, TagCall};
-
-/// The parsers that a request has chosen.
-#[derive(Debug)]
-pub struct Parsers {
-    reasoning: Option<&'static ReasoningFormat>,
-    tools: Option<&'static ToolFormat>,
-    schemas: Schemas,
-    max_calls: usize,
-    max_held: usize,
-}
-
-impl Parsers {
-    /// Looks the two parsers up by name. Without either name there is nothing to parse.
-    pub fn new(
-        reasoning: Option<&str>,
-        tools: Option<&str>,
-        limits: &Limits,
-    ) -> Result<Option<Self>, Error> {
-        let parsers = Self {
-            reasoning: reasoning.map(ReasoningFormat::named).transpose()?,
-            tools: tools.map(ToolFormat::named).transpose()?,
-            schemas: Schemas::default(),
-            max_calls: limits.get(Limit::ToolCalls),
-            max_held: limits.get(Limit::EventBytes),
-        };
-        Ok((reasoning.is_some() || tools.is_some()).then_some(parsers))
-    }
-
-    /// Whether values are written as plain text, so that only the tools' schemas give their types.
-    pub fn needs_schemas(&self) -> bool {
-        self.tools.is_some_and(|format| matches!(format.body, Body::Tags(_)))
-    }
-
-    /// Takes the request's `tools`, as checked JSON.
-    pub fn read_schemas(&mut self, tools: &[u8]) {
-        self.schemas = Schemas::read(tools);
-    }
-
-    /// Whether reasoning is parsed.
-    pub fn has_reasoning(&self) -> bool {
-        self.reasoning.is_some()
-    }
-
-    /// Whether `token` is markup, which must reach the parsers even if it is a special token.
-    pub fn is_marker(&self, token: &[u8]) -> bool {
-        let reasoning = self.reasoning.into_iter().flat_map(ReasoningFormat::markers);
-        let mut markers = reasoning.chain(self.tools.into_iter().flat_map(ToolFormat::markers));
-        markers.any(|marker| marker.as_bytes() == token)
-    }
-}
+use crate::tokens::classes::{ByteClasses, ByteSet};
+use answer::Answer;
+use count::ReasoningCount;
+use input::Unread;
+use reasoning::Reasoning;
+use router::Router;
+use table::Channel;
 
 #[derive(Clone, Debug)]
-enum Phase {
-    /// Before it is known whether the answer starts with reasoning.
-    Start(&'static ReasoningFormat),
-    Reasoning(&'static StopSet),
-    /// Where white space may turn out to be the markup around a call.
-    Gap {
-        format: &'static ToolFormat,
-        expects_close: bool,
-    },
-    /// Plain text, with the marker that can end it.
-    Content(Option<&'static StopSet>),
-    Call(&'static ToolFormat, Box<(Call, Reading)>),
+enum FirstStage {
+    Reasoning(Reasoning),
+    Router(Router),
 }
 
-#[derive(Clone, Debug)]
-enum Reading {
-    Json(JsonCall),
-    Tags(TagCall),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Thought {
-    None,
-    Going,
-    EndedAt(u64),
-}
-
-/// One choice's parsing state.
+/// One choice's parsing state. Every call must be given the parsers that it was made with.
 #[derive(Clone, Debug)]
 pub struct Parser {
-    phase: Phase,
-    cursor: Cursor,
-    lookahead: Lookahead,
-    has_calls: bool,
-    /// Above the number of every call that is open, be it parsed here or by the engine.
-    next_call: usize,
-    thought: Thought,
+    /// Text without any of these bytes goes to this block as it is, and changes nothing. Nearly all
+    /// tokens are such text, so this is all of the parser that they touch.
+    passage: Option<(Block, ByteSet)>,
+    unread: Unread,
+    first_stage: FirstStage,
+    answer: Answer,
+    count: ReasoningCount,
 }
 
 impl Parser {
-    /// The state before any text.
-    pub fn new(parsers: &Parsers) -> Self {
-        let starts_open = parsers.reasoning.is_some_and(|format| format.starts_open);
-        Self {
-            phase: parsers.reasoning.map_or_else(|| answer(parsers), Phase::Start),
-            cursor: Cursor::default(),
-            lookahead: Lookahead::default(),
-            has_calls: false,
-            next_call: 0,
-            thought: if starts_open { Thought::Going } else { Thought::None },
-        }
+    /// The state before any text, after a prompt that ends as given, if that is known.
+    pub fn new(parsers: &Parsers, prompt_end: Option<&str>) -> Self {
+        let prompt_end = parsers.prompt_end.as_deref().or(prompt_end.map(options::end_of));
+        let mut count = ReasoningCount::default();
+        let first_stage = match parsers.messages {
+            Some(format) => {
+                FirstStage::Router(Router::new(format, parsers, prompt_end, &mut count))
+            }
+            None => FirstStage::Reasoning(Reasoning::new(parsers, prompt_end, &mut count)),
+        };
+        let answer = Answer::new(parsers, router::calls_in(Channel::Content, parsers));
+        Self { passage: None, unread: Unread::default(), first_stage, answer, count }
     }
 
-    /// Whether a call has been opened.
+    /// Whether a call has been parsed.
     pub fn has_calls(&self) -> bool {
-        self.has_calls
+        self.answer.tally.parsed > 0
+    }
+
+    /// Chat's `finish_reason` for a choice that has stopped by itself after its parsed calls.
+    pub fn reason_for_calls(&self, parsers: &Parsers) -> &'static str {
+        match (parsers.is_legacy, self.answer.is_named_call) {
+            // OpenAI says so whenever the request has named the function.
+            (_, true) => "stop",
+            (true, false) => "function_call",
+            (false, false) => "tool_calls",
+        }
     }
 
     /// A number that no parsed call has, for the engine's own call number `call`.
     pub fn free_number(&self, call: usize) -> usize {
-        if self.has_calls { self.next_call } else { call }
+        if self.has_calls() { self.answer.tally.next_number } else { call }
     }
 
     /// Keeps the calls that are parsed from now on off `number`.
-    pub fn reserve_number(&mut self, parsers: &Parsers, number: usize) {
-        self.next_call = self.next_call.max(number + 1);
-        if let Phase::Call(_, state) = &mut self.phase
-            && !state.0.is_sent()
-        {
-            (state.0.number, state.0.may_open) =
-                (self.next_call, self.next_call < parsers.max_calls);
-        }
+    pub fn reserve_number(&mut self, number: usize) {
+        self.answer.tally.next_number = self.answer.tally.next_number.max(number + 1);
     }
 
-    /// The tokens up to the end of the reasoning, markers included, of `tokens` so far.
+    /// How many of the choice's `tokens` so far were reasoning, markers included.
     pub fn reasoning_tokens(&self, tokens: u64) -> u64 {
-        match self.thought {
-            Thought::None => 0,
-            Thought::Going => tokens,
-            Thought::EndedAt(count) => count.min(tokens),
-        }
+        self.count.of(tokens)
     }
 
-    /// Where all of `text` goes as it is, if it also leaves the parser as it is.
+    /// Whether the next token will be a part of the reasoning.
+    pub fn is_reasoning(&self) -> bool {
+        self.count.is_going()
+    }
+
+    /// Where all of a token's `text` goes as it is, if it also leaves the parser as it is.
     #[inline(always)]
     pub(crate) fn block_for(&self, text: &str, classes: ByteClasses) -> Option<Block> {
-        let passes = |marker: &StopSet| marker.passes_token(self.cursor, text, classes);
-        match &self.phase {
-            Phase::Content(open) => open.is_none_or(passes).then_some(Block::Content),
-            Phase::Reasoning(close) => passes(close).then_some(Block::Reasoning),
-            Phase::Call(format, state) if !classes.meets(ByteClasses::ESCAPED) => {
-                let (call, reading) = &**state;
-                let passes = match (reading, &format.body) {
-                    (Reading::Json(reading), _) => reading.is_in_argument_string(),
-                    (Reading::Tags(reading), Body::Tags(tags)) => reading.passes(tags, text),
-                    (Reading::Tags(_), Body::Json) => false,
-                };
-                (passes && call.is_sent()).then_some(Block::Call(call.number))
-            }
-            _ => None,
-        }
+        let (block, special) = self.passage.as_ref()?;
+        special.is_absent_from_token(text, classes).then_some(*block)
     }
 
     /// Takes more text, which ends within token number `tokens`.
-    pub fn push(&mut self, parsers: &Parsers, mut input: &str, tokens: u64, out: &mut Emitter<'_>) {
-        while !input.is_empty() {
-            let unread = self.advance(parsers, &mut input, tokens, out);
-            self.push(parsers, &unread, tokens, out);
+    pub fn push(&mut self, piece: &str, tokens: u64, out: &mut Emitter<'_>) {
+        match &self.passage {
+            Some((block, special)) if special.is_absent_from(piece) => out.text(*block, piece),
+            _ => {
+                self.count.now = tokens;
+                self.feed(piece, End::NotYet, out);
+                self.passage = self.find_passage(out.parsers);
+            }
         }
     }
 
-    /// Consumes input up to the end of the phase. Returns any consumed text that belongs to the next.
-    fn advance(
-        &mut self,
-        parsers: &Parsers,
-        input: &mut &str,
-        tokens: u64,
-        out: &mut Emitter<'_>,
-    ) -> String {
-        match self.phase {
-            Phase::Start(format) => {
-                let seen = self.lookahead.advance(input, &[format.open], "");
-                if seen != Seen::Undecided {
-                    return self.leave_start(parsers, format, seen != Seen::Other);
-                }
-            }
-            Phase::Reasoning(close) => {
-                if search(close, &mut self.cursor, input, Block::Reasoning, out) {
-                    out.close(Block::Reasoning);
-                    (self.phase, self.thought) = (answer(parsers), Thought::EndedAt(tokens));
-                }
-            }
-            Phase::Gap { format, expects_close } => {
-                return self.cross_gap(parsers, format, expects_close, input);
-            }
-            Phase::Content(None) => out.content(std::mem::take(input)),
-            Phase::Content(Some(open)) => {
-                if let (true, Some(format)) =
-                    (search(open, &mut self.cursor, input, Block::Content, out), parsers.tools)
-                {
-                    self.start_call(parsers, format, format.open.text().to_owned(), false);
-                }
-            }
-            Phase::Call(format, _) => return self.read_call(parsers, format, input, out),
+    /// The text ends here, so whatever is held goes out. More text may still be pushed.
+    pub fn finish(&mut self, end: End, out: &mut Emitter<'_>) {
+        self.feed("", end, out);
+        if let FirstStage::Reasoning(reasoning) = &mut self.first_stage {
+            reasoning.leave(&mut self.answer, out);
         }
-        String::new()
+        self.answer.finish(end, out);
+        self.passage = None;
     }
 
-    fn leave_start(
-        &mut self,
-        parsers: &Parsers,
-        format: &'static ReasoningFormat,
-        opened: bool,
-    ) -> String {
-        let consumed = self.lookahead.drain();
-        if opened || format.starts_open {
-            (self.phase, self.thought) =
-                (Phase::Reasoning(format.close.searcher()), Thought::Going);
-        } else {
-            self.phase = answer(parsers);
-        }
-        if opened { String::new() } else { consumed }
-    }
-
-    fn cross_gap(
-        &mut self,
-        parsers: &Parsers,
-        format: &'static ToolFormat,
-        expects_close: bool,
-        input: &mut &str,
-    ) -> String {
-        let unused = format.open.text();
-        let close = if expects_close { format.close } else { unused };
-        let markers = [format.open.text(), close, if format.whole_answer { "{" } else { unused }];
-        let separators = if format.whole_answer && self.has_calls() { ";," } else { "" };
-        match self.lookahead.advance(input, &markers, separators) {
-            Seen::Undecided => {}
-            Seen::Marker(marker) if marker == format.close => {
-                self.lookahead.drain();
-                self.phase = Phase::Gap { format, expects_close: false };
+    #[inline]
+    fn feed(&mut self, piece: &str, end: End, out: &mut Emitter<'_>) {
+        let Self { unread, first_stage, answer, count, .. } = self;
+        match first_stage {
+            FirstStage::Reasoning(stage) if stage.is_over() => answer.push(piece, out),
+            FirstStage::Reasoning(stage) => {
+                unread.feed(piece, end, |input| stage.step(input, answer, count, out))
             }
-            Seen::Marker(marker) => {
-                let consumed = self.lookahead.drain();
-                self.start_call(parsers, format, consumed, marker == "{");
-            }
-            Seen::Other => {
-                self.phase = content(format);
-                return self.lookahead.drain();
+            FirstStage::Router(stage) => {
+                unread.feed(piece, end, |input| stage.step(input, answer, count, out))
             }
         }
-        String::new()
     }
 
-    fn start_call(
-        &mut self,
-        parsers: &Parsers,
-        format: &'static ToolFormat,
-        text: String,
-        unmarked: bool,
-    ) {
-        let call = Call {
-            number: self.next_call,
-            unsent_text: Some(text),
-            may_open: self.next_call < parsers.max_calls,
+    #[inline]
+    fn find_passage(&self, parsers: &Parsers) -> Option<(Block, ByteSet)> {
+        let passage = match &self.first_stage {
+            _ if !self.unread.is_empty() => None,
+            FirstStage::Reasoning(stage) if stage.is_over() => self.answer.passage(),
+            FirstStage::Reasoning(stage) => {
+                stage.special_bytes().map(|bytes| (Block::Reasoning, bytes))
+            }
+            FirstStage::Router(stage) => stage.passage(&self.answer),
         };
-        let reading = match format.body {
-            Body::Json => Reading::Json(JsonCall::new(unmarked, format.close)),
-            Body::Tags(_) => Reading::Tags(TagCall::default()),
-        };
-        self.phase = Phase::Call(format, Box::new((call, reading)));
+        passage.filter(|(block, _)| match block {
+            Block::Reasoning => !parsers.hides_reasoning,
+            Block::Call(_) => !parsers.is_legacy,
+            _ => true,
+        })
     }
-
-    fn read_call(
-        &mut self,
-        parsers: &Parsers,
-        format: &'static ToolFormat,
-        input: &mut &str,
-        out: &mut Emitter<'_>,
-    ) -> String {
-        let Phase::Call(_, state) = &mut self.phase else { return String::new() };
-        let (call, reading) = &mut **state;
-        let (progress, held) = match (reading, &format.body) {
-            (Reading::Tags(reading), Body::Tags(tags)) => {
-                let context = &mut Context { tags, schemas: &parsers.schemas, call, out };
-                let progress = reading.advance(input, context);
-                if reading.held() > parsers.max_held {
-                    reading.settle_for_text(context);
-                }
-                (progress, 0)
-            }
-            (Reading::Json(reading), _) => (reading.advance(input, call, out), reading.held()),
-            (Reading::Tags(_), Body::Json) => (Progress::Over(String::new()), 0),
-        };
-        if call.is_sent() {
-            (self.has_calls, self.next_call) = (true, self.next_call.max(call.number + 1));
-        }
-        match progress {
-            Progress::Over(unread) => {
-                self.end_call(out);
-                return unread;
-            }
-            _ if call.unsent_text.as_ref().map_or(held, String::len) > parsers.max_held => {
-                self.finish(parsers, out)
-            }
-            Progress::Going => {}
-        }
-        String::new()
-    }
-
-    fn end_call(&mut self, out: &mut Emitter<'_>) {
-        let Phase::Call(format, state) = &self.phase else { return };
-        self.phase = match &state.0.unsent_text {
-            None => {
-                out.close(Block::Call(state.0.number));
-                Phase::Gap { format, expects_close: !format.close.is_empty() }
-            }
-            Some(text) => {
-                out.content(text);
-                content(format)
-            }
-        };
-    }
-
-    /// The text ends here: lets out whatever is held.
-    pub fn finish(&mut self, parsers: &Parsers, out: &mut Emitter<'_>) {
-        let cursor = std::mem::take(&mut self.cursor);
-        match &mut self.phase {
-            &mut Phase::Start(format) => {
-                let unread = self.leave_start(parsers, format, false);
-                self.push(parsers, &unread, 0, out);
-                self.finish(parsers, out);
-            }
-            Phase::Reasoning(close) => out.text(Block::Reasoning, close.held(cursor)),
-            Phase::Content(open) => out.content(open.map_or("", |open| open.held(cursor))),
-            Phase::Gap { format, expects_close } => {
-                let partial = self.lookahead.partial();
-                let cut_markup =
-                    partial.is_empty() || (*expects_close && format.close.starts_with(partial));
-                let text = self.lookahead.drain();
-                out.content(if self.has_calls && cut_markup { "" } else { &text });
-            }
-            Phase::Call(format, state) => {
-                match (&mut **state, &format.body) {
-                    ((call, Reading::Tags(reading)), Body::Tags(tags)) => {
-                        reading.finish(&mut Context { tags, schemas: &parsers.schemas, call, out });
-                    }
-                    ((call, Reading::Json(reading)), _) => reading.finish(call, out),
-                    ((_, Reading::Tags(_)), Body::Json) => {}
-                }
-                self.end_call(out);
-            }
-        }
-    }
-}
-
-/// The phase in which the answer proper starts.
-fn answer(parsers: &Parsers) -> Phase {
-    parsers.tools.map_or(Phase::Content(None), |format| Phase::Gap { format, expects_close: false })
-}
-
-fn content(format: &'static ToolFormat) -> Phase {
-    Phase::Content((!format.whole_answer).then(|| format.open.searcher()))
-}
-
-/// Emits input as text of `block` up to a marker, and says whether one was found.
-fn search(
-    marker: &StopSet,
-    cursor: &mut Cursor,
-    input: &mut &str,
-    block: Block,
-    out: &mut Emitter<'_>,
-) -> bool {
-    let scan = marker.scan(cursor, input, true);
-    out.text(block, scan.released);
-    out.text(block, scan.passed);
-    *input = scan.rest;
-    scan.matched.is_some()
 }

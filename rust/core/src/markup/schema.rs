@@ -1,191 +1,221 @@
-//! The types that a request's tools give their parameters, for formats that write values as text.
+//! The types that a request's tools give their arguments, for formats that write values as text.
+//!
+//! A function's schema is read only when the model first calls it, in one pass however deep it is.
+//! Whatever is not understood is taken for a string.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
-use crate::Limits;
-use crate::syntax::json::write::compact_text;
-use crate::syntax::json::{self, Kind, Reader, Str};
+use crate::syntax::json::{self, Kind, Reader};
 
-/// References are followed recursively.
-const MAX_CHAINED_REFERENCES: u32 = 8;
+/// The most references that one question follows, which also ends a cycle.
+const MAX_REFERENCES: usize = 128;
 
 /// A set of JSON kinds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Types(u8);
 
+/// The functions that a request declares, by name.
 #[derive(Debug, Default)]
-pub(super) struct Schemas(BTreeMap<String, BTreeMap<String, Types>>);
+pub(super) struct Functions(BTreeMap<String, Function>);
 
-impl Schemas {
-    /// Reads a checked JSON list of tools. Whatever is not understood is taken for a string.
+#[derive(Debug)]
+struct Function {
+    parameters: Vec<u8>,
+    schema: OnceLock<Schema>,
+}
+
+impl Functions {
+    /// Reads a checked JSON list of tools.
     pub fn read(tools: &[u8]) -> Self {
         let mut functions = BTreeMap::new();
         json::items(tools, |tool| {
             let function = json::member(tool, "function").unwrap_or(tool);
-            let parameters = json::member(function, "parameters").unwrap_or_default();
-            let types = Outline::of(parameters).property_types();
+            let parameters = json::member(function, "parameters").unwrap_or_default().to_vec();
             if let Some(name) = json::member(function, "name").and_then(json::as_text) {
-                functions.insert(name.into_owned(), types);
+                functions
+                    .insert(name.into_owned(), Function { parameters, schema: OnceLock::new() });
             }
         });
         Self(functions)
     }
 
-    pub fn types(&self, function: &str, parameter: &str) -> Types {
-        self.0.get(function).and_then(|types| types.get(parameter)).copied().unwrap_or_default()
+    pub fn has(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
+    /// The schema of a function's arguments. It says nothing if there is no such function.
+    pub fn schema(&self, name: &str) -> &Schema {
+        static UNKNOWN: Schema = Schema { nodes: Vec::new() };
+        self.0
+            .get(name)
+            .map_or(&UNKNOWN, |it| it.schema.get_or_init(|| Schema::read(&it.parameters)))
     }
 }
 
-/// What one function's schema says about types. It is read in one pass, however deep it is.
-struct Outline<'a> {
-    /// The objects that a reference can name. The first is the root.
-    objects: Vec<Object<'a>>,
-    /// From an object and a key to the object under that key.
-    members: BTreeMap<(usize, Cow<'a, [u8]>), usize>,
+/// A place in a [`Schema`].
+#[derive(Clone, Copy, Debug)]
+pub(super) struct NodeId(usize);
+
+#[derive(Debug)]
+pub(super) struct Schema {
+    nodes: Vec<Node>,
 }
 
 /// An object read as a schema, with all its `anyOf`, `oneOf` and `allOf` folded in.
-#[derive(Default)]
-struct Object<'a> {
+#[derive(Debug, Default)]
+struct Node {
     types: Types,
-    /// Those that have not been followed yet.
-    references: Vec<Str<'a>>,
+    references: Vec<String>,
+    /// The objects within it, by key. Any of them may be what a reference names.
+    members: BTreeMap<Box<str>, NodeId>,
 }
 
-impl<'a> Outline<'a> {
-    const ROOT: usize = 0;
+impl Schema {
+    /// The object of all the arguments.
+    pub const ROOT: Option<NodeId> = Some(NodeId(0));
 
-    fn of(parameters: &'a [u8]) -> Self {
-        let mut outline = Self { objects: vec![Object::default()], members: BTreeMap::new() };
+    fn read(parameters: &[u8]) -> Self {
+        let mut schema = Self { nodes: vec![Node::default()] };
         // The text is checked JSON, so only an absent schema fails, and that has no types.
-        let _ = outline.read(&mut Reader::trusted(parameters), Self::ROOT, true);
-        outline
+        let _ = schema.add(&mut Reader::trusted(parameters), 0, false);
+        schema
     }
 
-    /// Adds a schema to `object`. With `keeps_members`, the objects within it are kept too.
-    fn read(
-        &mut self,
-        reader: &mut Reader<'a>,
-        object: usize,
-        keeps_members: bool,
-    ) -> json::Result<()> {
+    /// Adds an object to `node`. If it `is_map`, its keys are the user's names and not keywords.
+    fn add(&mut self, reader: &mut Reader<'_>, node: usize, is_map: bool) -> json::Result<()> {
         if reader.kind()? != Kind::Object {
             return reader.skip().map(drop);
         }
         reader.object(|reader, key| {
-            let (key, kind) = (key.bytes(), reader.kind()?);
-            let Object { types, references } = &mut self.objects[object];
+            let (key, kind) = (key.decode(), reader.kind()?);
+            let next = NodeId(self.nodes.len());
+            let Node { types, references, members } = &mut self.nodes[node];
             match (&*key, kind) {
-                (b"anyOf" | b"oneOf" | b"allOf", Kind::Array) => {
-                    return reader.array(|reader| self.read(reader, object, false));
+                _ if is_map => {}
+                ("anyOf" | "oneOf" | "allOf", Kind::Array) => {
+                    return reader.array(|reader| self.add(reader, node, false));
                 }
-                (b"type", Kind::String) => return reader.skip().map(|name| types.add_named(name)),
-                (b"type", Kind::Array) => {
+                ("type", Kind::String) => return reader.skip().map(|name| types.add_named(name)),
+                ("type", Kind::Array) => {
                     return reader.array(|reader| reader.skip().map(|name| types.add_named(name)));
                 }
-                (b"enum", Kind::Array) => {
+                ("enum", Kind::Array) => {
                     return reader.array(|reader| {
-                        types.add(reader.kind().ok());
+                        types.add(reader.kind()?);
                         reader.skip().map(drop)
                     });
                 }
-                (b"$ref", Kind::String) => return reader.string().map(|to| references.push(to)),
-                (b"const", _) => types.add(Some(kind)),
-                (b"properties", _) => types.add(Some(Kind::Object)),
-                (b"items", _) => types.add(Some(Kind::Array)),
+                ("$ref", Kind::String) => {
+                    return reader.string().map(|path| references.push(path.decode().into()));
+                }
+                ("const", _) => types.add(kind),
+                ("properties", _) => types.add(Kind::Object),
+                ("items", _) => types.add(Kind::Array),
                 _ => {}
             }
-            if kind != Kind::Object || !keeps_members {
+            if kind != Kind::Object {
                 return reader.skip().map(drop);
             }
-            let member = self.objects.len();
-            self.objects.push(Object::default());
-            self.members.insert((object, key), member);
-            self.read(reader, member, true)
+            let NodeId(member) = *members.entry((*key).into()).or_insert(next);
+            if member == next.0 {
+                self.nodes.push(Node::default());
+            }
+            self.add(
+                reader,
+                member,
+                !is_map && matches!(&*key, "properties" | "$defs" | "definitions"),
+            )
         })
     }
 
-    /// The parameters that may be something other than a string.
-    fn property_types(mut self) -> BTreeMap<String, Types> {
-        let Some(parent) = self.member(Self::ROOT, "properties") else { return BTreeMap::new() };
-        let properties = self.members.range((parent, Cow::default())..(parent + 1, Cow::default()));
-        let properties: Vec<_> = properties
-            .map(|((_, key), &object)| (String::from_utf8_lossy(key).into_owned(), object))
-            .collect();
-        properties
-            .into_iter()
-            .map(|(name, object)| (name, self.resolve(object, MAX_CHAINED_REFERENCES)))
-            .filter(|(_, types)| !types.is_text())
-            .collect()
-    }
-
-    /// Each reference is followed once, which also ends a cycle.
-    fn resolve(&mut self, object: usize, references_left: u32) -> Types {
-        if references_left > 0 {
-            for reference in std::mem::take(&mut self.objects[object].references) {
-                let path = reference.decode();
-                let target =
-                    path.split('/').skip(1).try_fold(Self::ROOT, |at, key| self.member(at, key));
-                if let Some(target) = target {
-                    let found = self.resolve(target, references_left - 1);
-                    self.objects[object].types.0 |= found.0;
-                }
+    /// A node and those that it refers to.
+    fn alternatives(&self, node: Option<NodeId>) -> impl Iterator<Item = &Node> {
+        let (mut next, mut paths) =
+            (node.and_then(|id| self.nodes.get(id.0)), Vec::<&String>::new());
+        let mut followed = 0;
+        std::iter::from_fn(move || {
+            while next.is_none() && followed < MAX_REFERENCES {
+                let mut keys = paths.get(followed)?.split('/').skip(1);
+                next = keys.try_fold(&self.nodes[0], |node, key| self.member(node, key));
+                followed += 1;
             }
-        }
-        self.objects[object].types
+            let node = next.take()?;
+            paths.extend(node.references.iter().take(MAX_REFERENCES - paths.len()));
+            Some(node)
+        })
     }
 
-    fn member(&self, object: usize, key: &str) -> Option<usize> {
-        self.members.get(&(object, Cow::Borrowed(key.as_bytes()))).copied()
+    fn member(&self, node: &Node, key: &str) -> Option<&Node> {
+        node.members.get(key).map(|id| &self.nodes[id.0])
+    }
+
+    pub fn types(&self, node: Option<NodeId>) -> Types {
+        Types(self.alternatives(node).fold(0, |types, node| types | node.types.0))
+    }
+
+    /// The schema that an object declares for `key`.
+    pub fn property(&self, object: Option<NodeId>, key: &str) -> Option<NodeId> {
+        let declared = |node| self.member(node, "properties")?.members.get(key).copied();
+        self.alternatives(object).find_map(declared)
+    }
+
+    /// The schema of an object's member, be it declared or additional.
+    pub fn property_or_additional(&self, object: Option<NodeId>, key: &str) -> Option<NodeId> {
+        self.property(object, key).or_else(|| self.keyword(object, "additionalProperties"))
+    }
+
+    pub fn items(&self, array: Option<NodeId>) -> Option<NodeId> {
+        self.keyword(array, "items")
+    }
+
+    /// Whether the function declares its arguments, and `key` is not among them.
+    pub fn lacks_argument(&self, key: &str) -> bool {
+        let properties = self.keyword(Self::ROOT, "properties");
+        properties.is_some_and(|id| !self.nodes[id.0].members.is_empty())
+            && self.property(Self::ROOT, key).is_none()
+    }
+
+    fn keyword(&self, node: Option<NodeId>, keyword: &str) -> Option<NodeId> {
+        self.alternatives(node).find_map(|node| node.members.get(keyword).copied())
     }
 }
 
 impl Types {
+    /// What a value may be if the model says that it is not a string.
+    pub const NOT_TEXT: Self = Self(!Self::of(Kind::String).0);
+
+    pub const fn of(kind: Kind) -> Self {
+        Self(1 << kind as u8)
+    }
+
     fn add_named(&mut self, name: &[u8]) {
         self.add(match &*json::as_text(name).unwrap_or_default() {
-            "string" => Some(Kind::String),
-            "integer" | "number" | "int" | "float" => Some(Kind::Number),
-            "boolean" | "bool" => Some(Kind::Bool),
-            "null" => Some(Kind::Null),
-            "array" | "list" => Some(Kind::Array),
-            "object" | "dict" => Some(Kind::Object),
-            _ => None,
+            "string" | "str" => Kind::String,
+            "integer" | "number" | "int" | "float" => Kind::Number,
+            "boolean" | "bool" => Kind::Bool,
+            "null" => Kind::Null,
+            "array" | "list" => Kind::Array,
+            "object" | "dict" => Kind::Object,
+            _ => return,
         });
     }
 
-    fn add(&mut self, kind: Option<Kind>) {
-        self.0 |= kind.map_or(0, |kind| 1 << kind as u8);
+    fn add(&mut self, kind: Kind) {
+        self.0 |= Self::of(kind).0;
     }
 
-    fn has(self, kind: Kind) -> bool {
-        self.0 >> kind as u8 & 1 != 0
+    pub fn has(self, kind: Kind) -> bool {
+        self.0 & Self::of(kind).0 != 0
     }
 
     /// Whether any value is a string, so that it can be sent as it comes.
     pub fn is_text(self) -> bool {
-        self.0 & !(1 << Kind::String as u8) == 0
+        self.0 & Self::NOT_TEXT.0 == 0
     }
 
-    /// Whether a value that is still growing can only be a string.
-    pub fn rules_out_all_but_text(self, start: &str) -> bool {
-        let nullable_text = self.0 == 1 << Kind::String as u8 | 1 << Kind::Null as u8;
-        nullable_text && start.trim_ascii().len() > "null".len()
-    }
-
-    /// The JSON for `value`, unless it is to be a string.
-    pub fn convert(self, value: &str) -> Option<String> {
-        // Chat templates print Python's spellings, and models copy them.
-        let value = match value.trim_ascii() {
-            "True" | "TRUE" => "true",
-            "False" | "FALSE" => "false",
-            "None" if !self.has(Kind::String) => "null",
-            "NaN" | "Infinity" | "-Infinity" => return None,
-            other => other,
-        };
-        let checked = json::check(value.as_bytes(), &Limits::DEFAULT).ok()?;
-        let kind = Reader::trusted(checked).kind().ok()?;
-        let fits = self.has(kind) || (kind == Kind::Null && !self.has(Kind::String));
-        (fits && kind != Kind::String).then(|| compact_text(checked))
+    /// Whether a value is a string unless it is `null`.
+    pub fn is_nullable_text(self) -> bool {
+        self.0 == Self::of(Kind::String).0 | Self::of(Kind::Null).0
     }
 }

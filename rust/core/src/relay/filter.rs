@@ -13,7 +13,7 @@ use crate::event::{
     Api, Block, CallHead, ChoiceEvent, ChoiceId, Event, Finish, Member, Note, Place, Sink,
     StopReason,
 };
-use crate::markup::Parsers;
+use crate::markup::{End, Parsers};
 
 /// The members in which servers say what ended a choice. They are wrong once a stop string has.
 const FINISH_KEYS: [&[u8]; 3] = [b"stop_reason", b"matched_stop", b"native_finish_reason"];
@@ -101,8 +101,9 @@ impl TextFilter {
                 sink.event(event);
             }
             Event::Error(_) | Event::End => {
+                let end = if matches!(event, Event::End) { End::Natural } else { End::Cut };
                 for choice in self.choices.iter_mut().filter(|choice| !choice.is_stopped) {
-                    choice.text.finish(&self.rules, choice.id, sink);
+                    choice.text.finish(&self.rules, end, choice.id, sink);
                     sink.choice(choice.id, ChoiceEvent::Flush);
                 }
                 sink.event(event);
@@ -114,7 +115,7 @@ impl TextFilter {
 
 impl FilteredChoice {
     fn new(id: ChoiceId, rules: &TextRules) -> Self {
-        let (text, call_numbers) = (TextState::new(rules), BTreeMap::new());
+        let (text, call_numbers) = (TextState::new(rules, None), BTreeMap::new());
         Self { id, text, call_numbers, finish_fields: Vec::new(), is_stopped: false }
     }
 
@@ -158,16 +159,16 @@ impl FilteredChoice {
             }
             ChoiceEvent::Note(Note::Signatures(_) | Note::Citations(_)) => event,
             _ if self.is_stopped => return,
+            ChoiceEvent::Text(Block::Reasoning, _) if rules.hides_reasoning() => return,
             // Held text belongs to this block, and must not be left for the next.
             ChoiceEvent::Close(Block::Content) => {
-                self.text.finish(rules, self.id, sink);
+                self.text.finish(rules, End::Cut, self.id, sink);
                 event
             }
             ChoiceEvent::Finish(finish) => return self.finish(finish, rules, sink),
             ChoiceEvent::OpenCall(head) => {
                 let numbers = self.call_numbers.entry(head.number);
-                let number =
-                    *numbers.or_insert_with(|| self.text.number_for_call(rules, head.number));
+                let number = *numbers.or_insert_with(|| self.text.number_for_call(head.number));
                 ChoiceEvent::OpenCall(CallHead { number, ..head })
             }
             ChoiceEvent::Text(Block::Call(call), text) => {
@@ -186,9 +187,10 @@ impl FilteredChoice {
     }
 
     fn finish(&mut self, mut finish: Finish<'_>, rules: &TextRules, sink: &mut impl Sink) {
-        self.text.finish(rules, self.id, sink);
-        if finish.reason == "stop" && self.text.has_calls() {
-            finish.reason = "tool_calls";
+        let is_natural = finish.reason == "stop" || finish.is_for_calls();
+        self.text.finish(rules, if is_natural { End::Natural } else { End::Cut }, self.id, sink);
+        if finish.reason == "stop" {
+            finish.reason = self.text.reason_for_calls(rules).unwrap_or("stop");
         }
         sink.choice(self.id, ChoiceEvent::Finish(finish));
     }

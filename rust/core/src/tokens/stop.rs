@@ -8,7 +8,7 @@
 //! state's depth, which the `aho-corasick` crate does not expose. Held text is always the start of
 //! some stop, so a stream's whole state is one node number.
 
-use crate::tokens::classes::ByteClasses;
+use crate::tokens::classes::{ByteClasses, ByteSet};
 use crate::{Error, Limit, Limits};
 
 const ROOT: u32 = 0;
@@ -29,9 +29,8 @@ struct Node {
 /// A compiled set of stop strings, shared by any number of [`Cursor`]s.
 #[derive(Clone, Debug, Default)]
 pub struct StopSet {
-    /// One bit for each byte with which some stop starts.
-    first_bytes: [u64; 4],
-    first_classes: ByteClasses,
+    /// The bytes with which some stop starts.
+    first_bytes: ByteSet,
     /// All the stops in sorted order, end to end.
     text: Box<str>,
     nodes: Box<[Node]>,
@@ -107,9 +106,7 @@ impl StopSet {
 
     fn add_failure_links(&mut self) {
         for child in self.children(ROOT) {
-            let byte = self.labels[child];
-            self.first_bytes[usize::from(byte >> 6)] |= 1 << (byte & 63);
-            self.first_classes = self.first_classes.with(byte);
+            self.first_bytes = self.first_bytes.with(self.labels[child]);
         }
         for parent in 1..self.labels.len() {
             for child in self.children(parent as u32) {
@@ -129,14 +126,9 @@ impl StopSet {
     }
 
     #[inline]
-    fn can_start(&self, byte: u8) -> bool {
-        self.first_bytes[usize::from(byte >> 6)] >> (byte & 63) & 1 != 0
-    }
-
-    #[inline]
     fn next(&self, mut node: u32, byte: u8) -> u32 {
         loop {
-            if node == ROOT && !self.can_start(byte) {
+            if node == ROOT && !self.first_bytes.contains(byte) {
                 return ROOT;
             }
             if let Some(child) = self.children(node).find(|&child| self.labels[child] == byte) {
@@ -159,13 +151,13 @@ impl StopSet {
     /// Whether `piece` goes straight through: nothing is held and no stop can start in it.
     #[inline]
     pub fn passes(&self, cursor: Cursor, piece: &str) -> bool {
-        cursor.0 == ROOT && !piece.bytes().any(|byte| self.can_start(byte))
+        cursor.0 == ROOT && self.first_bytes.is_absent_from(piece)
     }
 
     /// Like [`passes`](Self::passes), but a token's classes usually make a search needless.
     #[inline(always)]
     pub(crate) fn passes_token(&self, cursor: Cursor, token: &str, classes: ByteClasses) -> bool {
-        (cursor.0 == ROOT && !self.first_classes.meets(classes)) || self.passes(cursor, token)
+        cursor.0 == ROOT && self.first_bytes.is_absent_from_token(token, classes)
     }
 
     /// Moves the cursor over `piece`, up to the match that ends first. If `armed` is false, a stop

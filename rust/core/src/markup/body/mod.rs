@@ -1,0 +1,113 @@
+//! The readers of a call's body, of which a few serve every format.
+//!
+//! Each turns the model's text into JSON arguments as it arrives. If a reader says that the call is
+//! over, or whole at the end of the text, all that it has written is valid JSON.
+
+mod arguments;
+mod draft;
+mod envelope;
+mod literal;
+mod nested;
+mod scalar;
+mod string;
+mod tags;
+mod value;
+mod xml;
+
+pub(super) use draft::{Bounds, Draft, Flow};
+pub(super) use xml::attribute;
+
+use super::input::{Decided, End, Input};
+use super::schema::Functions;
+use super::table::Body;
+use crate::tokens::classes::ByteSet;
+use arguments::Arguments;
+use envelope::Envelope;
+use nested::NestedReader;
+use tags::TagReader;
+
+#[derive(Clone, Debug)]
+enum Kind {
+    Envelope(Envelope),
+    Literal(Arguments),
+    Tags(TagReader),
+    Nested(NestedReader),
+}
+
+/// The reader of one call's body.
+#[derive(Clone, Debug)]
+pub(super) struct BodyReader {
+    kind: Kind,
+    bounds: Bounds,
+}
+
+impl BodyReader {
+    /// If it `needs_arguments`, an envelope with only a name is not a call.
+    pub fn new(body: Body, bounds: Bounds, needs_arguments: bool, draft: &mut Draft) -> Self {
+        let kind = match body {
+            Body::Envelope(keys) => Kind::Envelope(Envelope::new(keys, needs_arguments)),
+            Body::Literal(syntax) => Kind::Literal(Arguments::new(syntax)),
+            Body::Tags(tags) => Kind::Tags(TagReader::new(tags, &bounds)),
+            Body::Nested(tags) => Kind::Nested(NestedReader::new(tags, &mut draft.arguments)),
+        };
+        Self { kind, bounds }
+    }
+
+    /// Reads a little: one marker, one piece of punctuation or one run of plain text.
+    #[inline]
+    pub fn step(
+        &mut self,
+        input: &mut Input<'_>,
+        functions: &Functions,
+        draft: &mut Draft,
+    ) -> Decided<Flow> {
+        match &mut self.kind {
+            Kind::Envelope(reader) => reader.step(input, &self.bounds, draft),
+            Kind::Literal(reader) => reader.step(input, &self.bounds, &mut draft.arguments),
+            Kind::Tags(reader) => reader.step(input, &self.bounds, functions, draft),
+            Kind::Nested(reader) => reader.step(input, &self.bounds, functions, draft),
+        }
+    }
+
+    /// The text has ended. Says whether the arguments are whole.
+    pub fn finish(&mut self, end: End, draft: &mut Draft) -> bool {
+        match &mut self.kind {
+            Kind::Envelope(reader) => reader.finish(end, draft),
+            Kind::Literal(reader) => reader.finish(end, &mut draft.arguments),
+            Kind::Tags(reader) => reader.finish(end, &mut draft.arguments),
+            Kind::Nested(reader) => reader.finish(end, &mut draft.arguments),
+        }
+    }
+
+    #[inline]
+    pub fn held_bytes(&self) -> usize {
+        match &self.kind {
+            Kind::Envelope(reader) => reader.held_bytes(),
+            Kind::Literal(reader) => reader.held_bytes(),
+            Kind::Tags(reader) => reader.held_bytes(),
+            Kind::Nested(reader) => reader.held_bytes(),
+        }
+    }
+
+    /// Writes a value that is being held as a string, since it has grown too large to wait for.
+    pub fn release(&mut self, json: &mut String) {
+        match &mut self.kind {
+            Kind::Envelope(reader) => reader.arguments().map(|arguments| arguments.release(json)),
+            Kind::Literal(arguments) => return arguments.release(json),
+            Kind::Tags(reader) => reader.value().map(|value| value.release(json)),
+            Kind::Nested(reader) => reader.value().map(|value| value.release(json)),
+        };
+    }
+
+    /// If the reader is within a string that streams, the bytes that it must look at. Text without
+    /// any of them is arguments as it stands, and changes nothing.
+    #[inline]
+    pub fn special_bytes(&self) -> Option<ByteSet> {
+        match &self.kind {
+            Kind::Envelope(reader) => reader.special_bytes(),
+            Kind::Literal(reader) => reader.special_bytes(),
+            Kind::Tags(reader) => reader.special_bytes(),
+            Kind::Nested(reader) => reader.special_bytes(),
+        }
+    }
+}
