@@ -1,6 +1,5 @@
 """Token ids and logprobs to SSE frames."""
 
-import json
 from functools import cache
 
 import numpy as np
@@ -14,7 +13,6 @@ from race import OURS, Contender, Race
 from workloads import DONE, MODEL, STOPS
 
 TUNED, NUMPY, TOKENIZERS = "tuned Python", "numpy", "tokenizers"
-NO_PARSERS, SHORT = "no parsers", "10 KB of arguments"
 EOS, BATCH, BATCH_STEPS = 2, 256, 200
 
 
@@ -153,45 +151,6 @@ def loading():
     return Race("load SmolLM2's tokenizer.json", 1, "file", contenders)
 
 
-def plain_text_through_parsers():
-    ids, parsing = token_ids(workloads.LENGTH), tw.ParsingOptions("think", "hermes")
-    contenders = {
-        OURS: Contender(lambda: stepped(ours(len(ids), parsing=parsing), ids), answer),
-        NO_PARSERS: Contender(lambda: stepped(ours(len(ids)), ids), answer),
-    }
-    return Race("parse: plain text with both parsers on", len(ids), "token", contenders)
-
-
-def long_arguments():
-    """The same tokens of arguments as one call of 1 MB, and as a hundred calls of 10 KB."""
-    text = "".join(workloads.pieces(2500)).replace("##", "# ")[:10_000]
-    body = encode(json.dumps(text, ensure_ascii=False)[1:-1])
-    start, end = (
-        encode('<tool_call>{"name": "write", "arguments": {"text": "'),
-        encode('"}}</tool_call>'),
-    )
-    parsing = tw.ParsingOptions(None, "hermes")
-
-    def short_calls():
-        ids = start + body + end
-        return [b"".join(stepped(ours(len(ids), parsing=parsing), ids)) for _ in range(100)]
-
-    def written(streams):
-        return "".join(json.loads(answer([each])[1][0].arguments)["text"] for each in streams)
-
-    def one_long_call():
-        generator, kept = ours(len(start + end) + 100 * len(body), parsing=parsing), []
-        for ids in (start, *[body] * 100, end):
-            kept.append(b"".join(stepped(generator, ids)))
-        return kept
-
-    contenders = {
-        OURS: Contender(one_long_call, lambda kept: written([b"".join(kept)])),
-        SHORT: Contender(short_calls, written),
-    }
-    return Race("parse: 1 MB of arguments", 100 * len(body), "token", contenders)
-
-
 RACES = {
     step_a_token: [TUNED],
     text_batch: [TUNED],
@@ -200,8 +159,6 @@ RACES = {
     many_live_streams: [TUNED],
     top_of_logits: [NUMPY],
     loading: [TOKENIZERS],
-    plain_text_through_parsers: [NO_PARSERS],
-    long_arguments: [SHORT],
 }
 
 
