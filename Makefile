@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+VLLM_VENV ?= .venv-vllm
 FUZZ := --manifest-path rust/fuzz/Cargo.toml
 FUZZ_SECONDS ?= 5
 FORMS ?= wheel sdist git
@@ -10,6 +11,7 @@ RUST_SOURCES := Cargo.toml Cargo.lock $(shell find rust/core rust/bindings -name
 export PYO3_PYTHON := $(abspath $(BIN)/python)
 
 .PHONY: build demo test lint format bench bench-serving chart fuzz fuzzers lint-workflow package-check
+.PHONY: test-vllm bench-vllm
 
 $(VENV)/.dependencies: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -52,6 +54,22 @@ bench: build
 bench-serving: build
 	$(BIN)/python benches/serving.py
 	$(BIN)/python benches/calibration.py
+
+$(VLLM_VENV)/.ready: tests/vllm/install
+	PYTHON=$(PYTHON) tests/vllm/install $(VLLM_VENV)
+	touch $@
+
+# vLLM finds the plugin by the wheel's entry point. The wheel is unpacked apart from vLLM's
+# environment, which is large enough to be worth sharing between checkouts.
+target/site/.built: pyproject.toml $(RUST_SOURCES) $(shell find python -name '*.py') | $(VLLM_VENV)/.ready
+	env -u PYO3_PYTHON $(VLLM_VENV)/bin/python -m pip install --quiet --no-deps --upgrade --target $(@D) .
+	touch $@
+
+test-vllm: $(VLLM_VENV)/.ready target/site/.built
+	PYTHONPATH=$(CURDIR)/target/site $(VLLM_VENV)/bin/python -m pytest tests/vllm $(ARGS)
+
+bench-vllm: $(VLLM_VENV)/.ready target/site/.built
+	PYTHONPATH=$(CURDIR)/target/site $(VLLM_VENV)/bin/python benches/vllm_frontends.py $(ARGS)
 
 chart: build
 	$(BIN)/python benches/chart.py

@@ -19,6 +19,23 @@ jobs:
           python-version: "3.11"
       - run: bash .ci/run
 
+  vllm:
+    strategy:
+      fail-fast: false
+      matrix:
+        target: [test-vllm, bench-vllm]
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    env:
+      # PyPI's torch brings gigabytes of CUDA libraries, and a runner's disk is small.
+      UV_TORCH_BACKEND: cpu
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: make ${{ matrix.target }}
+
   wheel:
     strategy:
       fail-fast: false
