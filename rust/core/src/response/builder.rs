@@ -276,7 +276,10 @@ fn is_news(fields: &Fields, member: Member<'_>, rule: Rule) -> bool {
     !json::is_blank(member.value)
         && match rule {
             Rule::Drop => false,
-            Rule::Last | Rule::First | Rule::Harshest => !fields.holds(member.key, member.value),
+            Rule::Last | Rule::First => !fields.holds(member.key, member.value),
+            Rule::Harshest => {
+                !fields.get(member.key).is_some_and(|it| super::verdict::includes(it, member.value))
+            }
             _ => true,
         }
 }
