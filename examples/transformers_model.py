@@ -34,6 +34,7 @@ class TransformersEngine:
         self.model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
         self.vocabulary = tw.Vocabulary.from_tokenizer(self.tokenizer.backend_tokenizer)
         self.eos = [self.tokenizer.eos_token_id]
+        self.running = {}  # For each request, the choices that go on, by index.
 
     async def generate(self, request):
         for name, neutral in UNSUPPORTED.items():
@@ -43,16 +44,23 @@ class TransformersEngine:
         for prompt in prompts:
             yield Prologue(input_token_ids=prompt)
         seeds = random.Random(request.sampling_options().seed)
-        choices = [
-            self.sample(request, prompt, index, seeds.getrandbits(63))
+        choices = self.running[id(request)] = {
+            index: self.sample(request, prompt, index, seeds.getrandbits(63))
             for index, (prompt, _) in enumerate(itertools.product(prompts, range(request.n)))
-        ]
+        }
         # The frontend applies stops and `max_tokens`, and closes this iterator when it is done.
-        while choices:
-            for choice in list(choices):
-                yield (step := await asyncio.to_thread(next, choice))
-                if step.finish_reason:
-                    choices.remove(choice)
+        try:
+            while choices:
+                for index, choice in list(choices.items()):
+                    yield (step := await asyncio.to_thread(next, choice))
+                    if step.finish_reason:
+                        del choices[index]
+        finally:
+            del self.running[id(request)]
+
+    def stop_choice(self, request, index):
+        """The frontend has ended this choice, so its passes and its cache can be spared."""
+        del self.running[id(request)][index]
 
     def render(self, messages):
         if not all(isinstance(message.get("content"), str) for message in messages):

@@ -14,10 +14,14 @@ __all__ = ["DroppedConnectionError", "Engine", "StatusError"]
 
 @runtime_checkable
 class Engine(Protocol):
-    """Anything with this method, which is usually an async generator. See docs/serving.md."""
+    """Anything with this method, which is usually an async generator. See docs/serving.md.
+
+    It may also have `stop_choice(request, index)`, sync or async. The app calls that when it has
+    ended one choice while others go on.
+    """
 
     def generate(self, request: Request, /) -> AsyncIterator[Any]:
-        """Yields what `DeltaGenerator.push` takes, or `Annotated` OpenAI chunks.
+        """Yields token ids, what `DeltaGenerator.push` takes, or `Annotated` OpenAI chunks.
 
         The iterator is closed as soon as the answer is complete or the client has left.
         """

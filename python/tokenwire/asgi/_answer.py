@@ -7,6 +7,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from tokenwire._native import DeltaGenerator
 from tokenwire._request import Request
 from tokenwire._responses import ChatCompletion, Completion
@@ -16,30 +18,45 @@ from tokenwire.asgi._client_api import END_OF_CHUNKS, KEEP_ALIVE_COMMENT, error_
 from tokenwire.asgi._failure import Failure
 from tokenwire.asgi._raw import RawBytes
 from tokenwire.asgi._steps import StepWriter
+from tokenwire.asgi._stopped import StoppedChoices
 from tokenwire.protocol import Annotated, BackendOutput
 
 NO_OUTPUT = "the engine's stream ended without any output"
 # The bytes after which a client may have its whole answer.
 _FINISH = re.compile(rb'\[DONE\]|"finish_reason": *"')
+# The types of a bare id, and of several. A `bool` is not among them.
+_ONE_ID = frozenset({int, *(np.dtype(code).type for code in np.typecodes["AllInteger"])})
+_IDS = _ONE_ID | {list, tuple, np.ndarray}
 
 
 class EngineAnswer(ABC):
     """The `Answer` of `create_app`. Steps are written, and chunks and bytes are relayed."""
 
-    def __init__(self, request: Request, generator_options: Mapping[str, Any]) -> None:
+    def __init__(
+        self, request: Request, generator_options: Mapping[str, Any], stopped: StoppedChoices | None
+    ) -> None:
         self.request = request
         self.finished = False
-        self._steps = StepWriter(request, generator_options)
+        self.stopped = stopped
+        self._steps = StepWriter(request, generator_options, stopped)
         self._chunks: ChunkWriter | None = None
         self._raw = RawBytes(request.stream)
         # Set while an ordinary step can go straight to the generator.
         self._direct: DeltaGenerator | None = None
 
     def push(self, item: Any) -> bytes:
-        generator = self._direct
-        if generator is not None and type(item) is BackendOutput and item.finish_reason is None:
+        generator, kind = self._direct, type(item)
+        if kind in _IDS:
+            if generator is None or self.stopped:
+                return self._push_step(BackendOutput([item] if kind in _ONE_ID else item))
+            frames = generator.step(item)
+            self.finished = generator.finished
+            return frames
+        if generator is not None and kind is BackendOutput and item.finish_reason is None:
             frames = generator.push(item)
             self.finished = generator.finished
+            if self.stopped:
+                self.stopped.note(generator, item)
             return frames
         if isinstance(item, Annotated):
             return self._push_annotated(item)

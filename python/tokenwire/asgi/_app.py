@@ -24,6 +24,7 @@ from tokenwire.asgi._answer import ChunkAnswer, EngineAnswer
 from tokenwire.asgi._client_api import error_response
 from tokenwire.asgi._endpoint import Endpoint, Gatekeeper
 from tokenwire.asgi._failure import Failure
+from tokenwire.asgi._stopped import StoppedChoices
 from tokenwire.asgi._translated import TranslatedAnswer
 from tokenwire.protocol import ParsingOptions
 
@@ -54,6 +55,9 @@ def create_app(
     """
     if not isinstance(engine, Engine):
         raise TypeError(f"engine must have a generate method; {type(engine).__name__} has none")
+    stop_choice = getattr(engine, "stop_choice", None)
+    if stop_choice is not None and not callable(stop_choice):
+        raise TypeError(f"engine.stop_choice must be a method, not {type(stop_choice).__name__}")
     if keep_alive is not None and not keep_alive > 0:
         raise ValueError(f"keep_alive must be above 0 seconds, or None, not {keep_alive}")
     if vocabulary is None and isinstance(own := getattr(engine, "vocabulary", None), Vocabulary):
@@ -75,7 +79,10 @@ def create_app(
     def begin(api: WrittenApi, body: bytearray) -> EngineAnswer:
         request = parse_request(body, api=api, limits=limits, max_logprobs=max_logprobs)
         models.check(request.model)
-        return (ChunkAnswer if api == request.api else TranslatedAnswer)(request, options)
+        stopped = None
+        if stop_choice is not None and (request.n > 1 or len(request.prompts) > 1):
+            stopped = StoppedChoices(request, stop_choice)
+        return (ChunkAnswer if api == request.api else TranslatedAnswer)(request, options, stopped)
 
     def generating(path: str, api: WrittenApi) -> Route:
         endpoint = Endpoint(partial(begin, api), api, engine, gatekeeper, limits, keep_alive)

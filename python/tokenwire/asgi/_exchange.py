@@ -16,6 +16,7 @@ from tokenwire._faults import DroppedConnectionError
 from tokenwire._request import Request
 from tokenwire.asgi._client_api import error_response
 from tokenwire.asgi._failure import Failure, log
+from tokenwire.asgi._stopped import StoppedChoices
 
 _STREAM_HEADERS = (
     (b"content-type", b"text/event-stream; charset=utf-8"),
@@ -36,6 +37,8 @@ class Answer(Protocol):
     request: Request
     # Whether the engine can stop.
     finished: bool
+    # Set if there are several choices, and the engine can stop one of them.
+    stopped: StoppedChoices | None
 
     @property
     def may_be_complete(self) -> bool:
@@ -170,7 +173,7 @@ class Exchange:
 
     async def _pump(self, items: AsyncIterator[Any]) -> bytes:
         """The frames that finish the answer are left unsent."""
-        answer, send = self._answer, self._send
+        answer, send, stopped = self._answer, self._send, self._answer.stopped
         push, unstarted, turn = answer.push, answer.request.stream, _ITEMS_A_TURN
         async for item in items:
             frames = push(item)
@@ -190,6 +193,8 @@ class Exchange:
                 # Some servers report a disconnect this way.
                 self._interruptible = False
                 raise asyncio.CancelledError from None
+            if stopped and stopped.untold:
+                await stopped.tell()
             if not (turn := turn - 1):
                 turn = _ITEMS_A_TURN
                 await asyncio.sleep(0)

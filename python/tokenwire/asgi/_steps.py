@@ -13,17 +13,21 @@ from tokenwire.asgi._annotations import annotation_frames
 from tokenwire.asgi._client_api import in_terms_of
 from tokenwire.asgi._echo import Echo, scored_ids, wants_prompt_logprobs
 from tokenwire.asgi._failure import Failure
+from tokenwire.asgi._stopped import StoppedChoices
 from tokenwire.protocol import Epilogue, Prologue, StreamingCompletionResponse, StreamingResponse
 
 
 class StepWriter:
     """The generator is made at the first step, when the prologues have told the prompts' ids."""
 
-    def __init__(self, request: Request, generator_options: Mapping[str, Any]) -> None:
+    def __init__(
+        self, request: Request, generator_options: Mapping[str, Any], stopped: StoppedChoices | None
+    ) -> None:
         self.finished = False
         self.generator: DeltaGenerator | None = None
         self._request = request
         self._options = generator_options
+        self._stopped = stopped
         self.prologues: list[Prologue] = []
         # How often a Responses stream was kept alive before its first step, and under which `id`
         # and `created`. The generator goes on from there.
@@ -64,6 +68,8 @@ class StepWriter:
             self.finished = True
             return frames + self.fail(generator, Failure.of(_error_of(step)))
         frames += generator.push(item)
+        if self._stopped and not isinstance(step, Prologue | Epilogue):
+            self._stopped.note(generator, step)
         self.finished = generator.finished and (echo is None or echo.complete or _failed(step))
         return frames
 

@@ -16,6 +16,7 @@ from tokenwire.asgi._failure import Failure
 from tokenwire.asgi._raw import RawBytes
 from tokenwire.asgi._recording import Recording
 from tokenwire.asgi._steps import StepWriter
+from tokenwire.asgi._stopped import StoppedChoices
 from tokenwire.protocol import Annotated
 
 _MIXED = "the engine yields both steps and {}, which cannot be joined into one answer"
@@ -28,8 +29,10 @@ class TranslatedAnswer(EngineAnswer):
     client's own API needs no writer, and the relay only follows it, to be able to end it.
     """
 
-    def __init__(self, request: Request, generator_options: Mapping[str, Any]) -> None:
-        super().__init__(request, generator_options)
+    def __init__(
+        self, request: Request, generator_options: Mapping[str, Any], stopped: StoppedChoices | None
+    ) -> None:
+        super().__init__(request, generator_options, stopped)
         self._recording: Recording | None = None
         # Whether the client gets what the relay writes of the engine's chunks or bytes.
         self._translating = False

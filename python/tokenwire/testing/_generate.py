@@ -17,6 +17,7 @@ from tokenwire._request.fields import OBJECT, checked, optional
 from tokenwire._request.parse import load_object
 from tokenwire.asgi._client_api import END_OF_CHUNKS, KEEP_ALIVE_COMMENT, error_chunk
 from tokenwire.asgi._failure import Failure
+from tokenwire.asgi._stopped import StoppedChoices
 from tokenwire.protocol import BackendOutput, Prologue, StopConditions
 from tokenwire.sglang import LogprobOptions, ResponseMetadata
 from tokenwire.testing._mock import check_prompt_logprobs
@@ -40,6 +41,7 @@ class GenerateAnswer:
     """Frames as SGLang sends them: cumulative unless `incremental`, with an `index` in a batch."""
 
     may_be_complete = False
+    stopped: StoppedChoices | None = None
 
     def __init__(
         self, body: bytearray, vocabulary: Vocabulary, limits: Limits, incremental: bool

@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any
 
 from tokenwire._errors import InvalidRequestError
@@ -87,7 +88,10 @@ class MockEngine:
             for choice in range(request.n)
         ]
         first, gap = self._delays(longest)
-        with self._activity.track(sum(map(len, prompts))) as first_token:
+        with (
+            self._activity.track(sum(map(len, prompts))) as first_token,
+            self._stoppable(request) as stopped,
+        ):
             if call is not None:
                 for position, chunks in enumerate(call.steps(request, longest, starts[0])):
                     await asyncio.sleep(arrival + first + position * gap - time.monotonic())
@@ -104,6 +108,8 @@ class MockEngine:
                     first_token()
                 self._activity.steps += 1
                 for index, start in enumerate(starts):
+                    if index in stopped:
+                        continue
                     ids = [passage[(start + position) % len(passage)]] if length else []
                     step = BackendOutput(ids, index=index)
                     if top is not None:
@@ -113,6 +119,22 @@ class MockEngine:
                     if position + 1 >= length:
                         step.finish_reason = ending
                     yield step
+
+    def stop_choice(self, request: Request, index: int) -> None:
+        """Makes no more tokens for this choice of a request that is running."""
+        self._stopped.get(id(request), set()).add(index)
+
+    @cached_property
+    def _stopped(self) -> dict[int, set[int]]:
+        """Each running request's stopped choices. It is lazy, since stored engines lack it."""
+        return {}
+
+    @contextmanager
+    def _stoppable(self, request: Request) -> Iterator[set[int]]:
+        try:
+            yield self._stopped.setdefault(id(request), set())
+        finally:
+            self._stopped.pop(id(request), None)
 
     def stats(self) -> Stats:
         """The requests in flight and the steps so far. A mock has no cache or memory to report."""
