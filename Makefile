@@ -31,6 +31,26 @@ test: build
 	cargo test --locked --quiet --package tokenwire-core
 	$(BIN)/python -m pytest
 
+RAY_VENV ?= .venv-ray
+EXTENSION := python/tokenwire/_native$(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_config_var('EXT_SUFFIX'))")
+
+$(RAY_VENV)/.dependencies:
+	test -x $(RAY_VENV)/bin/python || $(PYTHON) -m venv $(RAY_VENV)
+	$(RAY_VENV)/bin/python -m pip install --quiet 'ray[serve]>=2.61' httpx numpy pytest
+	touch $@
+
+# Ray's environment imports tokenwire from this tree, and compiles it only if it is out of date.
+$(EXTENSION): $(RUST_SOURCES) | $(RAY_VENV)/.dependencies
+	env -u PYO3_PYTHON $(RAY_VENV)/bin/python -m pip install --quiet --editable .
+	touch $@
+
+# Ray binds every interface, so it gets only loopback. Its processes end with the PID namespace.
+.PHONY: test-ray
+test-ray: $(RAY_VENV)/.dependencies $(EXTENSION)
+	RAY_USAGE_STATS_ENABLED=0 PYTHONPATH=$(CURDIR)/python \
+	unshare --map-root-user --net --pid --kill-child --mount-proc sh -c \
+	'ip link set lo up && $(RAY_VENV)/bin/python -m pytest tests/serve/check_ray_serve.py'
+
 lint: build
 	cargo fmt --all --check
 	cargo clippy --locked --quiet --workspace --all-targets -- --deny warnings
@@ -53,6 +73,7 @@ bench: build
 
 bench-serving: build
 	$(BIN)/python benches/serving.py
+	$(BIN)/python benches/engine_items.py
 	$(BIN)/python benches/calibration.py
 
 $(VLLM_VENV)/.ready: tests/vllm/install

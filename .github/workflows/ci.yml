@@ -36,6 +36,18 @@ jobs:
           python-version: "3.11"
       - run: make ${{ matrix.target }}
 
+  ray:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      # Ubuntu withholds the rights in a user namespace that the test's own network needs.
+      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - run: make test-ray
+
   wheel:
     strategy:
       fail-fast: false
