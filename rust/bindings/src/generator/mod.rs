@@ -78,12 +78,13 @@ impl DeltaGenerator {
             model, *, api="chat", vocabulary=None, prompt=None, prompt_tokens=None, eos=None, n=None,
             stop=None, output=None, parsing=None, stream=true, stream_interval=None, include_usage=false,
             continuous_usage=false, reasoning_field="reasoning_content", id=None, created=None,
-            system_fingerprint=None, limits=None, native_finish_reasons=false
+            system_fingerprint=None, limits=None, native_finish_reasons=false,
+            usage_per_choice=false
         ),
         text_signature = "(model, *, api='chat', vocabulary=None, prompt=(), prompt_tokens=None, eos=(), \
             n=1, stop=None, output=None, parsing=None, stream=True, stream_interval=1, include_usage=False, \
             continuous_usage=False, reasoning_field='reasoning_content', id=None, created=None, \
-            system_fingerprint=None, limits=None, native_finish_reasons=False)"
+            system_fingerprint=None, limits=None, native_finish_reasons=False, usage_per_choice=False)"
     )]
     #[allow(clippy::too_many_arguments)]
     fn new<'py>(
@@ -107,6 +108,7 @@ impl DeltaGenerator {
         system_fingerprint: Option<&Any<'py>>,
         limits: Option<&Any<'py>>,
         native_finish_reasons: bool,
+        usage_per_choice: bool,
     ) -> PyResult<Self> {
         let (limits, (output, formatted_prompt)) =
             (arguments::limits(limits)?, options::output(output)?);
@@ -130,6 +132,7 @@ impl DeltaGenerator {
             stream_interval: count_or("stream_interval", stream_interval, 1)?,
             include_usage,
             continuous_usage,
+            usage_per_choice,
             reasoning_keys: one_of("reasoning_field", reasoning_field, reasoning_keys)?,
             limits,
         };
@@ -141,10 +144,11 @@ impl DeltaGenerator {
     /// Takes one choice's new token ids and returns the frames that are due.
     #[pyo3(
         signature = (
-            ids, *, index=None, logprobs=None, top_ids=None, top_logprobs=None, finish_reason=None, stop_reason=None
+            ids, *, index=None, logprobs=None, top_ids=None, top_logprobs=None, finish_reason=None, stop_reason=None,
+            sampled_first=false
         ),
         text_signature = "($self, ids, *, index=0, logprobs=None, top_ids=None, top_logprobs=None, \
-            finish_reason=None, stop_reason=None)"
+            finish_reason=None, stop_reason=None, sampled_first=False)"
     )]
     #[allow(clippy::too_many_arguments)]
     fn step<'py>(
@@ -156,15 +160,20 @@ impl DeltaGenerator {
         top_logprobs: Option<&Any<'py>>,
         finish_reason: Option<&Any<'py>>,
         stop_reason: Option<&Any<'py>>,
+        sampled_first: bool,
     ) -> Frames<'py> {
         let (py, index) = (ids.py(), count_or("index", index, 0)?);
         if let (Some(id), [None, None, None, None, None]) =
             (lone_id(ids), [logprobs, top_ids, top_logprobs, finish_reason, stop_reason])
+            && !sampled_first
         {
             return self.step_one(py, index, id);
         }
-        let (ids, scores) =
-            (Array::read_flat("ids", ids)?, OwnedScores::read([logprobs, top_ids, top_logprobs])?);
+        let (ids, scores) = (Array::read_flat("ids", ids)?, [logprobs, top_ids, top_logprobs]);
+        let scores = match sampled_first {
+            true => Some(OwnedScores::read_sampled_first(scores)?),
+            false => OwnedScores::read(scores)?,
+        };
         let step = Step {
             index,
             ids: &ids,

@@ -23,6 +23,7 @@ pub struct OwnedScores {
     bounds: Vec<usize>,
     spelled: Vec<Option<Vec<u8>>>,
     top_spelled: Vec<Option<Vec<u8>>>,
+    sampled_first: bool,
 }
 
 /// `logprobs`, `top_ids` and `top_logprobs`.
@@ -42,11 +43,7 @@ impl OwnedScores {
         let Some((top_ids, top_values)) = top else {
             return Ok(Some(Self { values, ..Self::default() }));
         };
-        let (ids, top) =
-            (Array::read("top_ids", top_ids)?, Array::read("top_logprobs", top_values)?);
-        if (ids.items.len(), ids.width, &ids.bounds) != (top.items.len(), top.width, &top.bounds) {
-            return mistake("top_ids and top_logprobs must have the same shape");
-        }
+        let (ids, top) = read_rows(top_ids, top_values)?;
         if ids.items.is_empty() {
             return Ok(Some(Self { values, ..Self::default() }));
         }
@@ -61,6 +58,29 @@ impl OwnedScores {
             bounds: ids.bounds,
             ..Self::default()
         }))
+    }
+
+    /// Rows whose first column is the sampled token's, so that `logprobs` is not needed.
+    pub fn read_sampled_first(arguments: ScoreArguments<'_, '_>) -> PyResult<Self> {
+        let mistake = |message: &'static str| Err(PyValueError::new_err(message));
+        let [None, Some(top_ids), Some(top_values)] = arguments else {
+            return mistake("sampled_first needs top_ids and top_logprobs, and no logprobs");
+        };
+        let (ids, top) = read_rows(top_ids, top_values)?;
+        let height = match top.bounds.len() {
+            0 => top.items.len().checked_div(top.width).unwrap_or(0),
+            bounds => bounds - 1,
+        };
+        let first = |row| top.items[top.row(row)].first().copied().unwrap_or(f64::NAN);
+        Ok(Self {
+            values: (0..height).map(first).collect(),
+            top_ids: ids.items,
+            top_values: top.items,
+            width: ids.width,
+            bounds: ids.bounds,
+            sampled_first: true,
+            ..Self::default()
+        })
     }
 
     /// The logprobs of a `BackendOutput`, with the engine's own spellings.
@@ -101,8 +121,9 @@ impl OwnedScores {
     }
 
     pub fn all(&self) -> Scores<'_> {
-        let Self { values, top_ids, top_values, width, bounds, spelled, top_spelled } = self;
-        Scores { values, top_ids, top_values, width: *width, bounds, spelled, top_spelled }
+        let Self { values, top_ids, top_values, bounds, spelled, top_spelled, .. } = self;
+        let Self { width, sampled_first, .. } = *self;
+        Scores { values, top_ids, top_values, width, bounds, spelled, top_spelled, sampled_first }
     }
 
     /// Some rows of scores that came through [`read`](Self::read).
@@ -121,6 +142,14 @@ impl OwnedScores {
             ..Scores::default()
         }
     }
+}
+
+fn read_rows(ids: &Any<'_>, values: &Any<'_>) -> PyResult<(Array<TokenId>, Array<f64>)> {
+    let (ids, top) = (Array::read("top_ids", ids)?, Array::read("top_logprobs", values)?);
+    if (ids.items.len(), ids.width, &ids.bounds) != (top.items.len(), top.width, &top.bounds) {
+        return Err(PyValueError::new_err("top_ids and top_logprobs must have the same shape"));
+    }
+    Ok((ids, top))
 }
 
 fn items<'py>(list: Option<Any<'py>>) -> PyResult<Vec<Any<'py>>> {

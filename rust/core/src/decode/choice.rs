@@ -125,7 +125,7 @@ impl ChoiceDecoder {
             return refuse(&format!("ids must not be negative: {negative}"));
         }
         if let Some(scores) = &step.scores {
-            scores.check(step.ids.len())?;
+            scores.check_for_step(step.ids)?;
         }
         if self.has_ended() || step.ids.is_empty() {
             Ok(())

@@ -148,7 +148,8 @@ impl Generator {
             self.write_prompt_ids(index, out);
         }
         if self.request.continuous_usage {
-            let usage = self.usage();
+            let usage =
+                if self.request.usage_per_choice { self.choice_usage(index) } else { self.usage() };
             self.writer.write(Event::Usage(&usage), out);
         }
         let (choice, writer) = (&mut self.choices[index], &mut self.writer);

@@ -45,6 +45,8 @@ pub struct Settings {
     pub include_usage: bool,
     /// Whether every frame has the usage so far.
     pub continuous_usage: bool,
+    /// Whether that usage counts only the frame's own choice and its prompt, as vLLM's does.
+    pub usage_per_choice: bool,
     /// Whether chat's reasoning goes out as `reasoning_content`, and whether as `reasoning`.
     pub reasoning_keys: [bool; 2],
     /// The limits on the options and on a collected response.
@@ -71,6 +73,7 @@ impl Default for Settings {
             stream_interval: 1,
             include_usage: false,
             continuous_usage: false,
+            usage_per_choice: false,
             reasoning_keys: [true, false],
             limits: Limits::DEFAULT,
         }

@@ -44,9 +44,7 @@ impl Generator {
         self.check(step)?;
         let given = GivenCounts::read(usage)?;
         self.merge_usage(Some(step.index), given, usage);
-        let prompt =
-            self.request.overrides.counts.prompt.filter(|_| self.request.prompts.len() == 1);
-        let prompt = prompt.unwrap_or(self.prompt_of(step.index).tokens);
+        let prompt = self.prompt_tokens_of(step.index);
         let elsewhere =
             self.sum(|choice| choice.decoder.tokens()) - self.choices[step.index].decoder.tokens();
         Ok(self.run_step(step, out, |choice| choice.report(given, prompt, elsewhere)))

@@ -91,6 +91,26 @@ impl Generator {
         usage
     }
 
+    /// The counts of one choice and its prompt. What the engine has added is for the whole.
+    pub(super) fn choice_usage(&self, index: usize) -> Vec<u8> {
+        let choice = &self.choices[index];
+        let prompt = self.prompt_tokens_of(index);
+        let completion = choice.completion_tokens();
+        let beyond_prompt = choice.current_report().beyond_prompt.unwrap_or(completion);
+        let reasoning = Some(choice.reasoning_tokens())
+            .filter(|&count| count > 0 || self.rules.parses_reasoning());
+        let mut usage = Vec::with_capacity(128);
+        Counts { prompt, completion, total: prompt.saturating_add(beyond_prompt), reasoning }
+            .write(&mut usage, &Fields::default());
+        usage
+    }
+
+    /// The size of a choice's prompt. The caller's count is that of all prompts together.
+    pub(super) fn prompt_tokens_of(&self, index: usize) -> u64 {
+        let given = self.request.overrides.counts.prompt;
+        given.filter(|_| self.request.prompts.len() == 1).unwrap_or(self.prompt_of(index).tokens)
+    }
+
     pub(super) fn sum(&self, count: impl Fn(&Choice) -> u64) -> u64 {
         self.choices.iter().map(count).fold(0, u64::saturating_add)
     }

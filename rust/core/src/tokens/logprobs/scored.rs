@@ -29,6 +29,8 @@ pub struct Scores<'a> {
     pub spelled: &'a [Option<Vec<u8>>],
     /// The same for `top_ids`.
     pub top_spelled: &'a [Option<Vec<u8>>],
+    /// Whether each row has the sampled token before the best ones, as vLLM's rows do.
+    pub sampled_first: bool,
 }
 
 impl Scores<'_> {
@@ -49,6 +51,17 @@ impl Scores<'_> {
         } else {
             return Ok(());
         }))
+    }
+
+    /// Like [`check`](Self::check), and refuses a row that should start with its id but does not.
+    pub fn check_for_step(&self, ids: &[TokenId]) -> Result<(), Error> {
+        self.check(ids.len())?;
+        let leads = |(row, id)| self.top_ids[self.cells(row..row + 1)].first() == Some(id);
+        if self.sampled_first && !ids.iter().enumerate().all(leads) {
+            let message = "with sampled_first, each row of top_ids must start with its id";
+            return Err(Error::Argument(message.into()));
+        }
+        Ok(())
     }
 
     /// The same for a prompt. Its first token has no logprob, so that row may be left out.
@@ -172,8 +185,27 @@ impl<'a> ScoredToken<'a> {
     /// The first k of the row, without padding and repeats.
     #[inline]
     pub fn alternatives(&self) -> impl Iterator<Item = Candidate<'a>> + use<'a> {
+        self.candidates(usize::MAX, self.k)
+    }
+
+    /// The alternatives of the legacy shape, where a sampled token that leads is not one of the k.
+    fn legacy_alternatives(&self) -> impl Iterator<Item = Candidate<'a>> + use<'a> {
+        match self.scores.sampled_first {
+            true => self.candidates(self.k.saturating_add(1), usize::MAX),
+            false => self.candidates(usize::MAX, self.k),
+        }
+    }
+
+    /// The first `count` within the row's first `columns`, without padding and repeats.
+    #[inline]
+    fn candidates(
+        &self,
+        columns: usize,
+        count: usize,
+    ) -> impl Iterator<Item = Candidate<'a>> + use<'a> {
         let Scores { top_ids, top_values, top_spelled, .. } = *self.scores;
         let row = self.row.map_or(0..0, |row| self.scores.cells(row..row + 1));
+        let row = row.start..row.start + row.len().min(columns);
         let (start, mut seen) = (row.start, [0u64; 16]);
         let fresh = move |&at: &usize| {
             let id = top_ids[at];
@@ -181,7 +213,7 @@ impl<'a> ScoredToken<'a> {
             let maybe_seen = std::mem::replace(word, *word | bit) & bit != 0;
             id >= 0 && !(maybe_seen && top_ids[start..at].contains(&id))
         };
-        row.filter(fresh).take(self.k).map(move |at| Candidate {
+        row.filter(fresh).take(count).map(move |at| Candidate {
             id: top_ids[at],
             logprob: finite(top_values[at]),
             spelled: top_spelled.get(at).and_then(Option::as_deref),
@@ -246,9 +278,9 @@ impl PendingEntries {
             maps.comma().raw("null");
             return;
         }
-        let absent = token.alternatives().all(|other| other.id != token.id);
+        let absent = token.legacy_alternatives().all(|other| other.id != token.id);
         let (mut keys, mut ends) = (Vec::with_capacity(256), Vec::with_capacity(token.k + 1));
-        for other in token.alternatives().chain(absent.then_some(sampled)) {
+        for other in token.legacy_alternatives().chain(absent.then_some(sampled)) {
             let start = keys.len();
             keys.raw(speller.fragment(other.id, other.spelled, scratch).token());
             ends.push((start..keys.len(), other.logprob));

@@ -1,0 +1,150 @@
+"""One request's way from the engine to its generator.
+
+Each prompt is submitted with vLLM's public `generate`, in a task of its own. That call reports
+errors, outside aborts and a dead engine, and cancelling it aborts the prompt. The tokens come from
+the same call, or sooner from the tap if there is one. However an answer ends, its outbox is closed.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import aclosing, nullcontext
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from tokenwire._native import DeltaGenerator
+from tokenwire.vllm._outbox import Outbox
+
+if TYPE_CHECKING:
+    from tokenwire.vllm._tap import Tap
+
+
+@dataclass(slots=True)
+class Submission:
+    """The arguments with which vLLM's own handler would have called `generate`."""
+
+    prompt: Any
+    params: Any
+    request_id: str
+    options: dict[str, Any]
+
+
+class ChoiceFailedError(Exception):
+    """The engine has ended a choice with the finish reason `error`."""
+
+
+class Answer:
+    """Feeds a generator with the output for some prompts, and an outbox with its frames."""
+
+    def __init__(
+        self,
+        generator: DeltaGenerator,
+        submissions: Sequence[Submission],
+        outbox: Outbox,
+        *,
+        stream: bool,
+        has_stop_strings: bool,
+    ) -> None:
+        self.generator = generator
+        self.submissions = submissions
+        self.outbox = outbox
+        self.stream = stream
+        self.has_stop_strings = has_stop_strings
+        self.error: BaseException | None = None
+        # How many of the prompt's tokens were read from the prefix cache, and written to it.
+        self.cache_counts: tuple[int | None, int | None] | None = None
+        self._tasks: list[asyncio.Task[None]] = []
+        self._unfinished = len(submissions)
+
+    def start(self, engine: Any, tap: Tap | None) -> None:
+        """Submits the prompts."""
+        positions = range(len(self.submissions))
+        self._tasks = [asyncio.create_task(self._follow(engine, tap, at)) for at in positions]
+
+    def fail(self, error: BaseException) -> None:
+        """Ends an answer that has not ended, and aborts whatever the engine still has of it."""
+        if not self.outbox.is_closed:
+            self.error = error
+            self.outbox.close()
+            for task in self._tasks:
+                task.cancel()
+
+    def abandon(self) -> None:
+        """Like `fail`, when nobody is left to tell."""
+        if not self.outbox.is_closed:
+            self.fail(ConnectionAbortedError("the client has disconnected"))
+
+    def send(self, frames: bytes) -> None:
+        """Queues frames for the client, and fails if the client has stopped reading."""
+        if frames and not self.outbox.put(frames):
+            limit = self.outbox.limit
+            self.fail(BufferError(f"the client is more than {limit} bytes behind its stream"))
+
+    def step(
+        self, index: int, ids: Sequence[int], rows: Any, finish: str | None, stop_reason: Any
+    ) -> None:
+        """Takes a choice's output. `rows` starts with the ids and the values of its logprobs."""
+        if finish == "error":
+            self.fail(ChoiceFailedError())
+        elif not self.outbox.is_closed:
+            has_rows = rows is not None and len(ids) > 0
+            frames = self.generator.step(
+                ids,
+                index=index,
+                top_ids=rows[0] if has_rows else None,
+                top_logprobs=rows[1] if has_rows else None,
+                sampled_first=has_rows,
+                finish_reason=finish,
+                stop_reason=stop_reason,
+            )
+            self.send(frames)
+
+    def note_cache(self, source: Any) -> None:
+        """Keeps the cache's counts from a row's `prefill_stats` or from a `RequestOutput`."""
+        created = getattr(source, "num_cache_creation_tokens", None)
+        self.cache_counts = (source.num_cached_tokens, created)
+
+    async def _follow(self, engine: Any, tap: Tap | None, position: int) -> None:
+        given = self.submissions[position]
+        first_index = position * given.params.n
+        try:
+            outputs = engine.generate(given.prompt, given.params, given.request_id, **given.options)
+            with tap.claiming(self, first_index) if tap else nullcontext():
+                async with aclosing(outputs):
+                    async for output in outputs:
+                        self._read(output, position, first_index, has_tokens=tap is None)
+        except Exception as error:
+            self.fail(error)
+        except asyncio.CancelledError:
+            self.fail(RuntimeError("the server has cancelled the request"))
+            raise
+        self._unfinished -= 1
+        if not self._unfinished:
+            self.outbox.close()
+
+    def _read(self, output: Any, position: int, first_index: int, has_tokens: bool) -> None:
+        # vLLM reports the counts of a stream's first output, and of a whole response's last prompt.
+        if self.cache_counts is None if self.stream else position == len(self.submissions) - 1:
+            self.note_cache(output)
+        for choice in output.outputs:
+            # After the tap, all that can be new is the finish of a choice aborted from outside.
+            ids, rows = (choice.token_ids, _rows(choice.logprobs)) if has_tokens else ((), None)
+            index = first_index + choice.index
+            try:
+                self.step(index, ids, rows, choice.finish_reason, choice.stop_reason)
+            except Exception as error:
+                raise unwritable(error) from error
+
+
+def unwritable(error: Exception) -> Exception:
+    """vLLM takes a `ValueError` for the client's fault, which a refused step is not."""
+    return RuntimeError(f"tokenwire could not write the engine's output: {error}")
+
+
+def _rows(flat: Any) -> tuple[list[list[int]], list[list[float]]] | None:
+    """Cuts vLLM's `FlatLogprobs` into rows. Those that it has merged differ in length."""
+    if not flat:
+        return None
+    rows = list(map(slice, flat.start_indices, flat.end_indices))
+    return [flat.token_ids[row] for row in rows], [flat.logprobs[row] for row in rows]

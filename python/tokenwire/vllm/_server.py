@@ -1,0 +1,133 @@
+"""What the plugin knows of its server, and how a request's generator follows from that.
+
+The generator is built from vLLM's final `SamplingParams`, which hold the server's defaults. The
+engine enforces the token limit and the stop tokens, so the generator ends a choice sooner only at
+a stop string.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+from tokenwire._limits import Limits
+from tokenwire._native import DeltaGenerator, Vocabulary
+from tokenwire.protocol import OutputOptions, ParsingOptions, StopConditions
+from tokenwire.vllm import _fallback
+from tokenwire.vllm._answer import Submission
+from tokenwire.vllm._tap import Tap
+
+Api = Literal["chat", "completions"]
+
+
+class Server:
+    """The settings that all requests share."""
+
+    def __init__(self, engine: Any, args: Any, version: str) -> None:
+        self.engine = engine
+        self.version = version
+        self.tap: Tap | None = None
+        self.backlog_bytes = _backlog_bytes()
+        self.keep_alive = float(getattr(args, "sse_keep_alive_interval", 0))
+        self._stream_interval: int = engine.vllm_config.scheduler_config.stream_interval
+        self._parsing = ParsingOptions(
+            reasoning_parser=args.structured_outputs_config.reasoning_parser or None,
+            tool_call_parser=args.tool_call_parser if args.enable_auto_tool_choice else None,
+        )
+        config = engine.model_config
+        reason = _fallback.for_server(args, config)
+        try:
+            self._vocabulary = Vocabulary.from_tokenizer(engine.renderer.tokenizer)
+        except (TypeError, ValueError):
+            reason = "tokenizer"
+        else:
+            self._eos = _listed(engine.renderer.get_eos_token_id())
+            # vLLM adds these to a request's stop tokens only once it is submitted.
+            self._other_eos = _listed(config.try_get_generation_config().get("eos_token_id"))
+        # Why every request of an API goes to vLLM's handler, if it does.
+        self.fallbacks: dict[Api, str | None] = {
+            "chat": reason or _fallback.for_parsers(args, config, self._parsing),
+            "completions": reason,
+        }
+
+    def describe(self) -> str:
+        """The line for the log at start-up."""
+        ours = " and ".join(api for api, reason in self.fallbacks.items() if reason is None)
+        if not ours:
+            return f"tokenwire leaves every request to vLLM ({self.fallbacks['completions']})"
+        way = "the tap" if self.tap else "the public generate()"
+        line = f"tokenwire answers {ours} through {way} of vLLM {self.version}"
+        reason = self.fallbacks["chat"]
+        return f"{line}, and leaves chat to vLLM ({reason})" if reason else line
+
+    def generator(
+        self, api: Api, request: Any, serving: Any, submissions: Sequence[Submission], id: str
+    ) -> DeltaGenerator:
+        """The generator for a request that `serving` has turned into `submissions`."""
+        params = submissions[0].params
+        options = request.stream_options
+        forced = serving.enable_force_include_usage
+        include_usage = forced or bool(options and options.include_usage)
+        as_ids = request.return_tokens_as_token_ids
+        eos, stop = self._stops(params)
+        return DeltaGenerator(
+            serving.models.model_name(submissions[0].options.get("lora_request")),
+            api=api,
+            id=id,
+            vocabulary=self._vocabulary,
+            prompt=[each.prompt["prompt_token_ids"] for each in submissions],
+            n=params.n,
+            eos=eos,
+            stop=stop,
+            output=OutputOptions(
+                logprobs=params.logprobs,
+                skip_special_tokens=params.skip_special_tokens,
+                return_token_ids=request.return_token_ids,
+                return_tokens_as_token_ids=(
+                    serving.return_tokens_as_token_ids if as_ids is None else as_ids
+                ),
+            ),
+            parsing=self._parsing_for(request) if api == "chat" else None,
+            stream=bool(request.stream),
+            stream_interval=max(self._stream_interval, params.stream_interval or 1),
+            include_usage=include_usage,
+            continuous_usage=forced or (include_usage and bool(options.continuous_usage_stats)),
+            usage_per_choice=True,
+            reasoning_field="reasoning",
+            system_fingerprint=serving.system_fingerprint,
+            native_finish_reasons=True,
+        )
+
+    def _stops(self, params: Any) -> tuple[list[int], StopConditions]:
+        stop = StopConditions(
+            stop=params.stop,
+            min_tokens=params.min_tokens,
+            include_stop_str_in_output=params.include_stop_str_in_output,
+        )
+        # The generator needs to know a stop token only to hide its text.
+        if params.include_stop_str_in_output:
+            return [], stop
+        eos, other_eos = ([], []) if params.ignore_eos else (self._eos, self._other_eos)
+        stop.stop_token_ids = [*(params.stop_token_ids or ()), *other_eos]
+        return eos, stop
+
+    def _parsing_for(self, request: Any) -> ParsingOptions:
+        if not self._parsing.tool_call_parser:
+            return self._parsing
+        if not request.tools or request.tool_choice == "none":
+            return replace(self._parsing, tool_call_parser=None)
+        return replace(self._parsing, tools=[tool.model_dump() for tool in request.tools])
+
+
+def _listed(ids: int | Sequence[int] | None) -> list[int]:
+    return [ids] if isinstance(ids, int) else list(ids or ())
+
+
+def _backlog_bytes() -> int:
+    name = "TOKENWIRE_VLLM_BACKLOG_BYTES"
+    given = os.environ.get(name) or str(Limits().event_bytes)
+    if not given.isdecimal() or int(given) == 0:
+        raise ValueError(f"{name} must be a positive number of bytes, not {given!r}")
+    return int(given)
