@@ -7,16 +7,19 @@ frames, and says when the client is so far behind that its request must end.
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable
 
 
 class Outbox:
     """A queue of bytes with one reader, who takes all that waits at once."""
 
-    __slots__ = ("_frames", "_loop", "_size", "_waiter", "is_closed", "limit")
+    __slots__ = ("_frames", "_loop", "_size", "_waiter", "is_closed", "limit", "shortcut")
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.is_closed = False
+        # Sends frames in the place of a waiting reader, and returns false if the reader must wake.
+        self.shortcut: Callable[[bytes], bool] | None = None
         self._frames: list[bytes] = []
         self._size = 0
         self._loop = asyncio.get_running_loop()
@@ -24,6 +27,11 @@ class Outbox:
 
     def put(self, frames: bytes) -> bool:
         """Adds frames, and returns whether what waits is still within the limit."""
+        # Only a reader who waits has nothing queued or half sent that these frames could overtake.
+        if self.shortcut is not None and self._waiter is not None and not self._waiter.done():
+            if not self.shortcut(frames):
+                self._wake()
+            return True
         self._frames.append(frames)
         self._size += len(frames)
         self._wake()
@@ -35,7 +43,7 @@ class Outbox:
         self._wake()
 
     async def take(self) -> bytes:
-        """Waits for frames or for the close, and returns all that there are."""
+        """Waits for frames, the close or the shortcut's call, and returns the frames that wait."""
         if not self._frames and not self.is_closed:
             self._waiter = self._loop.create_future()
             await self._waiter

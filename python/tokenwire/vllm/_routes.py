@@ -36,6 +36,7 @@ from tokenwire.vllm._rendering import render
 from tokenwire.vllm._server import Api, Server
 from tokenwire.vllm._stream import EventStream
 from tokenwire.vllm._tap import Tap, is_checked
+from tokenwire.vllm._tuning import tune
 
 _ANSWERED = Counter("tokenwire:requests", "Requests that tokenwire has answered.", ["api"])
 _FALLBACKS = Counter(
@@ -107,9 +108,11 @@ def start(engine: Any, args: Any) -> Server:
     server = Server(engine, args, vllm_version)
     wants_tap = os.environ.get("TOKENWIRE_VLLM_TAP") != "0" and None in server.fallbacks.values()
     if wants_tap and is_checked(vllm_version) and hasattr(engine, "output_processor"):
+        from vllm import envs
         from vllm.v1.engine import FinishReason
 
         server.tap = Tap(engine.output_processor, FinishReason.STOP)
+        tune(engine, envs)
     return server
 
 

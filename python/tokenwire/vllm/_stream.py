@@ -6,13 +6,16 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import math
+import time
 from collections.abc import Callable
 
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from tokenwire.vllm._answer import Answer
+from tokenwire.vllm._direct import BodySender
 
 _KEEP_ALIVE = b": keep-alive\n\n"
 
@@ -37,7 +40,7 @@ class EventStream(StreamingResponse):
         self.background = None
         self.init_headers()
         self._answer, self._start, self._finish = answer, start, finish
-        self._keep_alive = keep_alive if 0 < keep_alive < math.inf else None
+        self._keep_alive = keep_alive if 0 < keep_alive < math.inf else 0.0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         watcher = asyncio.create_task(self._watch(receive))
@@ -56,22 +59,25 @@ class EventStream(StreamingResponse):
                 await self.background()
 
     async def _send_frames(self, send: Send) -> None:
-        outbox = self._answer.outbox
-        take = outbox.take if self._keep_alive is None else self._take_or_keep_alive
+        outbox, body = self._answer.outbox, BodySender(send)
+        if body.is_direct:
+            outbox.shortcut = body.start
         while True:
-            frames = await take()
+            frames = await (self._take_or_keep_alive(body) if self._keep_alive else outbox.take())
+            await body.finish()
             if outbox.is_closed:
                 break
-            await send({"type": "http.response.body", "body": frames, "more_body": True})
+            if frames:
+                await body.send(frames)
         frames += await outbox.take() + self._finish()
         await send({"type": "http.response.body", "body": frames, "more_body": False})
 
-    async def _take_or_keep_alive(self) -> bytes:
-        try:
-            async with asyncio.timeout(self._keep_alive):
-                return await self._answer.outbox.take()
-        except TimeoutError:
-            return _KEEP_ALIVE
+    async def _take_or_keep_alive(self, body: BodySender) -> bytes:
+        while (wait := body.sent_at + self._keep_alive - time.monotonic()) > 0:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(wait):
+                    return await self._answer.outbox.take()
+        return _KEEP_ALIVE
 
     async def _watch(self, receive: Receive) -> None:
         while (await receive())["type"] != "http.disconnect":

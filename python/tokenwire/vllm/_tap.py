@@ -1,6 +1,6 @@
 """Takes the rows of our requests out of vLLM's output loop, before it makes objects of them.
 
-This is the only module that uses vLLM's internals, so it runs only on `CHECKED_VERSIONS`. A
+This module and `_tuning` use vLLM's internals, so they run only on `CHECKED_VERSIONS`. A
 choice's first and last rows still go on to vLLM, which keeps its own metrics and cleans up. An
 exception here would end the loop for the whole server, so each row's is given to its request.
 """
