@@ -238,6 +238,7 @@ class DeltaGenerator:
         limits: Limits | None = None,
         native_finish_reasons: bool = False,
         usage_per_choice: bool = False,
+        count_reasoning_markers: bool = True,
     ) -> Self: ...
     def step(
         self,

@@ -136,7 +136,11 @@ class Core:
 
     def __init__(self, config, handshake_address, events):
         self.max_model_len = config.model_config.max_model_len
-        self.tokenizer = Tokenizer.from_pretrained(config.model_config.tokenizer)
+        name = config.model_config.tokenizer
+        if os.path.isdir(name):
+            self.tokenizer = Tokenizer.from_file(f"{name}/tokenizer.json")
+        else:
+            self.tokenizer = Tokenizer.from_pretrained(name)
         self.events = events
         self.encoder, self.decoder = MsgpackEncoder(), MsgpackDecoder(wire.EngineCoreRequest)
         self.running, self.gathering = {}, {}

@@ -95,6 +95,7 @@ class Server:
             include_usage=include_usage,
             continuous_usage=forced or (include_usage and bool(options.continuous_usage_stats)),
             usage_per_choice=True,
+            count_reasoning_markers=False,
             reasoning_field="reasoning",
             system_fingerprint=serving.system_fingerprint,
             native_finish_reasons=True,

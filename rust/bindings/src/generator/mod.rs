@@ -79,12 +79,13 @@ impl DeltaGenerator {
             stop=None, output=None, parsing=None, stream=true, stream_interval=None, include_usage=false,
             continuous_usage=false, reasoning_field="reasoning_content", id=None, created=None,
             system_fingerprint=None, limits=None, native_finish_reasons=false,
-            usage_per_choice=false
+            usage_per_choice=false, count_reasoning_markers=true
         ),
         text_signature = "(model, *, api='chat', vocabulary=None, prompt=(), prompt_tokens=None, eos=(), \
             n=1, stop=None, output=None, parsing=None, stream=True, stream_interval=1, include_usage=False, \
             continuous_usage=False, reasoning_field='reasoning_content', id=None, created=None, \
-            system_fingerprint=None, limits=None, native_finish_reasons=False, usage_per_choice=False)"
+            system_fingerprint=None, limits=None, native_finish_reasons=False, usage_per_choice=False, \
+            count_reasoning_markers=True)"
     )]
     #[allow(clippy::too_many_arguments)]
     fn new<'py>(
@@ -109,6 +110,7 @@ impl DeltaGenerator {
         limits: Option<&Any<'py>>,
         native_finish_reasons: bool,
         usage_per_choice: bool,
+        count_reasoning_markers: bool,
     ) -> PyResult<Self> {
         let (limits, (output, formatted_prompt)) =
             (arguments::limits(limits)?, options::output(output)?);
@@ -127,7 +129,8 @@ impl DeltaGenerator {
             eos: eos.map(|ids| token_ids("eos", ids)).transpose()?.unwrap_or_default(),
             stop: stop_conditions(stop)?,
             output: OutputOptions { native_finish_reasons, ..output },
-            parsers: parsers(parsing, &limits)?,
+            parsers: parsers(parsing, &limits)?
+                .map(|parsers| parsers.counting_markers(count_reasoning_markers)),
             stream,
             stream_interval: count_or("stream_interval", stream_interval, 1)?,
             include_usage,

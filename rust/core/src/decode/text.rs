@@ -123,7 +123,7 @@ impl TextState {
         number
     }
 
-    /// How many of the choice's `tokens` so far were parsed as reasoning, markers included.
+    /// How many of the choice's `tokens` so far were parsed as reasoning.
     pub fn reasoning_tokens(&self, tokens: u64) -> u64 {
         self.parser.as_ref().map_or(0, |parser| parser.reasoning_tokens(tokens))
     }

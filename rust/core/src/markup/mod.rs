@@ -59,7 +59,7 @@ impl Parser {
     /// The state before any text, after a prompt that ends as given, if that is known.
     pub fn new(parsers: &Parsers, prompt_end: Option<&str>) -> Self {
         let prompt_end = parsers.prompt_end.as_deref().or(prompt_end.map(options::end_of));
-        let mut count = ReasoningCount::default();
+        let mut count = ReasoningCount::new(parsers.skips_markers);
         let first_stage = match parsers.messages {
             Some(format) => {
                 FirstStage::Router(Router::new(format, parsers, prompt_end, &mut count))
@@ -95,7 +95,7 @@ impl Parser {
         self.answer.tally.next_number = self.answer.tally.next_number.max(number + 1);
     }
 
-    /// How many of the choice's `tokens` so far were reasoning, markers included.
+    /// How many of the choice's `tokens` so far were reasoning.
     pub fn reasoning_tokens(&self, tokens: u64) -> u64 {
         self.count.of(tokens)
     }

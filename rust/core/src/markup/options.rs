@@ -58,6 +58,7 @@ pub struct Parsers {
     thinks: Option<bool>,
     pub(super) allows_one_call: bool,
     pub(super) hides_reasoning: bool,
+    pub(super) skips_markers: bool,
     pub(super) is_legacy: bool,
     pub(super) earlier_calls: usize,
     pub(super) max_calls: usize,
@@ -93,6 +94,7 @@ impl Parsers {
             thinks: reasoning.and_then(|format| read_switches(options.switches, format)),
             allows_one_call: options.allows_one_call || options.is_legacy,
             hides_reasoning: options.hides_reasoning,
+            skips_markers: false,
             is_legacy: options.is_legacy,
             earlier_calls: options.earlier_calls,
             max_calls: limits.get(Limit::ToolCalls),
@@ -114,6 +116,11 @@ impl Parsers {
     /// Whether reasoning is parsed.
     pub fn has_reasoning(&self) -> bool {
         self.reasoning.is_some() || self.messages.is_some()
+    }
+
+    /// Says whether reasoning's opener and closer count among its tokens. By default they do.
+    pub fn counting_markers(self, counts: bool) -> Self {
+        Self { skips_markers: !counts, ..self }
     }
 
     /// Whether the client is not to be sent any reasoning, whoever has parsed it.

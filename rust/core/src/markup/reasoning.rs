@@ -75,6 +75,7 @@ impl Reasoning {
                     out.text(Block::Reasoning, plain);
                 } else if input.eat(markers.close)?.is_some() {
                     out.close(Block::Reasoning);
+                    count.note_marker();
                     count.stop(count.now);
                     self.place = Place::JustClosed(markers);
                 } else if !tools.has_plain_openers
@@ -123,6 +124,7 @@ impl Reasoning {
         for markers in self.markers {
             if input.eat(markers.open)?.is_some() {
                 count.start();
+                count.note_marker();
                 self.space.clear();
                 self.place = inside(markers, parsers);
                 return Ok(());

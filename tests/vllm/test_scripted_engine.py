@@ -1,0 +1,305 @@
+"""What a model cannot be made to do on demand: reason, fail, hang, be aborted and die."""
+
+import contextlib
+import json
+import shutil
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import httpx
+import pytest
+from comparing import (
+    CALL,
+    HERMES,
+    MIDDLEWARE,
+    TOOLS,
+    WAYS,
+    answer_of,
+    assert_same,
+    chat,
+    chunks_of,
+    client,
+    eventually,
+    merged,
+    post,
+    probe,
+    streaming,
+    url_for,
+)
+from huggingface_hub import hf_hub_download
+from launch import MODEL, serve
+
+BACKLOG = 1 << 20
+# "!" is an ordinary token, so its text shows unless the generator knows that it ends a choice.
+OTHER_END = 17
+both_forms = pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
+both_ways = pytest.mark.parametrize("way", WAYS)
+
+
+def scripted(text="one two three four", fields=None, **script):
+    return chat(vllm_xargs={"text": text, **script}, **fields or {})
+
+
+def write_thinking_tokenizer(folder):
+    """vLLM's reasoning parsers need their markers as tokens, so two unused ones are renamed."""
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        text = Path(hf_hub_download(MODEL, name)).read_text()
+        settings = json.loads(
+            text.replace("<repo_name>", "<think>").replace("<reponame>", "</think>")
+        )
+        for token in [
+            *settings.get("added_tokens", ()),
+            *settings.get("added_tokens_decoder", {}).values(),
+        ]:
+            token["special"] &= "think>" not in token["content"]
+        (folder / name).write_text(json.dumps(settings))
+    shutil.copy(hf_hub_download(MODEL, "config.json"), folder)
+    (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": [2, OTHER_END]}))
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    write_thinking_tokenizer(folder := tmp_path_factory.mktemp("model"))
+    flags = [*HERMES, *MIDDLEWARE, "--reasoning-parser", "qwen3", "--api-key", "key"]
+    flags += ["--tokenizer", str(folder), "--generation-config", str(folder)]
+    flags += ["--enable-prompt-tokens-details", "--enable-server-load-tracking"]
+    flags += ["--sse-keep-alive-interval", "1"]
+    env = {"TOKENWIRE_VLLM_BACKLOG_BYTES": str(BACKLOG), "VLLM_SERVER_DEV_MODE": "1"}
+    with serve(*flags, plugin=True, env=env) as server:
+        yield server
+
+
+def completion(text="one two three four", fields=None, **script):
+    return {"prompt": "Go", "max_tokens": 4000, "vllm_xargs": {"text": text, **script}} | (
+        fields or {}
+    )
+
+
+def aborts(server):
+    return [event for event in server.events() if event["event"] == "abort"]
+
+
+def load(server):
+    return client.get(f"{server.url}/load").json()["server_load"]
+
+
+THOUGHT = "<think>Let me see.</think>"
+KINDS = {
+    "reasoning": scripted(THOUGHT + "Nine."),
+    "reasoning cut short": scripted(THOUGHT, {"max_tokens": 3}),
+    "reasoning with logprobs": scripted(THOUGHT + "Nine.", {"logprobs": True}),
+    "reasoning and a call": scripted(THOUGHT + CALL, {"tools": TOOLS}),
+    "text and two calls": scripted(f"{THOUGHT}Wait.{CALL}\n{CALL}", {"tools": TOOLS}),
+    "a call without tools": scripted(THOUGHT + CALL),
+    "a call with tool_choice none": scripted(
+        THOUGHT + CALL, {"tools": TOOLS, "tool_choice": "none"}
+    ),
+    "an end token of the generation settings": completion("one! two"),
+    "that end token ignored": completion("one! two", {"ignore_eos": True, "max_tokens": 3}),
+    "several tokens a row": completion(fields={"logprobs": 2}, per_step=3),
+    "a stop string within a row": completion(fields={"stop": "two", "logprobs": 2}, per_step=3),
+    "a stop string in one choice": completion(
+        ["a b c d e f", "a x c d e f"], {"n": 2, "stop": "b"}, delay=0.01
+    ),
+    "many choices of many prompts": completion(["a b", "c d e"], {"n": 8, "prompt": ["Go"] * 8}),
+    "sampled outside the top": completion(fields={"logprobs": 2}, rank=9),
+    "a logprob of minus infinity": completion(fields={"logprobs": 1}, logprob="-inf"),
+    "cached tokens": completion(fields={"prompt": "a b c d"}, cached=2),
+    "an abort by the engine": completion(end="abort"),
+    "repetition": completion(end="repetition"),
+    "an id that the client chose": completion(fields={"request_id": 'a"b'}),
+}
+
+
+@both_forms
+@pytest.mark.parametrize("kind", KINDS)
+def test_answers_and_counters_are_the_same(server, kind, stream):
+    answer = assert_same(server, KINDS[kind] | {"stream": stream})
+    assert answer["choices"][0]["finish_reason"]
+
+
+FORCED = {"type": "function", "function": {"name": "weather"}}
+FALLBACKS = [
+    ("echo", scripted(fields={"echo": True})),
+    ("prompt_logprobs", completion(fields={"prompt_logprobs": 0})),
+    ("kv_transfer_params", completion(fields={"kv_transfer_params": {"a": 1}})),
+    ("return_prompt_text", scripted(fields={"return_prompt_text": True})),
+    ("include_reasoning", scripted(fields={"include_reasoning": False})),
+    ("parallel_tool_calls", scripted(fields={"tools": TOOLS, "parallel_tool_calls": False})),
+    ("tool_choice", scripted(THOUGHT + "{}", {"tools": TOOLS, "tool_choice": FORCED})),
+    ("role", scripted(fields={"add_generation_prompt": False})),
+    (
+        "force_nonempty_content",
+        scripted(fields={"chat_template_kwargs": {"force_nonempty_content": True}}),
+    ),
+    ("limits", completion(fields={"stop": "x" * 70_000})),
+]
+
+
+@pytest.mark.parametrize(("reason", "body"), FALLBACKS, ids=[reason for reason, _ in FALLBACKS])
+def test_what_is_not_reproduced_goes_to_vllm_and_is_counted(server, reason, body):
+    assert assert_same(server, body, fallback=reason)["choices"]
+
+
+@both_forms
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"model": "another"},
+        {"temperature": -1},
+        {"max_tokens": "many"},
+        {"prompt": "word " * 9000},
+        {"logprobs": 21},
+        {"logit_bias": {"99999999": 1}},
+    ],
+    ids=lambda fields: next(iter(fields)),
+)
+def test_a_bad_request_gets_vllms_own_error(server, fields, stream):
+    answer = assert_same(server, completion(fields=fields) | {"stream": stream})
+    assert 400 <= answer["error"]["code"] < 500
+
+
+def test_the_log_says_which_way_is_in_use(server):
+    assert server.log().count("tokenwire answers chat and completions through the tap") == 1
+
+
+def test_authentication_and_the_content_type_are_still_checked(server):
+    url = url_for(server, "", chat())
+    assert client.post(url, json=chat(), headers={"authorization": "Bearer no"}).status_code == 401
+    as_text = {"content": json.dumps(chat()), "headers": {"content-type": "text/plain"}}
+    assert client.post(url, **as_text).status_code == 400
+
+
+def test_the_schema_still_describes_the_routes(server):
+    route = client.get(f"{server.url}/openapi.json").json()["paths"]["/v1/chat/completions"]["post"]
+    assert "ChatCompletionRequest" in json.dumps(route["requestBody"])
+    assert "text/event-stream" in route["responses"]["200"]["content"]
+
+
+def test_a_whole_response_reports_the_load_when_asked(server):
+    headers = {"endpoint-load-metrics-format": "TEXT"}
+    stock, ours = (post(server, way, completion(), headers=headers) for way in ("stock", "tap"))
+    assert ours.headers["endpoint-load-metrics"] == stock.headers["endpoint-load-metrics"]
+
+
+@both_forms
+def test_a_choice_that_fails_is_vllms_own_error(server, stream):
+    answer = assert_same(server, completion(end="error", delay=0.05) | {"stream": stream})
+    assert answer["error"]["code"] == 500
+
+
+@both_ways
+@both_forms
+def test_output_that_cannot_be_written_fails_only_its_own_request(server, way, stream):
+    with streaming(server, way, completion(delay=0.1)) as neighbour:
+        known = len(aborts(server))
+        bad = completion(token_ids=[504, -5, 504], end="hang", delay=0.02) | {"stream": stream}
+        # Without the tap, a whole response sees no token until the engine has ended it.
+        sees_it_late = (way, stream) == ("public", False)
+        bad["max_tokens"] = 3 if sees_it_late else 9
+        error = answer_of(post(server, way, bad))["error"]
+        assert (error["code"], "must not be negative" in error["message"]) == (500, True)
+        eventually(lambda: sees_it_late or len(aborts(server)) == known + 1)
+        neighbour.read()
+    assert answer_of(neighbour)["choices"][0]["text"] == "one two three four"
+
+
+@both_ways
+def test_a_stop_string_aborts_only_its_own_choice(server, way):
+    known = len(aborts(server))
+    body = completion(["a b c d e f", "a x c d e f"], {"n": 2, "stop": "b"}, delay=0.05)
+    choices = post(server, way, body).json()["choices"]
+    assert [choice["text"] for choice in choices] == ["a ", "a x c d e f"]
+    assert [event["id"][:2] for event in aborts(server)[known:]] == ["0_"]
+
+
+def test_requests_with_one_id_keep_their_own_answers(server):
+    def ask(number):
+        body = completion(f"number {number}", {"request_id": "same"}, delay=0.05)
+        return post(server, ("tap", "stock")[number % 2], body).json()["choices"][0]["text"]
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(ask, range(8))) == [f"number {number}" for number in range(8)]
+
+
+@both_ways
+def test_a_stream_that_is_dropped_aborts_all_its_choices(server, way):
+    known, before = len(aborts(server)), load(server)
+    body = completion(fields={"n": 2, "prompt": ["a", "b"]}, end="hang")
+    with streaming(server, way, body) as response:
+        lines = response.iter_lines()
+        next(line for line in lines if '"index":3' in line)
+        assert load(server) == before + 1
+    eventually(lambda: len(aborts(server)) == known + 4)
+    eventually(lambda: probe(server)["left_behind"] == 0 and load(server) == before)
+
+
+@both_ways
+def test_a_whole_response_that_is_given_up_is_aborted(server, way):
+    known = len(aborts(server))
+    with pytest.raises(httpx.ReadTimeout):
+        post(server, way, completion(end="hang"), timeout=1)
+    eventually(lambda: len(aborts(server)) == known + 1)
+    eventually(lambda: probe(server)["left_behind"] == 0)
+
+
+@both_ways
+def test_a_silent_stream_is_kept_alive(server, way):
+    with streaming(server, way, completion(end="hang")) as response:
+        assert ": keep-alive" in response.iter_lines()
+
+
+@both_ways
+def test_a_client_that_stops_reading_is_cut_off_with_an_error(server, way):
+    known = len(aborts(server))
+    fields = {"logprobs": True, "top_logprobs": 20, "n": 4}
+    body = scripted(fields=fields, repeat=600, per_step=20, delay=0.03, end="hang")
+    small_window = [(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)]
+    transport = httpx.HTTPTransport(socket_options=small_window)
+    with (
+        httpx.Client(transport=transport, headers=client.headers, timeout=60) as slow,
+        slow.stream("POST", url_for(server, way, body), json=body | {"stream": True}) as response,
+    ):
+        eventually(lambda: len(aborts(server)) == known + 4, seconds=60)
+        response.read()
+    answer = merged(chunks_of(response.text))
+    assert f"more than {BACKLOG} bytes behind" in answer["error"]["message"]
+    assert not any("finish_reason" in choice for choice in answer["choices"].values())
+
+
+@contextlib.contextmanager
+def hanging_streams(server):
+    """Yields a function that reads a stream in each way to its end. All have begun by then."""
+    with contextlib.ExitStack() as stack:
+        begun = []
+        for way in ("stock", *WAYS):
+            body = completion("one", {"n": 2, "stop": "one more"}, end="hang")
+            known = probe(server)["left_behind"]
+            begun.append(stack.enter_context(streaming(server, way, body)))
+            eventually(lambda: probe(server)["left_behind"] > known)  # noqa: B023
+        # The core answers in order, so the streams have their token once this has its own.
+        post(server, "stock", completion())
+        yield lambda: [answer_of(response) for response in begun if response.read()]
+
+
+@pytest.mark.parametrize("route", ["pause?mode=abort", "abort_requests"])
+def test_an_abort_from_outside_ends_the_stream(server, route):
+    eventually(lambda: probe(server)["left_behind"] == 0)
+    with hanging_streams(server) as read:
+        client.post(f"{server.url}/{route}", json={}).raise_for_status()
+        stock, tap, public = read()
+    client.post(f"{server.url}/resume").raise_for_status()
+    assert stock == tap == public
+    assert [(each["text"], each["finish_reason"]) for each in tap["choices"].values()] == [
+        ("one", "abort")
+    ] * 2
+
+
+def test_a_dead_engine_ends_the_stream(server):
+    """This kills the server, so it comes last."""
+    with hanging_streams(server) as read:
+        assert post(server, "tap", completion(end="die")).status_code == 500
+        stock, tap, public = read()
+    assert stock["error"] == tap["error"] == public["error"]
+    assert "EngineCore" in tap["error"]["message"]

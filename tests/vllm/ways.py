@@ -1,0 +1,46 @@
+"""Middleware that lets one server answer in three ways, since each server takes a minute to start.
+
+`/stock/v1/...` is vLLM's own route, `/tap/v1/...` is the plugin as it starts, and `/public/v1/...`
+is the plugin without its tap. `/probe` says what a user's middleware saw, and what is left behind.
+"""
+
+from starlette.responses import JSONResponse
+from vllm.entrypoints.openai.chat_completion.api_router import router as chat
+from vllm.entrypoints.openai.completion.api_router import router as completions
+
+
+class Ways:
+    def __init__(self, app):
+        self.app, self.plugin, self.tap, self.usage = app, None, None, None
+
+    async def __call__(self, scope, receive, send):
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        if self.plugin is None:
+            self.plugin = scope["app"].state.tokenwire
+            self.tap = self.plugin.tap
+            for router in (chat, completions):
+                scope["app"].include_router(router, prefix="/stock", include_in_schema=False)
+        _, way, *rest = scope["path"].split("/")
+        if way == "probe":
+            return await JSONResponse(self.probe())(scope, receive, send)
+        if way in ("tap", "public"):
+            self.plugin.tap = self.tap if way == "tap" else None
+            scope["path"] = "/" + "/".join(rest)
+
+        async def spying_send(message):
+            metadata = scope.get("state", {}).get("request_metadata")
+            if metadata and not message.get("more_body"):
+                self.usage = metadata.final_usage_info
+            await send(message)
+
+        await self.app(scope, receive, spying_send)
+
+    def probe(self):
+        processor = self.plugin.engine.output_processor
+        kept = [processor.request_states, processor.parent_requests, processor.external_req_ids]
+        if self.tap:
+            kept += [self.tap._claims, self.tap._submitting]
+        counts = {"prompt_tokens", "completion_tokens", "total_tokens"}
+        usage = self.usage and self.usage.model_dump(include=counts)
+        return {"usage": usage, "left_behind": sum(map(len, kept))}
