@@ -8,7 +8,6 @@ import time
 import uuid
 
 import httpx
-import numpy as np
 from launch import MODEL
 
 WAYS = ("tap", "public")
@@ -115,8 +114,15 @@ def merged(chunks):
     return whole
 
 
+class Logprob(float):
+    """Its last digits depend on which choices the engine happened to batch together."""
+
+    def __eq__(self, other):
+        return isinstance(other, float) and abs(self - other) < 1e-4
+
+
 def settled(value):
-    """Leaves out times and random ids. Logprobs are float32, however many digits they are given."""
+    """Leaves out times and random ids."""
     if isinstance(value, dict):
         return {
             key: bool(item) if key in ("id", "created") else settled(item)
@@ -124,7 +130,7 @@ def settled(value):
         }
     if isinstance(value, list):
         return [settled(item) for item in value]
-    return float(np.float32(value)) if isinstance(value, float) else value
+    return Logprob(value) if isinstance(value, float) else value
 
 
 def answer_of(response):
