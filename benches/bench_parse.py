@@ -92,6 +92,12 @@ def arguments(name):
     return against_no_parsers("source code as an argument", name, ids)
 
 
+def short_arguments(name):
+    """A hundred calls with one word each, so that nearly every token is markup."""
+    call = FAMILIES[name][1].replace("@", "Oslo")
+    return against_no_parsers("short calls", name, encode("\n".join([call] * 100)))
+
+
 def long_arguments(name):
     """The same tokens of arguments as one call of 1 MB, and as a hundred calls of 10 KB."""
     text = "".join(workloads.pieces(2500)).replace("##", "# ")[:10_000]
@@ -121,7 +127,7 @@ RACES = {
     for_family(build, name): [peer]
     for build, peer in [(plain_text, NO_PARSERS), (arguments, NO_PARSERS), (long_arguments, SHORT)]
     for name in FAMILIES
-}
+} | {for_family(short_arguments, name): [NO_PARSERS] for name in ("hermes", "qwen3_xml", "gemma4")}
 
 
 def test_parse(run_entry):
