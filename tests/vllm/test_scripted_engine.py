@@ -80,6 +80,13 @@ def aborts(server):
     return [event for event in server.events() if event["event"] == "abort"]
 
 
+def aborts_so_far(server):
+    """The count once those of an earlier test's dropped streams have reached the core."""
+    eventually(lambda: probe(server)["left_behind"] == 0)
+    post(server, "stock", completion())
+    return len(aborts(server))
+
+
 def load(server):
     return client.get(f"{server.url}/load").json()["server_load"]
 
@@ -192,8 +199,8 @@ def test_a_choice_that_fails_is_vllms_own_error(server, stream):
 @both_ways
 @both_forms
 def test_output_that_cannot_be_written_fails_only_its_own_request(server, way, stream):
+    known = aborts_so_far(server)
     with streaming(server, way, completion(delay=0.1)) as neighbour:
-        known = len(aborts(server))
         bad = completion(token_ids=[504, -5, 504], end="hang", delay=0.02) | {"stream": stream}
         # Without the tap, a whole response sees no token until the engine has ended it.
         sees_it_late = (way, stream) == ("public", False)
@@ -207,7 +214,7 @@ def test_output_that_cannot_be_written_fails_only_its_own_request(server, way, s
 
 @both_ways
 def test_a_stop_string_aborts_only_its_own_choice(server, way):
-    known = len(aborts(server))
+    known = aborts_so_far(server)
     body = completion(["a b c d e f", "a x c d e f"], {"n": 2, "stop": "b"}, delay=0.05)
     choices = post(server, way, body).json()["choices"]
     assert [choice["text"] for choice in choices] == ["a ", "a x c d e f"]
@@ -225,7 +232,7 @@ def test_requests_with_one_id_keep_their_own_answers(server):
 
 @both_ways
 def test_a_stream_that_is_dropped_aborts_all_its_choices(server, way):
-    known, before = len(aborts(server)), load(server)
+    known, before = aborts_so_far(server), load(server)
     body = completion(fields={"n": 2, "prompt": ["a", "b"]}, end="hang")
     with streaming(server, way, body) as response:
         lines = response.iter_lines()
@@ -237,7 +244,7 @@ def test_a_stream_that_is_dropped_aborts_all_its_choices(server, way):
 
 @both_ways
 def test_a_whole_response_that_is_given_up_is_aborted(server, way):
-    known = len(aborts(server))
+    known = aborts_so_far(server)
     with pytest.raises(httpx.ReadTimeout):
         post(server, way, completion(end="hang"), timeout=1)
     eventually(lambda: len(aborts(server)) == known + 1)
@@ -252,7 +259,7 @@ def test_a_silent_stream_is_kept_alive(server, way):
 
 @both_ways
 def test_a_client_that_stops_reading_is_cut_off_with_an_error(server, way):
-    known = len(aborts(server))
+    known = aborts_so_far(server)
     fields = {"logprobs": True, "top_logprobs": 20, "n": 4}
     body = scripted(fields=fields, repeat=600, per_step=20, delay=0.03, end="hang")
     small_window = [(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)]
