@@ -36,7 +36,8 @@ def top_logprobs(
     if array.dtype != dtype or not (array.flags.c_contiguous and array.flags.aligned):
         array = np.array(array, dtype, order="C")
     if array is not logits and _has_mask(logits, array.ndim):
-        array = np.where(np.ma.getmaskarray(np.ma.asarray(logits)), dtype(-np.inf), array)
+        masked: Any = np.ma  # Its functions have no types before numpy 2.4.
+        array = np.where(masked.getmaskarray(masked.asarray(logits)), dtype(-np.inf), array)
         array = np.ascontiguousarray(array)
     if array.dtype.byteorder != "=":
         # An array from ctypes spells out the native byte order, which PyO3 does not accept.

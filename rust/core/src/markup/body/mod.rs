@@ -92,11 +92,13 @@ impl BodyReader {
     /// Writes a value that is being held as a string, since it has grown too large to wait for.
     pub fn release(&mut self, json: &mut String) {
         match &mut self.kind {
-            Kind::Envelope(reader) => reader.arguments().map(|arguments| arguments.release(json)),
-            Kind::Literal(arguments) => return arguments.release(json),
-            Kind::Tags(reader) => reader.value().map(|value| value.release(json)),
-            Kind::Nested(reader) => reader.value().map(|value| value.release(json)),
-        };
+            Kind::Envelope(reader) => {
+                reader.arguments().into_iter().for_each(|it| it.release(json))
+            }
+            Kind::Literal(arguments) => arguments.release(json),
+            Kind::Tags(reader) => reader.value().into_iter().for_each(|it| it.release(json)),
+            Kind::Nested(reader) => reader.value().into_iter().for_each(|it| it.release(json)),
+        }
     }
 
     /// If the reader is within a string that streams, the bytes that it must look at. Text without

@@ -112,16 +112,6 @@ impl Nesting {
         }
     }
 
-    /// Whether this is within a string, but not just after a backslash.
-    pub fn is_between_characters(&self) -> bool {
-        self.in_string && !self.escaped
-    }
-
-    /// Whether this is within a string in an array or object.
-    pub fn is_in_nested_string(&self) -> bool {
-        self.in_string && self.depth > 0
-    }
-
     /// Whether this is within a string.
     pub fn in_string(&self) -> bool {
         self.in_string
