@@ -251,6 +251,11 @@ def test_a_whole_response_that_is_given_up_is_aborted(server, way):
     eventually(lambda: probe(server)["left_behind"] == 0)
 
 
+def test_vllms_own_middleware_leaves_the_short_way_to_uvicorn_open(server):
+    with streaming(server, "tap", completion(end="hang")):
+        eventually(lambda: probe(server)["direct"] == 1)
+
+
 @both_ways
 def test_a_silent_stream_is_kept_alive(server, way):
     with streaming(server, way, completion(end="hang")) as response:

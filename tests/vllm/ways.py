@@ -2,6 +2,7 @@
 
 `/stock/v1/...` is vLLM's own route, `/tap/v1/...` is the plugin as it starts, and `/public/v1/...`
 is the plugin without its tap. `/probe` says what a user's middleware saw, and what is left behind.
+It leaves the `send` of `/tap` unwrapped, so that the plugin writes straight to uvicorn there.
 """
 
 from starlette.responses import JSONResponse
@@ -28,13 +29,20 @@ class Ways:
             self.plugin.tap = self.tap if way == "tap" else None
             scope["path"] = "/" + "/".join(rest)
 
-        async def spying_send(message):
-            metadata = scope.get("state", {}).get("request_metadata")
-            if metadata and not message.get("more_body"):
+        def note_usage():
+            if metadata := scope.get("state", {}).get("request_metadata"):
                 self.usage = metadata.final_usage_info
+
+        async def spying_send(message):
+            if not message.get("more_body"):
+                note_usage()
             await send(message)
 
-        await self.app(scope, receive, spying_send)
+        if way == "tap":
+            await self.app(scope, receive, send)
+            note_usage()
+        else:
+            await self.app(scope, receive, spying_send)
 
     def probe(self):
         processor = self.plugin.engine.output_processor
@@ -43,4 +51,6 @@ class Ways:
             kept += [self.tap._claims, self.tap._submitting]
         counts = {"prompt_tokens", "completion_tokens", "total_tokens"}
         usage = self.usage and self.usage.model_dump(include=counts)
-        return {"usage": usage, "left_behind": sum(map(len, kept))}
+        claims = self.tap._claims.values() if self.tap else ()
+        direct = sum(claim.answer.outbox.shortcut is not None for claim in claims)
+        return {"usage": usage, "left_behind": sum(map(len, kept)), "direct": direct}
