@@ -55,6 +55,7 @@ from tokenwire._responses import (
     PromptTokensDetails,
     ToolCall,
 )
+from tokenwire._rollouts import RolloutBatch, stack_rollouts
 from tokenwire._top_logprobs import top_logprobs
 from tokenwire.protocol import (
     Annotated,
@@ -96,6 +97,7 @@ __all__ = [
     "PromptTokensDetails",
     "Relay",
     "Request",
+    "RolloutBatch",
     "SSEDecoder",
     "SSEEvent",
     "SamplingOptions",
@@ -118,6 +120,7 @@ __all__ = [
     "encode_sse",
     "parse_output",
     "parse_request",
+    "stack_rollouts",
     "step_batch",
     "top_logprobs",
 ]

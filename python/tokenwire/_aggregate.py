@@ -16,9 +16,11 @@ if TYPE_CHECKING:
 
 Bytes = bytes | bytearray | memoryview
 Source = Bytes | str | IO[bytes] | Iterable[Bytes]
-ReadApi = Literal["auto", "chat", "completions", "messages", "responses", "gemini"]
+ReadApi = Literal["auto", "chat", "completions", "messages", "responses", "gemini", "sglang"]
 # The APIs whose result is a `ChatCompletion`.
 ChatLikeApi = Literal["chat", "messages", "responses", "gemini"]
+# The APIs whose result is a `Completion`.
+TextApi = Literal["completions", "sglang"]
 WrittenApi = Literal["chat", "completions", "messages", "responses"]
 
 _READ_BYTES = 1 << 16
@@ -29,9 +31,7 @@ def aggregate(
     source: Source, *, api: ChatLikeApi, limits: Limits | None = None
 ) -> ChatCompletion: ...
 @overload
-def aggregate(
-    source: Source, *, api: Literal["completions"], limits: Limits | None = None
-) -> Completion: ...
+def aggregate(source: Source, *, api: TextApi, limits: Limits | None = None) -> Completion: ...
 @overload
 def aggregate(
     source: Source, *, api: ReadApi | None = None, limits: Limits | None = None
@@ -80,7 +80,7 @@ async def aggregate_async(
 ) -> ChatCompletion: ...
 @overload
 async def aggregate_async(
-    source: AsyncIterable[Bytes], *, api: Literal["completions"], limits: Limits | None = None
+    source: AsyncIterable[Bytes], *, api: TextApi, limits: Limits | None = None
 ) -> Completion: ...
 @overload
 async def aggregate_async(
@@ -102,7 +102,7 @@ def aggregate_chunks(
 ) -> ChatCompletion: ...
 @overload
 def aggregate_chunks(
-    chunks: Iterable[Any], *, api: Literal["completions"], limits: Limits | None = None
+    chunks: Iterable[Any], *, api: TextApi, limits: Limits | None = None
 ) -> Completion: ...
 @overload
 def aggregate_chunks(
@@ -124,7 +124,7 @@ async def aggregate_chunks_async(
 ) -> ChatCompletion: ...
 @overload
 async def aggregate_chunks_async(
-    chunks: AsyncIterable[Any], *, api: Literal["completions"], limits: Limits | None = None
+    chunks: AsyncIterable[Any], *, api: TextApi, limits: Limits | None = None
 ) -> Completion: ...
 @overload
 async def aggregate_chunks_async(

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import TypeVar
 
-from tokenwire._aggregate import ChatLikeApi, ReadApi, WrittenApi
+from tokenwire._aggregate import ChatLikeApi, ReadApi, TextApi, WrittenApi
 from tokenwire._errors import StreamError
 from tokenwire._events import ChoiceDelta, ChoiceStatus, SSEEvent, TokenLogprob
 from tokenwire._limits import Limits
@@ -32,6 +32,7 @@ __all__ = [
     "load_vocabulary",
     "loads",
     "messages_error_type",
+    "rollout_rows",
     "step_batch",
     "top_k",
     "wire_finish_reason",
@@ -50,7 +51,12 @@ class RawJson: ...
 def dumps(value: object, /, *, finite: bool = False) -> bytes: ...
 def messages_error_type(status: int, /) -> str | None: ...
 def loads(data: bytes | bytearray | memoryview, limits: Limits | None = None, /) -> Any: ...
-def load_logprobs(stored: bytes, response_bytes: int) -> Logprobs: ...
+def load_logprobs(
+    stored: bytes, response_bytes: int, listed_ids: Sequence[int] = ...
+) -> Logprobs: ...
+def rollout_rows(
+    source: object, name: str, api: ReadApi, limits: Limits | None, /
+) -> list[tuple[list[bytes], str, dict[str, Any]]]: ...
 def encode_sse(
     data: str | bytes | None,
     *,
@@ -80,7 +86,7 @@ class DeltaAggregator(Generic[_Result_co]):
     def __new__(
         cls,
         *,
-        api: Literal["completions"],
+        api: TextApi,
         limits: Limits | None = None,
         errors: Literal["raise", "record"] = "raise",
     ) -> DeltaAggregator[Completion]: ...

@@ -23,6 +23,7 @@ LAYERS = [
     "aggregate",
     "generate",
     "relay",
+    "rollouts",
 ]
 
 

@@ -12,6 +12,7 @@ mod logprobs;
 mod records;
 mod relay;
 mod response;
+mod rollouts;
 mod sglang;
 mod shortcut;
 mod sse;
@@ -31,6 +32,7 @@ mod _native {
         loads::loads,
         logprobs::{Logprobs, load_logprobs},
         relay::Relay,
+        rollouts::rollout_rows,
         sglang::StreamReader,
         sse::{SSEDecoder, encode_sse},
         stop::StopMatcher,

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyBytes, PyDict, PyList, PyString};
+use pyo3::types::{PyBytes, PyDict, PyList, PyString, PyTuple};
 use tokenwire_core::syntax::json::write::Json;
 use tokenwire_core::tokens::logprobs::{self as columns, Entry, Row, Section, Segments};
 use tokenwire_core::{Error, Limit};
@@ -42,14 +42,17 @@ pub struct Logprobs {
     segments: Segments,
     /// The segments in one piece. A snapshot that nobody reads never pays for joining them.
     joined: OnceLock<Arc<columns::Logprobs>>,
+    /// The choice's own list of ids, if it has one for each row.
+    listed_ids: Vec<u32>,
     response_bytes: usize,
     views: [PyOnceLock<Py<PyList>>; View::TextOffset as usize + 1],
 }
 
 impl Logprobs {
-    pub fn new(segments: Segments, response_bytes: usize) -> Self {
+    pub fn new(segments: Segments, ids: Vec<u32>, response_bytes: usize) -> Self {
+        let listed_ids = if ids.len() == segments.row_count() { ids } else { Vec::new() };
         let views = std::array::from_fn(|_| PyOnceLock::new());
-        Self { segments, joined: OnceLock::new(), response_bytes, views }
+        Self { segments, joined: OnceLock::new(), listed_ids, response_bytes, views }
     }
 
     fn columns(&self) -> &columns::Logprobs {
@@ -164,8 +167,13 @@ impl Logprobs {
         format!("Logprobs(tokens={}, top={})", self.columns().len(), self.columns().width())
     }
 
-    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Any<'py>, (Vec<u8>, usize))> {
-        Ok((LOAD.get(py)?.clone(), (self.columns().store(), self.response_bytes)))
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Any<'py>, Bound<'py, PyTuple>)> {
+        let (stored, limit) = (self.columns().store(), self.response_bytes);
+        let arguments = match &*self.listed_ids {
+            [] => (stored, limit).into_pyobject(py)?,
+            ids => (stored, limit, ids).into_pyobject(py)?,
+        };
+        Ok((LOAD.get(py)?.clone(), arguments))
     }
 
     /// The logprobs of the sampled tokens: float64 `[n]`, NaN where the wire had null.
@@ -186,6 +194,10 @@ impl Logprobs {
     fn token_ids<'py>(&self, py: Python<'py>) -> PyResult<Option<Any<'py>>> {
         let entries = || self.columns().rows().map(Row::sampled);
         let known = entries().any(|entry| entry.known_id().is_some());
+        if !known && !self.listed_ids.is_empty() && self.columns().is_one_list() {
+            let ids = self.listed_ids.iter().map(|&id| i64::from(id).to_ne_bytes());
+            return Self::array(py, "i8", ids.len(), ids).map(Some);
+        }
         known.then(|| Self::array(py, "i8", self.columns().len(), entries().map(id))).transpose()
     }
 
@@ -265,8 +277,15 @@ impl Logprobs {
 
 /// Stored pickles name this function, so it stays.
 #[pyfunction]
-pub fn load_logprobs(py: Python<'_>, stored: &[u8], response_bytes: usize) -> PyResult<Logprobs> {
-    Ok(Logprobs::new(columns::Logprobs::load(stored).or_raise(py)?.into(), response_bytes))
+#[pyo3(signature = (stored, response_bytes, listed_ids=Vec::new()))]
+pub fn load_logprobs(
+    py: Python<'_>,
+    stored: &[u8],
+    response_bytes: usize,
+    listed_ids: Vec<u32>,
+) -> PyResult<Logprobs> {
+    let segments = columns::Logprobs::load(stored).or_raise(py)?.into();
+    Ok(Logprobs::new(segments, listed_ids, response_bytes))
 }
 
 /// A row is a list of tokens, a map of logprobs, or `None`.

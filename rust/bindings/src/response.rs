@@ -42,7 +42,7 @@ fn split_fields<'py, 'f, const N: usize>(
     Ok((named, others))
 }
 
-fn field_value<'py>(py: Python<'py>, field: &Field) -> PyResult<Any<'py>> {
+pub fn field_value<'py>(py: Python<'py>, field: &Field) -> PyResult<Any<'py>> {
     Ok(match field {
         Field::Raw(text) => trusted_value(py, text)?,
         Field::Text(_) | Field::Base64(_) | Field::Arguments(_) => {
@@ -83,7 +83,7 @@ pub fn response<'py>(py: Python<'py>, response: &Response, limits: &Limits) -> P
     let api = response.api();
     let choices = response.listed_choices().into_iter();
     let choices = choices.map(|one| choice(py, one, api, shared_prompt.as_ref(), limits));
-    let class = if api == Api::Completions { &COMPLETION } else { &CHAT_COMPLETION };
+    let class = if api.is_plain_text() { &COMPLETION } else { &CHAT_COMPLETION };
     record!(
         class,
         py,
@@ -110,12 +110,15 @@ fn choice<'py>(
     let ([stop_reason, token_ids, prompt], extra) =
         split_fields(py, &choice.extra, ["stop_reason", "token_ids", "prompt_token_ids"])?;
     let (class, body) = match api {
-        Api::Completions => {
+        _ if api.is_plain_text() => {
             (&COMPLETION_CHOICE, PyString::new(py, &choice.content.whole()).into_any())
         }
         _ => (&CHAT_CHOICE, message(py, choice)?),
     };
-    let logprobs = choice.logprobs.as_deref().cloned();
+    let logprobs = choice.logprobs.as_deref().map(|rows| {
+        let ids = choice.token_ids().unwrap_or_default();
+        Logprobs::new(rows.clone(), ids, limits.get(Limit::ResponseBytes))
+    });
     let token_ids = match (token_ids, &*choice.delta_token_ids) {
         (None, ids @ [_, ..]) => Some(PyList::new(py, ids)?.into_any()),
         (listed, _) => maybe(py, listed)?,
@@ -127,7 +130,7 @@ fn choice<'py>(
             choice.index,
             body,
             filled(&choice.finish_reason),
-            logprobs.map(|rows| Logprobs::new(rows, limits.get(Limit::ResponseBytes))),
+            logprobs,
             maybe(py, stop_reason)?,
             token_ids,
             maybe(py, prompt)?.as_ref().or(shared_prompt),

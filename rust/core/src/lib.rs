@@ -14,6 +14,7 @@ mod limits;
 pub mod markup;
 pub mod relay;
 pub mod response;
+pub mod rollouts;
 pub mod syntax;
 pub mod tokens;
 

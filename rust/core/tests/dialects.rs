@@ -16,8 +16,12 @@ use tokenwire_core::decode::StopConditions;
 use tokenwire_core::event::Api;
 use tokenwire_core::relay::{Options, Relay};
 
-const READERS: [(Api, &str); 3] =
-    [(Api::Messages, "messages"), (Api::Responses, "responses"), (Api::Gemini, "gemini")];
+const READERS: [(Api, &str); 4] = [
+    (Api::Messages, "messages"),
+    (Api::Responses, "responses"),
+    (Api::Gemini, "gemini"),
+    (Api::Sglang, "sglang"),
+];
 
 fn seeds(folder: &str) -> Vec<String> {
     let folder = format!("{}/../fuzz/seeds/translate/{folder}", env!("CARGO_MANIFEST_DIR"));
@@ -95,7 +99,7 @@ fn a_keep_alive_between_deltas_changes_no_response() {
 
 #[test]
 fn translating_changes_no_answer() {
-    let seeds = ["chat", "messages", "responses", "gemini"].map(seeds);
+    let seeds = ["chat", "messages", "responses", "gemini", "sglang"].map(seeds);
     for seed in 0..1_000 {
         let rng = &mut Rng::with_seed(seed);
         let stream = match seeds.get(rng.usize(..=seeds.len())) {

@@ -1,7 +1,12 @@
-//! The SGLang reader gives the same steps and the same error, whole and cut.
+//! SGLang's two readers give the same result and the same error, whole and cut. The aggregator's
+//! also gives the same whether it compares what a frame repeats or parses it again.
 #![no_main]
 
+#[path = "../../core/tests/support/reading.rs"]
+mod reading;
+
 use tokenwire_core::dialect::sglang::StreamReader;
+use tokenwire_core::event::Api;
 use tokenwire_core::syntax::json;
 use tokenwire_fuzz::Case;
 
@@ -23,4 +28,5 @@ fn read(case: &Case<'_>, reads: Vec<&[u8]>) -> String {
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some(case) = Case::new(input) else { return };
     assert_eq!(read(&case, case.whole()), read(&case, case.cut()));
+    reading::check(Api::Sglang, case.body, &case.cut(), case.limits, case.flag);
 });

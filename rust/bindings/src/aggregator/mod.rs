@@ -30,7 +30,7 @@ pub const DETACH_BYTES: usize = 1 << 20;
 /// Builds the final response from a stream or an unstreamed body.
 #[pyclass(module = "tokenwire", generic)]
 pub struct DeltaAggregator {
-    core: Aggregator,
+    pub core: Aggregator,
     exception: Option<Py<PyAny>>,
     events: Events,
     /// Kept between calls of `deltas` for its memory.

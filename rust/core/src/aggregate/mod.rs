@@ -101,7 +101,7 @@ impl Aggregator {
     /// The aggregator must have been told to keep it.
     pub fn body(&self) -> Option<Vec<u8>> {
         let mut body = Vec::new();
-        self.stream.reader.write_body(&mut body).then_some(body)
+        self.stream.reader.write_body(self.response(), &mut body).then_some(body)
     }
 
     /// The response so far.
@@ -259,7 +259,10 @@ impl Aggregator {
         let shortfall = match self.is_cut {
             true => Some(format!("within event {}", event_count + 1)),
             false if self.is_whole_body() => None,
-            false => reader.shortfall(response, *event_count),
+            false => reader.shortfall(response, *event_count).or_else(|| {
+                let lacks_done = reader.needs_done() && !self.has_seen_end();
+                lacks_done.then(|| format!("after event {event_count} of a batch, with no [DONE]"))
+            }),
         };
         shortfall.map_or(Ok(()), |it| Err(Error::Truncated(format!("the stream ended {it}"))))
     }

@@ -42,6 +42,7 @@ impl Protocol {
             Self::Other(Api::Messages) => "Anthropic's Messages API",
             Self::Other(Api::Responses) => "OpenAI's Responses API",
             Self::Other(Api::Gemini) => "Gemini's generateContent API",
+            Self::Other(Api::Sglang) => "SGLang's /generate API",
             Self::OpenAiChunks | Self::Other(Api::Chat | Api::Completions) => {
                 "OpenAI's chat or completions API"
             }
@@ -67,7 +68,7 @@ pub fn detect(data: &[u8], limits: &Limits) -> Option<Protocol> {
             b"candidates" | b"promptFeedback" | b"usageMetadata" => {
                 found = Some(Protocol::Other(Api::Gemini))
             }
-            b"meta_info" => found = Some(Protocol::Unsupported("SGLang's /generate API")),
+            b"meta_info" => found = Some(Protocol::Other(Api::Sglang)),
             b"done" | b"created_at" => ollama_keys += 1,
             b"type" => kind = json::as_text(reader.clone().skip()?),
             b"object" => object = json::as_text(reader.clone().skip()?),

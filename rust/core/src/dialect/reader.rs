@@ -1,6 +1,6 @@
 //! What the reader of any API can do, and one type for all of them.
 
-use super::{chat, gemini, messages, responses};
+use super::{chat, gemini, messages, responses, sglang};
 use crate::Error;
 use crate::event::{Api, Sink};
 use crate::response::{Builder, Response};
@@ -79,7 +79,7 @@ pub trait Read {
 
     /// Writes the body that this API would have sent unstreamed, and says whether it could. Chat's
     /// reader need not, because that body is the response itself.
-    fn write_body(&self, _out: &mut Vec<u8>) -> bool {
+    fn write_body(&self, _response: &Response, _out: &mut Vec<u8>) -> bool {
         false
     }
 }
@@ -95,6 +95,8 @@ pub enum Reader {
     Responses(Box<responses::Reader>),
     /// Gemini's `generateContent`.
     Gemini(Box<gemini::Reader>),
+    /// SGLang's `/generate`.
+    Sglang(Box<sglang::Reader>),
 }
 
 impl Reader {
@@ -107,6 +109,7 @@ impl Reader {
             Some(Api::Messages) => Self::Messages(Box::new(messages::Reader::new(options))),
             Some(Api::Responses) => Self::Responses(Box::new(responses::Reader::new(options))),
             Some(Api::Gemini) => Self::Gemini(Box::new(gemini::Reader::new(options))),
+            Some(Api::Sglang) => Self::Sglang(Box::new(sglang::Reader::new(options))),
         }
     }
 
@@ -114,6 +117,11 @@ impl Reader {
     /// though some servers add this one.
     pub fn trusts_done(&self) -> bool {
         matches!(self, Self::Chat(_))
+    }
+
+    /// Whether the response is complete only with `[DONE]`, even if all its choices have finished.
+    pub fn needs_done(&self) -> bool {
+        matches!(self, Self::Sglang(reader) if reader.is_streamed_batch())
     }
 }
 
@@ -125,6 +133,7 @@ macro_rules! delegate {
             Reader::Messages(reader) => reader.$($call)+,
             Reader::Responses(reader) => reader.$($call)+,
             Reader::Gemini(reader) => reader.$($call)+,
+            Reader::Sglang(reader) => reader.$($call)+,
         }
     };
 }
@@ -154,6 +163,7 @@ impl Read for Reader {
             Self::Responses(reader) => {
                 replay_out_of_line(&mut **reader, input, kind, builder.reborrow())
             }
+            Self::Sglang(_) => None,
             Self::Gemini(reader) => {
                 replay_out_of_line(&mut **reader, input, kind, builder.reborrow())
             }
@@ -189,8 +199,8 @@ impl Read for Reader {
         delegate!(self.finish(builder));
     }
 
-    fn write_body(&self, out: &mut Vec<u8>) -> bool {
-        delegate!(self.write_body(out))
+    fn write_body(&self, response: &Response, out: &mut Vec<u8>) -> bool {
+        delegate!(self.write_body(response, out))
     }
 }
 

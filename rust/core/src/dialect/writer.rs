@@ -50,8 +50,10 @@ impl Writer {
             Api::Messages => Self::Messages(Box::new(messages::Writer::new(limits))),
             Api::Responses => Self::Responses(Box::new(responses::Writer::new(limits))),
             Api::Chat | Api::Completions => Self::Chat(chat::Writer::new(style)),
-            // Gemini is only read, but its clients understand chat's error event.
-            Api::Gemini => Self::Chat(chat::Writer::new(chat::Style { api: Api::Chat, ..style })),
+            // These are only read, but their clients understand chat's error event.
+            Api::Gemini | Api::Sglang => {
+                Self::Chat(chat::Writer::new(chat::Style { api: Api::Chat, ..style }))
+            }
         }
     }
 

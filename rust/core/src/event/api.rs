@@ -16,12 +16,20 @@ pub enum Api {
     Responses,
     /// Gemini's `generateContent`, which is only read.
     Gemini,
+    /// SGLang's `/generate`, which is only read.
+    Sglang,
 }
 
 impl Api {
     /// Every API, in the order in which messages list them.
-    pub const ALL: [Self; 5] =
-        [Self::Chat, Self::Completions, Self::Messages, Self::Responses, Self::Gemini];
+    pub const ALL: [Self; 6] = [
+        Self::Chat,
+        Self::Completions,
+        Self::Messages,
+        Self::Responses,
+        Self::Gemini,
+        Self::Sglang,
+    ];
 
     /// The name by which users ask for this API.
     pub fn name(self) -> &'static str {
@@ -31,6 +39,7 @@ impl Api {
             Self::Messages => "messages",
             Self::Responses => "responses",
             Self::Gemini => "gemini",
+            Self::Sglang => "sglang",
         }
     }
 
@@ -39,11 +48,21 @@ impl Api {
         matches!(self, Self::Chat | Self::Completions)
     }
 
+    /// Whether this API has no writer.
+    pub fn is_only_read(self) -> bool {
+        matches!(self, Self::Gemini | Self::Sglang)
+    }
+
+    /// Whether a response in this API is plain text, and so is a completion and not a chat.
+    pub fn is_plain_text(self) -> bool {
+        matches!(self, Self::Completions | Self::Sglang)
+    }
+
     /// A new random id of the form that this API gives its responses.
     pub fn random_id(self) -> String {
         crate::random_id(match self {
             Self::Chat | Self::Gemini => "chatcmpl-",
-            Self::Completions => "cmpl-",
+            Self::Completions | Self::Sglang => "cmpl-",
             Self::Messages => "msg_",
             Self::Responses => "resp_",
         })

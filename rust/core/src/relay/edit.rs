@@ -228,6 +228,7 @@ impl Editor {
     ) -> Vec<(usize, &'a [u8])> {
         let (object, keys) = match api {
             Api::Gemini => (Some(payload), ["responseId", "modelVersion"]),
+            Api::Sglang => (json::member(payload, "meta_info"), LABEL_KEYS),
             _ if is_body => (Some(payload), LABEL_KEYS),
             Api::Messages => match json::member(payload, "content_block") {
                 // Clients take the model from the block that says which one took over.

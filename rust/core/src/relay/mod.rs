@@ -202,8 +202,8 @@ impl Relay {
         let is_client_body = self.options.wants_body && (!has_frame || upstream.is_whole_body());
         let needs_stream = upstream.is_json() && !is_client_body;
         if needs_stream && to.is_none() && !has_frame && !has_ended {
-            // The first value will show whether this is Gemini's.
-        } else if needs_stream && to.is_none() && upstream.api() == Some(Api::Gemini) {
+            // The first value will show whether this API can be written.
+        } else if needs_stream && to.is_none() && upstream.api().is_some_and(Api::is_only_read) {
             self.mode = Mode::Forward;
             self.forwarder.values.get_or_insert_default();
         } else if is_translated || needs_stream {

@@ -213,10 +213,12 @@ impl Output {
 
     fn start<'a>(&'a mut self, mut header: Header<'a>, out: &mut Vec<u8>) {
         let to = self.to.unwrap_or(header.api);
-        if to == Api::Gemini {
-            let message =
-                "Gemini's API is only read, so this needs an API to write, such as to=\"chat\"";
-            return self.writer.fail(Error::Argument(message.into()), out);
+        if to.is_only_read() {
+            let owner = if to == Api::Gemini { "Gemini" } else { "SGLang" };
+            let message = format!(
+                "{owner}'s API is only read, so this needs an API to write, such as to=\"chat\""
+            );
+            return self.writer.fail(Error::Argument(message), out);
         }
         self.has_started = true;
         self.writer.switch_to(to, self.limits);

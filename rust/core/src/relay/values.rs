@@ -1,4 +1,4 @@
-//! Forwards Gemini's JSON, which is the only way to stream it, since that API is not written.
+//! Forwards the JSON of Gemini or SGLang. That is the only way to stream an API that is not written.
 //!
 //! An array stays an array, sent an item at a time. It is always closed, and if the upstream fails,
 //! its last item is an error, as it is from Gemini. A body becomes one SSE event.

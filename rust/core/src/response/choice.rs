@@ -1,8 +1,10 @@
 //! One choice of a response.
 
+use std::borrow::Cow;
+
 use super::{Calls, Fields};
 use crate::event::{Block, Place};
-use crate::syntax::json::{Str, Text};
+use crate::syntax::json::{self, Reader, Str, Text};
 use crate::tokens::logprobs::Segments;
 
 /// One of a response's answers. Empty text stands for what has not come.
@@ -40,6 +42,20 @@ impl Choice {
     /// Whether the choice ended because the model had no more to say.
     pub fn is_complete(&self) -> bool {
         matches!(&*self.finish_reason, "stop" | "tool_calls" | "function_call")
+    }
+
+    /// The server's own word for why the choice ended.
+    pub fn native_finish_reason(&self) -> Cow<'_, str> {
+        let native = self.extra.raw("native_finish_reason").and_then(json::as_text);
+        native.unwrap_or(Cow::Borrowed(&self.finish_reason))
+    }
+
+    /// The ids that the server listed beside the text, if any. It fails if one of them is no id.
+    pub fn token_ids(&self) -> json::Result<Vec<u32>> {
+        match self.extra.raw("token_ids").or_else(|| self.message_extra.raw("token_ids")) {
+            Some(list) => Reader::trusted(list).integers(),
+            None => Ok(self.delta_token_ids.clone()),
+        }
     }
 
     /// A block's text so far.

@@ -349,7 +349,7 @@ impl Read for Reader {
         }
     }
 
-    fn write_body(&self, out: &mut Vec<u8>) -> bool {
+    fn write_body(&self, _: &Response, out: &mut Vec<u8>) -> bool {
         let Some(message) = self.message.as_ref().filter(|_| self.has_started) else {
             return false;
         };

@@ -1,8 +1,9 @@
-//! Parses one frame of SGLang's `/generate`, without regard to the frames before it.
+//! Parses one frame of SGLang's `/generate`, and changes nothing.
 //!
 //! A cumulative frame repeats long lists, so they are only checked here. The sequence then reads
 //! just the items that are new.
 
+use super::repeats::{List, Prefix, Text};
 use crate::event::StopReason;
 use crate::syntax::json::{self, Fault, Kind, Reader, Result, Str};
 use crate::tokens::vocabulary::TokenId;
@@ -19,101 +20,125 @@ pub struct Scored {
     pub text: Option<String>,
 }
 
-/// The members of a frame. Each list is checked JSON text, and is empty if it is missing.
+/// The lists about the output, which grow in a cumulative stream. The last has the logprobs of the
+/// ids that the request asked about.
+const OUTPUT_LISTS: [&str; 4] =
+    ["output_ids", "output_token_logprobs", "output_top_logprobs", "output_token_ids_logprobs"];
+/// The same lists about the prompt, which every frame may repeat in either mode.
+const PROMPT_LISTS: [&str; 4] =
+    ["prompt_token_ids", "input_token_logprobs", "input_top_logprobs", "input_token_ids_logprobs"];
+
+/// What the next frame of a sequence is likely to repeat.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Repeats {
+    pub text: Prefix,
+    pub output: [Prefix; 4],
+    pub prompt: [Prefix; 4],
+}
+
+impl Repeats {
+    /// The number of bytes that are kept.
+    pub fn size(&self) -> usize {
+        self.output.iter().chain(&self.prompt).chain([&self.text]).map(Prefix::size).sum()
+    }
+}
+
+/// The members of a frame and of its `meta_info`. Bytes are checked JSON text.
 #[derive(Debug, Default)]
 pub(super) struct Frame<'a> {
     pub index: Option<u32>,
-    pub text: Option<Str<'a>>,
-    pub ids: &'a [u8],
+    pub text: Option<Text<'a>>,
+    /// In the order of [`OUTPUT_LISTS`].
+    pub output: [List<'a>; 4],
+    /// In the order of [`PROMPT_LISTS`].
+    pub prompt: [List<'a>; 4],
     pub has_meta_info: bool,
     pub error: Option<&'a [u8]>,
     pub finish: Option<&'a [u8]>,
+    pub id: &'a [u8],
     pub prompt_tokens: Option<u64>,
     pub completion_tokens: Option<u64>,
     pub cached_tokens: Option<u64>,
-    pub logprobs: &'a [u8],
-    pub top: &'a [u8],
-    pub input_logprobs: &'a [u8],
-    pub input_top: &'a [u8],
+    pub reasoning_tokens: Option<u64>,
+    /// The id, the counts, and every member that has no field here.
+    pub others: Vec<(Str<'a>, &'a [u8])>,
 }
 
 impl<'a> Frame<'a> {
-    pub fn read(reader: &mut Reader<'a>) -> Result<Self> {
-        let mut frame = Self::default();
+    pub fn read(reader: &mut Reader<'a>, repeats: &Repeats) -> Result<Self> {
+        let mut frame = Self { others: Vec::with_capacity(12), ..Self::default() };
         reader.object(|reader, key| {
             if reader.null() {
                 return Ok(());
             }
             match &*key.bytes() {
                 b"index" => frame.index = Some(reader.integer()?),
-                b"text" => frame.text = Some(reader.string()?),
-                b"output_ids" => frame.ids = list(reader)?,
-                b"meta_info" => frame.read_meta_info(reader)?,
+                b"text" => frame.text = Some(repeats.text.text(reader)?),
+                b"meta_info" => frame.read_meta_info(reader, repeats)?,
                 b"error" => frame.error = Some(reader.skip()?),
-                _ => drop(reader.skip()?),
+                _ => frame.read_other(reader, key, repeats)?,
             }
             Ok(())
         })?;
         reader.end().map(|()| frame)
     }
 
-    fn read_meta_info(&mut self, reader: &mut Reader<'a>) -> Result<()> {
+    fn read_meta_info(&mut self, reader: &mut Reader<'a>, repeats: &Repeats) -> Result<()> {
         self.has_meta_info = true;
         reader.object(|reader, key| {
             if reader.null() {
                 return Ok(());
             }
+            let mut value = reader.clone();
             match &*key.bytes() {
-                b"finish_reason" => self.finish = Some(reader.skip()?),
-                b"prompt_tokens" => self.prompt_tokens = Some(reader.integer()?),
-                b"completion_tokens" => self.completion_tokens = Some(reader.integer()?),
-                b"cached_tokens" => self.cached_tokens = Some(reader.integer()?),
-                b"output_token_logprobs" => self.logprobs = list(reader)?,
-                b"output_top_logprobs" => self.top = list(reader)?,
-                b"input_token_logprobs" => self.input_logprobs = list(reader)?,
-                b"input_top_logprobs" => self.input_top = list(reader)?,
-                _ => drop(reader.skip()?),
+                b"finish_reason" => return reader.skip().map(|it| self.finish = Some(it)),
+                b"id" => self.id = value.skip()?,
+                b"prompt_tokens" => self.prompt_tokens = Some(value.integer()?),
+                b"completion_tokens" => self.completion_tokens = Some(value.integer()?),
+                b"cached_tokens" => self.cached_tokens = Some(value.integer()?),
+                b"reasoning_tokens" => self.reasoning_tokens = value.integer().ok(),
+                _ => {}
             }
-            Ok(())
+            self.read_other(reader, key, repeats)
         })
     }
-}
 
-/// Checks a list and returns its text. An empty list gives no text, as a missing one does.
-fn list<'a>(reader: &mut Reader<'a>) -> Result<&'a [u8]> {
-    let text = reader.spanned(|reader| reader.array(|reader| reader.skip().map(drop)))?;
-    Ok(if json::is_blank(text) { &[] } else { text })
-}
-
-/// Reads the items of a checked list after the first `seen`, and counts them all.
-pub(super) fn items_after<'a, T>(
-    list: &'a [u8],
-    seen: usize,
-    mut read: impl FnMut(&mut Reader<'a>) -> Result<T>,
-) -> Result<(Vec<T>, usize)> {
-    let (mut items, mut count) = (Vec::new(), 0);
-    if !list.is_empty() {
-        Reader::trusted(list).array(|reader| {
-            count += 1;
-            if count > seen {
-                read(reader).map(|item| items.push(item))
-            } else {
-                reader.skip().map(drop)
-            }
-        })?;
+    fn read_other(
+        &mut self,
+        reader: &mut Reader<'a>,
+        key: Str<'a>,
+        repeats: &Repeats,
+    ) -> Result<()> {
+        let name = key.bytes();
+        let find = |names: &[&str; 4]| names.iter().position(|it| *it.as_bytes() == *name);
+        if let Some(position) = find(&OUTPUT_LISTS) {
+            self.output[position] = repeats.output[position].list(reader)?;
+        } else if let Some(position) = find(&PROMPT_LISTS) {
+            self.prompt[position] = repeats.prompt[position].list(reader)?;
+        } else {
+            self.others.push((key, reader.skip()?));
+        }
+        Ok(())
     }
-    Ok((items, count))
+
+    /// The number of tokens that the frame lists. Some servers give ids only with their logprobs.
+    pub fn token_count(&self) -> usize {
+        let [ids, logprobs, ..] = &self.output;
+        if ids.count > 0 { ids.count } else { logprobs.count }
+    }
 }
 
 pub(super) fn token_id(reader: &mut Reader<'_>) -> Result<TokenId> {
     reader.integer::<u32>().map(TokenId::from)
 }
 
-pub(super) fn scored(reader: &mut Reader<'_>) -> Result<Scored> {
+/// Reads one `[logprob, token_id, text]`.
+#[inline]
+pub fn scored(reader: &mut Reader<'_>) -> Result<Scored> {
     let (mut entry, mut position) = (Scored { logprob: f64::NAN, id: 0, text: None }, 0);
     reader.array(|reader| {
         match position {
-            0 => entry.logprob = reader.optional(Reader::float)?.unwrap_or(f64::NAN),
+            0 => entry.logprob = reader.optional(Reader::strict_float)?.unwrap_or(f64::NAN),
             1 => entry.id = token_id(reader)?,
             2 => {
                 entry.text = reader.optional(Reader::string)?.map(|text| text.decode().into_owned())

@@ -1,14 +1,21 @@
-//! Reads SGLang's native `/generate` response as the steps of an engine.
+//! Reads SGLang's native `/generate` response, as a completion or as the steps of an engine.
 //!
-//! `read` follows the body and decides how it ended, `frame` parses one frame, and `sequence` works
-//! out what is new in it. The outputs and the error are the same however the input is cut.
+//! `frame` parses one frame, passing over its `repeats`. `sequences` finds the `sequence` that it
+//! belongs to, which works out what is new in it. `read` merges that into a response, and `steps`
+//! hands it to the caller. `body` writes a response back. The outputs and the error are the same
+//! however the input is cut.
 
+mod body;
 mod frame;
 mod read;
+mod repeats;
 mod sequence;
+mod sequences;
+mod steps;
 
-pub use frame::Scored;
-pub use read::StreamReader;
+pub use frame::{Scored, scored};
+pub use read::Reader;
+pub use steps::StreamReader;
 
 use crate::event::StopReason;
 use crate::tokens::vocabulary::TokenId;
@@ -37,6 +44,19 @@ pub struct Output {
     pub prompt_logprobs: Option<[Vec<u8>; 2]>,
     /// The HTTP status of an abort that is a failure.
     pub status_code: Option<u32>,
+    /// The JSON text of `prompt_token_ids`, given only once.
+    prompt_ids: Vec<u8>,
+    /// The JSON text of `input_token_ids_logprobs`, given only once.
+    prompt_asked_logprobs: Vec<u8>,
+    /// The JSON text of the new rows of `output_token_ids_logprobs`, if there are any.
+    asked_logprobs: Vec<u8>,
+}
+
+impl Output {
+    /// Whether the sequence was aborted because of an error.
+    fn has_failed(&self) -> bool {
+        self.finish_reason.as_ref().is_some_and(|reason| reason.starts_with("error"))
+    }
 }
 
 /// The token counts of one sequence.

@@ -1,199 +1,276 @@
-//! Reads the frames of a body, and hands each to the sequence that it belongs to.
+//! Merges the frames of a `/generate` response into a completion, with a choice for each sequence.
 //!
-//! The first error stops the reader, after the outputs that came before it. A body is complete only
-//! if it has at least one sequence and all of them have finished.
+//! Whatever has no place of its own in a choice, which is most of `meta_info`, is kept as a member.
 
-use std::collections::BTreeMap;
-
-use super::Output;
+use super::body::write_sequence;
 use super::frame::Frame;
-use super::sequence::Sequence;
+use super::sequences::Sequences;
+use super::{Output, Scored};
+use crate::Error;
 use crate::dialect::report::read_error;
-use crate::error::excerpt;
-use crate::syntax::body::{self, DONE, Framer, Origin, is_run_of_events};
-use crate::syntax::json::{self, Fault, Reader};
-use crate::{Error, Limit, Limits};
+use crate::dialect::{Read, ReaderOptions, Reading};
+use crate::event::{Block, ChoiceId, Finish, Member, Place, Sink, state_of};
+use crate::response::{Builder, Response};
+use crate::syntax::body::{self, Origin};
+use crate::syntax::json::{self, write::Json};
+use crate::syntax::template::Input;
+use crate::tokens::logprobs::{Entry, Logprobs};
 
-/// Turns the bytes of one response, streamed or not, into an [`Output`] for each frame.
-#[derive(Debug)]
-pub struct StreamReader {
-    framer: Framer,
-    progress: Progress,
-    error: Option<Error>,
+/// Keys that mean something else in a choice, so a member of `meta_info` gets a prefix instead.
+const TAKEN_KEYS: [&str; 10] = [
+    "index",
+    "text",
+    "delta",
+    "message",
+    "logprobs",
+    "token_ids",
+    "tool_calls",
+    "usage",
+    "error",
+    "native_finish_reason",
+];
+
+/// The tokens of the prompt, of the completion, from the cache and of reasoning, where known.
+type Counts = [Option<u64>; 4];
+
+/// The reader of one response, streamed in either mode or not at all.
+#[derive(Clone, Debug)]
+pub struct Reader {
+    sequences: Sequences,
+    /// In the order of the choices' positions.
+    counts: Vec<Counts>,
+    totals: Counts,
+    has_whole_response: bool,
+    is_batch: bool,
+    is_streamed: bool,
 }
 
-/// What the frames so far have said. It is apart from the framer because a frame borrows that.
-#[derive(Debug, Default)]
-struct Progress {
-    cumulative: bool,
-    limits: Limits,
-    sequences: BTreeMap<u32, Sequence>,
-    retained_bytes: usize,
-    frame_count: u64,
-    saw_done: bool,
-}
-
-impl StreamReader {
-    /// Makes a reader. `cumulative` says whether each frame repeats all output so far.
-    pub fn new(cumulative: bool, limits: Limits) -> Self {
-        let progress = Progress { cumulative, limits, ..Progress::default() };
-        Self { framer: Framer::new(&limits), progress, error: None }
-    }
-
-    /// The error that has stopped the reader.
-    pub fn error(&self) -> Option<&Error> {
-        self.error.as_ref()
-    }
-
-    /// Appends an output for each frame that `input` completes. Input after `[DONE]` is ignored.
-    pub fn feed(&mut self, mut input: &[u8], outputs: &mut Vec<Output>) {
-        while !input.is_empty() && self.error.is_none() && !self.progress.saw_done {
-            self.error = match self.framer.advance(&mut input, &self.progress.limits) {
-                Ok(Some(frame)) => self.progress.read_frame(&frame, outputs).err(),
-                other => other.err(),
-            };
+impl Reader {
+    /// A reader that has read nothing.
+    pub fn new(options: ReaderOptions) -> Self {
+        Self {
+            sequences: Sequences::new(None, !options.skips_template),
+            counts: Vec::new(),
+            totals: Counts::default(),
+            has_whole_response: false,
+            is_batch: false,
+            is_streamed: false,
         }
     }
 
-    /// Ends the input. This reads a last frame that lacks its blank line, and sets the error if the
-    /// response is incomplete.
-    pub fn flush(&mut self, outputs: &mut Vec<Output>) {
-        if self.error.is_none() {
-            self.error = self.finish(outputs).err();
-        }
+    /// Whether this is the stream of a batch. Nothing in one says how many sequences it has, so
+    /// only `[DONE]` shows that none is still to begin.
+    pub fn is_streamed_batch(&self) -> bool {
+        self.is_batch && self.is_streamed
     }
 
-    fn finish(&mut self, outputs: &mut Vec<Output>) -> Result<(), Error> {
-        let progress = &mut self.progress;
-        let (last, is_cut) =
-            if progress.saw_done { (None, false) } else { self.framer.finish(&progress.limits) };
-        if let Some(frame) = last {
-            progress.read_frame(&frame, outputs)?;
-        }
-        let count = progress.frame_count;
-        if let Some(error) = self.framer.unreadable_body().filter(|_| count == 0) {
-            return Err(error);
-        }
-        let ending = match progress.sequences.iter().find(|(_, sequence)| !sequence.is_finished()) {
-            _ if is_cut => format!("within frame {}", count + 1),
-            Some((index, _)) => format!("after frame {count}, with sequence {index} unfinished"),
-            None if progress.sequences.is_empty() => "before any frame came".to_owned(),
-            None => return Ok(()),
-        };
-        Err(Error::Truncated(format!("the stream ended {ending}")))
-    }
-}
-
-impl Progress {
-    fn read_frame(
+    /// The usage is the sum of the latest counts of all sequences.
+    fn merge_usage(
         &mut self,
-        frame: &body::Frame<'_>,
-        outputs: &mut Vec<Output>,
-    ) -> Result<(), Error> {
-        let mut payloads = frame.data.into_iter().chain(frame.strays);
-        if frame.name == b"error" {
-            let message = String::from_utf8_lossy(payloads.next().unwrap_or_default());
-            return Err(Error::upstream_text(&message));
-        }
-        payloads.try_for_each(|payload| match frame.origin {
-            // A batch that is not streamed is an array with one frame for each sequence.
-            Origin::Item(position) => self.read_payload(payload, Some(position as u32), outputs),
-            Origin::Value if json::is_blank(payload) && payload.starts_with(b"[") => Ok(()),
-            Origin::Event(_) if is_run_of_events(payload, &self.limits) => payload
-                .split(|&byte| byte == b'\n')
-                .try_for_each(|line| self.read_payload(line, None, outputs)),
-            _ => self.read_payload(payload, None, outputs),
-        })
-    }
-
-    /// Reads one frame's JSON. Its `position` in a batch stands in for a missing `index`.
-    fn read_payload(
-        &mut self,
-        payload: &[u8],
-        position: Option<u32>,
-        outputs: &mut Vec<Output>,
-    ) -> Result<(), Error> {
-        let payload = payload.trim_ascii();
-        self.saw_done |= payload == DONE;
-        if self.saw_done || payload.is_empty() {
-            return Ok(());
-        }
-        self.frame_count += 1;
-        let (count, limits) = (self.frame_count, &self.limits);
-        let mut frame = parse(payload, count, limits)?;
-        frame.index = frame.index.or(position);
-        let sequence = self.sequences.entry(frame.index.unwrap_or(0)).or_default();
-        let retained_before = sequence.retained_bytes();
-        let output =
-            sequence.advance(&frame, self.cumulative, limits).map_err(|fault| match fault {
-                Fault::Limit(limit) => limits.exceeded(limit),
-                Fault::Expected(wanted) => {
-                    Error::Malformed(format!("frame {count}: expected {wanted}"))
-                }
-            })?;
-        self.retained_bytes += sequence.retained_bytes() - retained_before;
-        limits.check(Limit::Choices, self.sequences.len())?;
-        limits.check(Limit::ResponseBytes, self.retained_bytes)?;
-        outputs.push(output);
-        Ok(())
-    }
-}
-
-/// Parses the frame with this `number`. It fails if the frame is the server's report of an error.
-fn parse<'a>(payload: &'a [u8], number: u64, limits: &Limits) -> Result<Frame<'a>, Error> {
-    let mut reader = Reader::new(payload, limits);
-    let frame = Frame::read(&mut reader)
-        .map_err(|fault| reader.explain(fault, &format!("frame {number}"), limits))?;
-    if let Some(report) = frame.error {
-        Err(read_error(report, payload))
-    } else if frame.has_meta_info {
-        Ok(frame)
-    } else if ["message", "detail"].iter().any(|key| json::member(payload, key).is_some()) {
-        Err(read_error(payload, payload))
-    } else {
-        let found = excerpt(payload);
-        Err(Error::Malformed(format!("frame {number}: expected SGLang's meta_info, found {found}")))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::cuts::byte_cuts;
-
-    /// A name, the body, each output's index, and a part of the error's message.
-    type Row<'a> = (&'a str, &'a str, &'a [Option<u32>], Option<&'a str>);
-
-    /// A frame that is a whole answer. It stands for each `@` in the table.
-    const FRAME: &str = r#"{"text":"a","meta_info":{"finish_reason":{"type":"stop"}}}"#;
-
-    #[test]
-    fn every_framing_is_read_alike_at_any_cut() {
-        let rows: &[Row<'_>] = &[
-            ("SSE", "data: @\n\ndata: [DONE]\n\n<", &[None], None),
-            ("no last blank line", "data: @", &[None], None),
-            ("no blank lines at all", "data: @\ndata: [DONE]\n", &[None], None),
-            ("JSON after a byte-order mark", "\u{FEFF}@", &[None], None),
-            ("a batch", "[@, @]", &[Some(0), Some(1)], None),
-            ("a batch that is cut", "[@, {", &[Some(0)], Some("within frame 2")),
-            ("an empty batch", "[]", &[], Some("before any frame")),
-            ("an error with no blank line", "event: error\ndata: boom", &[], Some("boom")),
-            ("plain text", "Bad Gateway", &[], Some("found 'Bad Gateway'")),
-            ("nothing", "", &[], Some("empty")),
+        choice: ChoiceId,
+        frame: &Frame<'_>,
+        builder: &mut Builder<'_, impl Sink>,
+    ) {
+        let given = [
+            frame.prompt_tokens,
+            frame.completion_tokens,
+            frame.cached_tokens,
+            frame.reasoning_tokens,
         ];
-        for &(name, body, indices, message) in rows {
-            for reads in byte_cuts(body.replace('@', FRAME).as_bytes()) {
-                let (mut reader, mut outputs) = (StreamReader::new(true, Limits::DEFAULT), vec![]);
-                reads.iter().for_each(|read| reader.feed(read, &mut outputs));
-                reader.flush(&mut outputs);
-                let found: Vec<_> = outputs.iter().map(|output| output.index).collect();
-                assert_eq!(found, indices, "{name}");
-                match (reader.error(), message) {
-                    (Some(error), Some(part)) if error.to_string().contains(part) => {}
-                    (None, None) => {}
-                    (error, _) => panic!("{name}: {error:?}"),
-                }
+        let (known, before) = (state_of(&mut self.counts, choice), self.totals);
+        for ((given, known), total) in given.into_iter().zip(known).zip(&mut self.totals) {
+            if let Some(count) = given {
+                let others = total.unwrap_or(0).wrapping_sub(known.replace(count).unwrap_or(0));
+                *total = Some(others.wrapping_add(count));
             }
         }
+        if self.totals == before {
+            return;
+        }
+        let [prompt, completion, cached, reasoning] = self.totals;
+        let (prompt, completion) = (prompt.unwrap_or(0), completion.unwrap_or(0));
+        let mut usage = Vec::with_capacity(192);
+        usage.raw("{\"prompt_tokens\":").integer(prompt);
+        usage.raw(",\"completion_tokens\":").integer(completion);
+        usage.raw(",\"total_tokens\":").integer(prompt.saturating_add(completion));
+        if let Some(count) = cached {
+            usage.raw(",\"prompt_tokens_details\":{\"cached_tokens\":").integer(count).raw("}");
+        }
+        if let Some(count) = reasoning {
+            usage.raw(",\"completion_tokens_details\":{\"reasoning_tokens\":");
+            usage.integer(count).raw("}");
+        }
+        builder.usage(usage.raw("}"));
     }
+
+    fn merge(
+        &mut self,
+        frame: &Frame<'_>,
+        output: &Output,
+        builder: &mut Builder<'_, impl Sink>,
+    ) -> Result<(), Error> {
+        let index = i64::from(output.index.unwrap_or(0));
+        if builder.response.is_full {
+            if let Some(choice) = builder.response.find_choice(index) {
+                self.merge_usage(choice, frame, builder);
+            }
+            return Ok(());
+        }
+        builder.header([frame.id, b"", b""], builder.response.choices.is_empty());
+        let choice = builder.open_choice(index)?;
+        self.merge_usage(choice, frame, builder);
+        if !output.logprobs.is_empty() {
+            builder.logprobs(choice, &logprob_rows(output), b"")?;
+        }
+        members(frame, output, |key, value| {
+            builder.member(choice, Place::Choice, Member { key, value })
+        });
+        builder.decoded_text(choice, Block::Content, output.text.as_deref().unwrap_or_default());
+        if let Some(finish) = frame.finish.filter(|_| !output.has_failed()) {
+            merge_finish(choice, finish, output, builder);
+        }
+        builder.flush(choice);
+        builder.check_size()
+    }
+}
+
+impl Read for Reader {
+    fn read(
+        &mut self,
+        frame: &body::Frame<'_>,
+        number: u64,
+        builder: &mut Builder<'_, impl Sink>,
+    ) -> Result<Reading, Error> {
+        let payload = frame.data.unwrap_or_default().trim_ascii();
+        let is_named = !matches!(frame.name, b"" | b"message");
+        let is_other_event = is_named && memchr::memmem::find(payload, b"\"meta_info\"").is_none();
+        if is_other_event || frame.name == b"error" || payload == b"[]" {
+            return Ok(Reading::Unknown);
+        }
+        let origin = frame.origin;
+        let position =
+            if let Origin::Item(position) = origin { Some(position as u32) } else { None };
+        let retained = self.sequences.retained_bytes;
+        let (frame, output) = self.sequences.read(payload, position, number, builder.limits)?;
+        builder.retain(self.sequences.retained_bytes - retained);
+        self.is_batch |= frame.index.is_some();
+        self.is_streamed |= matches!(origin, Origin::Event(_));
+        self.has_whole_response = number == 1
+            && origin == Origin::Value
+            && frame.index.is_none()
+            && frame.finish.is_some();
+        let merged = self.merge(&frame, &output, builder);
+        match frame.finish.filter(|_| output.has_failed()) {
+            Some(finish) => Err(abort_error(finish, payload)),
+            None => merged.map(|()| Reading::Known),
+        }
+    }
+
+    /// Frames grow, so no template fits them. The `repeats` module is this dialect's fast path.
+    fn replay(&mut self, _: &[u8], _: Input, _: &mut Builder<'_, impl Sink>) -> Option<usize> {
+        None
+    }
+
+    fn forget_template(&mut self) {}
+
+    fn template_margins(&self) -> (usize, usize) {
+        (0, 0)
+    }
+
+    fn has_whole_response(&self) -> bool {
+        self.has_whole_response
+    }
+
+    fn shortfall(&self, _: &Response, event_count: u64) -> Option<String> {
+        self.sequences.shortfall(event_count)
+    }
+
+    fn write_body(&self, response: &Response, out: &mut Vec<u8>) -> bool {
+        let [open, close] =
+            if self.is_batch || response.choices.len() != 1 { ["[", "]"] } else { ["", ""] };
+        out.raw(open);
+        response.listed_choices().into_iter().for_each(|choice| write_sequence(choice, out));
+        out.raw(close);
+        true
+    }
+}
+
+/// The error for an abort with a status code. SGLang calls its type `err_type`.
+fn abort_error(finish: &[u8], payload: &[u8]) -> Error {
+    let mut error = read_error(finish, payload);
+    if let (Error::Upstream(upstream), [kind @ [_, ..]]) =
+        (&mut error, json::pick(finish, ["err_type"]))
+    {
+        upstream.kind = Some(kind.to_vec());
+    }
+    error
+}
+
+/// Visits the members that a frame gives its choice.
+fn members(frame: &Frame<'_>, output: &Output, mut visit: impl FnMut(&[u8], &[u8])) {
+    for &(key, value) in &frame.others {
+        let key = key.bytes();
+        match &*key {
+            // The usage has the running total, and a relay need not send it twice in each chunk.
+            b"completion_tokens" | b"output_token_logprobs_length" if frame.finish.is_none() => {}
+            key if TAKEN_KEYS.iter().any(|taken| taken.as_bytes() == key) => {
+                visit(&[b"meta_", key].concat(), value)
+            }
+            key => visit(key, value),
+        }
+    }
+    let prompt_lists = output.prompt_logprobs.iter().flatten();
+    let prompt_keys = [&b"input_token_logprobs"[..], b"input_top_logprobs"];
+    let lists = prompt_keys.into_iter().zip(prompt_lists).chain([
+        (&b"prompt_token_ids"[..], &output.prompt_ids),
+        (b"input_token_ids_logprobs", &output.prompt_asked_logprobs),
+        (b"output_token_ids_logprobs", &output.asked_logprobs),
+    ]);
+    lists.filter(|(_, list)| !list.is_empty()).for_each(|(key, list)| visit(key, list));
+    visit(b"token_ids", Vec::new().integers(output.ids.iter().copied()));
+}
+
+fn logprob_rows(output: &Output) -> Logprobs {
+    let (mut rows, mut spelling) = (Logprobs::default(), Vec::new());
+    for (position, sampled) in output.logprobs.iter().enumerate() {
+        let top = output.top.get(position);
+        top.into_iter().flatten().for_each(|it| rows.push_alternative(&entry(it, &mut spelling)));
+        rows.push_sampled(&entry(sampled, &mut spelling), top.is_some());
+    }
+    rows
+}
+
+/// A token that came without its text is spelled as vLLM spells an id.
+fn entry<'a>(scored: &'a Scored, spelling: &'a mut Vec<u8>) -> Entry<'a> {
+    spelling.clear();
+    let token = match &scored.text {
+        Some(text) => text.as_bytes(),
+        None => spelling.raw("token_id:").integer(scored.id),
+    };
+    let logprob = Some(scored.logprob).filter(|logprob| !logprob.is_nan());
+    Entry { token, logprob, id: u32::try_from(scored.id).ok(), ..Entry::default() }
+}
+
+/// Chat has no word for an abort. It is `length`, so that nobody takes it for a finished answer.
+fn merge_finish(
+    choice: ChoiceId,
+    finish: &[u8],
+    output: &Output,
+    builder: &mut Builder<'_, impl Sink>,
+) {
+    let (reason, native_reason) = match output.finish_reason.as_deref() {
+        Some(reason @ ("stop" | "length")) => (reason, None),
+        _ => ("length", Some("abort")),
+    };
+    let [matched] = json::pick(finish, ["matched"]);
+    let native = native_reason.map(json::quoted).unwrap_or_default();
+    for (key, value) in
+        [("finish_details", finish), ("stop_reason", matched), ("native_finish_reason", &native)]
+    {
+        if !value.is_empty() {
+            builder.member(choice, Place::Choice, Member { key: key.as_bytes(), value });
+        }
+    }
+    let stop_reason = output.stop_reason.as_ref();
+    builder.finish(choice, Finish { reason, native_reason, stop_reason });
 }

@@ -261,6 +261,20 @@ impl<'a> Reader<'a> {
         Ok(value)
     }
 
+    /// Like [`float`](Self::float), but refuses what [`skip`](Self::skip) does, such as `01` or `1.`.
+    #[inline]
+    pub fn strict_float(&mut self) -> Result<f64> {
+        self.peek();
+        if !matches!(self.rest(), [b'-', b'0'..=b'9', b'.', b'0'..=b'9', ..]) {
+            let mut number = self.clone();
+            number.skip_number()?;
+            if number.rest().first().is_some_and(u8::is_ascii_digit) {
+                return Err(Fault::Expected(&"a number"));
+            }
+        }
+        self.float()
+    }
+
     /// Reads NaN or an infinity, as Python's `json.dumps` spells them.
     fn non_finite(&mut self) -> Result<f64> {
         [("NaN", f64::NAN), ("Infinity", f64::INFINITY), ("-Infinity", f64::NEG_INFINITY)]
@@ -288,6 +302,12 @@ impl<'a> Reader<'a> {
         let value = T::try_from(if negative { -value } else { value }).map_err(|_| FAULT)?;
         self.position = end;
         Ok(value)
+    }
+
+    /// Reads an array of integers that fit in `T`.
+    pub fn integers<T: TryFrom<i64>>(&mut self) -> Result<Vec<T>> {
+        let mut items = Vec::new();
+        self.array(|reader| reader.integer().map(|item| items.push(item))).map(|()| items)
     }
 
     #[inline]
@@ -423,6 +443,17 @@ impl<'a> Reader<'a> {
             return Err(Fault::Expected(&"an array"));
         }
         self.sequence(b']', &"',' or ']'", item)
+    }
+
+    /// Like [`array`](Self::array), for one whose bracket and first items have been consumed.
+    pub fn rest_of_array(&mut self, mut item: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
+        self.descend()?;
+        while self.peek() == b',' {
+            self.position += 1;
+            item(self)?;
+        }
+        self.ascend();
+        if self.eat(b"]") { Ok(()) } else { Err(Fault::Expected(&"',' or ']'")) }
     }
 
     /// Calls `member`, which must consume one value, for each key of an object.

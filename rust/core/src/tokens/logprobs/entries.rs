@@ -26,6 +26,7 @@ pub struct Entry<'a> {
 
 impl<'a> Entry<'a> {
     /// The token's id, from its own field or else from a spelling such as `token_id:42`.
+    #[inline]
     pub fn known_id(&self) -> Option<u32> {
         let spelled =
             || std::str::from_utf8(self.token.strip_prefix(b"token_id:")?).ok()?.parse().ok();

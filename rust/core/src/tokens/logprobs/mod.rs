@@ -208,6 +208,23 @@ impl Logprobs {
         self.rows.push(RowMark { top_end: self.top.len() as u32, section, has_top });
     }
 
+    /// Adds an alternative for the token that [`push_sampled`](Self::push_sampled) adds next.
+    pub fn push_alternative(&mut self, entry: &Entry<'_>) {
+        self.top.push(entry);
+    }
+
+    /// Adds a token of the answer.
+    pub fn push_sampled(&mut self, sampled: &Entry<'_>, has_top: bool) {
+        self.sections[Section::Content as usize] = true;
+        self.push_row(sampled, Section::Content, has_top);
+    }
+
+    /// Whether the rows are known to be in the order of generation. Separate lists for reasoning
+    /// and for the answer do not say which came first.
+    pub fn is_one_list(&self) -> bool {
+        self.rows.windows(2).all(|pair| pair[0].section == pair[1].section)
+    }
+
     /// Marks the present state, so that a read that fails can be undone.
     pub fn checkpoint(&self) -> Checkpoint {
         Checkpoint { rows: self.len(), offsets: self.offsets.len(), sections: self.sections }

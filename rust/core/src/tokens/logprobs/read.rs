@@ -100,8 +100,7 @@ impl Logprobs {
         if has_top {
             self.read_top(&mut Reader::trusted(top), budget)?;
         }
-        self.sections[Section::Content as usize] = true;
-        self.push_row(sampled, Section::Content, has_top);
+        self.push_sampled(sampled, has_top);
         Ok(())
     }
 

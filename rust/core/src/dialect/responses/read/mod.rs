@@ -329,7 +329,7 @@ impl Read for Reader {
             .then(|| format!("after {event_count} event{plural}, before response.completed"))
     }
 
-    fn write_body(&self, out: &mut Vec<u8>) -> bool {
+    fn write_body(&self, _: &Response, out: &mut Vec<u8>) -> bool {
         out.extend_from_slice(&self.body);
         !self.body.is_empty()
     }
