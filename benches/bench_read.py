@@ -1,5 +1,8 @@
 """SSE bytes to a final response, and stop strings."""
 
+import json
+from functools import cache
+
 import msgspec
 import pytest
 
@@ -8,8 +11,9 @@ import tokenwire as tw
 import workloads
 from race import OURS, Contender, Race
 
-TUNED, SDK = "tuned Python", "OpenAI SDK"
-SHORT_STREAM_BYTES = 8192
+TUNED, SDK, STANDARD = "tuned Python", "OpenAI SDK", "json.dumps"
+# A real stream with this many events or more counts as long.
+LONG_STREAM_EVENTS = 25
 
 
 def fed(reads):
@@ -115,10 +119,20 @@ def peer_can_read(body):
         return False
 
 
-def short_streams():
+@cache
+def recordings(long):
+    """The long or the short real streams that the tuned peer reads correctly, by name."""
     paths = sorted((workloads.ROOT.parent / "shared/streams/chat").glob("*.sse"))
-    short = [path.read_bytes() for path in paths if path.stat().st_size <= SHORT_STREAM_BYTES]
-    if not (bodies := list(filter(peer_can_read, short))):
+    return {
+        path.stem: body
+        for path in paths
+        if ((body := path.read_bytes()).count(b"data:") >= LONG_STREAM_EVENTS) == long
+        and peer_can_read(body)
+    }
+
+
+def real_streams_race(length):
+    if not (bodies := list(recordings(length == "long").values())):
         pytest.skip("other projects' recordings are not in ../shared/streams")
     contenders = {
         OURS: Contender(
@@ -130,7 +144,46 @@ def short_streams():
             lambda results: list(map(peer_answer, results)),
         ),
     }
-    return Race(f"read: {len(bodies)} short real streams", len(bodies), "stream", contenders)
+    return Race(f"read: {len(bodies)} {length} real streams", len(bodies), "stream", contenders)
+
+
+def short_streams():
+    return real_streams_race("short")
+
+
+def long_streams():
+    return real_streams_race("long")
+
+
+def sse_events():
+    events = workloads.chat_events()
+    reads = [b"".join(events[start : start + 16]) for start in range(0, len(events), 16)]
+    return sse_race("16 events a feed", events, reads)
+
+
+def sse_event_a_feed():
+    events = workloads.chat_events()
+    return sse_race("one event a feed", events, events)
+
+
+def sse_race(title, events, reads):
+    def ours():
+        feed = tw.SSEDecoder().feed
+        return [event.data for data in reads for event in feed(data)]
+
+    contenders = {OURS: Contender(ours), TUNED: Contender(lambda: peers.tuned_sse(reads))}
+    return Race(f"SSE: each event's data, {title}", len(events), "event", contenders)
+
+
+def to_json():
+    """The peer is handed the dict ready made."""
+    response = tw.aggregate(workloads.chat_events(count=100))
+    ready = response.to_dict()
+    contenders = {
+        OURS: Contender(response.to_json, json.loads),
+        STANDARD: Contender(lambda: json.dumps(ready), json.loads),
+    }
+    return Race("to_json: a response of 100 tokens", 1, "response", contenders)
 
 
 def stops():
@@ -178,6 +231,10 @@ RACES = {
     padded: [TUNED],
     logprobs: [TUNED, SDK],
     short_streams: [TUNED],
+    long_streams: [TUNED],
+    sse_events: [TUNED],
+    sse_event_a_feed: [TUNED],
+    to_json: [STANDARD],
     many_live_streams: [TUNED],
     stops: [TUNED],
 }

@@ -163,6 +163,17 @@ def tuned_any_provider(body):
     return response_id, model, "".join(texts), "".join(thoughts), joined, finish, usage
 
 
+def tuned_sse(reads):
+    """Takes each event to be one `data` line, ended by LF."""
+    found, tail = [], b""
+    for data in reads:
+        events = (tail + data).split(b"\n\n")
+        tail = events.pop()
+        for event in events:
+            found.append(event[6:].decode())
+    return found
+
+
 def sdk(reads):
     """What `client.chat.completions.stream` does with a response's bytes."""
     state = ChatCompletionStreamState()
