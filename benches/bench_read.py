@@ -155,6 +155,42 @@ def long_streams():
     return real_streams_race("long")
 
 
+def interleaved_calls():
+    """Four calls take turns, so that no chunk has the shape of the one before."""
+
+    def event(delta, finish_reason=None):
+        choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
+        return b"data: %b\n\n" % msgspec.json.encode({"id": "c", "model": "m", "choices": [choice]})
+
+    calls = [{"index": n, "id": f"call_{n}", "function": {"name": "f"}} for n in range(4)]
+    pieces = [f"{n % 97}," for n in range(workloads.LENGTH)]
+    calls += [{"index": n % 4, "function": {"arguments": it}} for n, it in enumerate(pieces)]
+    events = [*(event({"tool_calls": [call]}) for call in calls), event({}, "tool_calls")]
+    return any_provider_race("read: four interleaved calls", events)
+
+
+def changing_fields():
+    """Each chunk has a new `created`, and new `timings` as llama.cpp can send them."""
+
+    def event(number, text):
+        choice = {"index": 0, "delta": {"content": text}, "finish_reason": None}
+        chunk = {"id": "c", "model": "m", "created": 1772482052000 + 20 * number}
+        chunk |= {"choices": [choice], "timings": {"predicted_n": number, "predicted_ms": 20.5}}
+        return b"data: %b\n\n" % msgspec.json.encode(chunk)
+
+    events = [event(*numbered) for numbered in enumerate(workloads.pieces())]
+    return any_provider_race("read: fields that change on each chunk", events)
+
+
+def any_provider_race(title, events):
+    body = b"".join(events) + b"data: [DONE]\n\n"
+    contenders = {
+        OURS: Contender(lambda: tw.aggregate(body), provider_answer),
+        TUNED: Contender(lambda: peers.tuned_any_provider(body), peer_answer),
+    }
+    return Race(title, len(events), "event", contenders)
+
+
 def sse_events():
     events = workloads.chat_events()
     reads = [b"".join(events[start : start + 16]) for start in range(0, len(events), 16)]
@@ -232,6 +268,8 @@ RACES = {
     logprobs: [TUNED, SDK],
     short_streams: [TUNED],
     long_streams: [TUNED],
+    interleaved_calls: [TUNED],
+    changing_fields: [TUNED],
     sse_events: [TUNED],
     sse_event_a_feed: [TUNED],
     to_json: [STANDARD],

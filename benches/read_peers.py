@@ -167,10 +167,11 @@ def tuned_sse(reads):
     """Takes each event to be one `data` line, ended by LF."""
     found, tail = [], b""
     for data in reads:
-        events = (tail + data).split(b"\n\n")
-        tail = events.pop()
-        for event in events:
-            found.append(event[6:].decode())
+        lines = (tail + data).split(b"\n")
+        tail = lines.pop()
+        for line in lines:
+            if line:
+                found.append(line[6:].decode())
     return found
 
 
