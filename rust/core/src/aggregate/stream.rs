@@ -133,7 +133,10 @@ impl Stream {
     /// Reads the data of an event without a name, or one value of a JSON body.
     pub fn read_data(&mut self, frame: &Frame<'_>, sink: &mut impl Sink) -> Outcome {
         let data = frame.data.unwrap_or_default();
-        if let Some(outcome) = self.replay_payload(data, sink) {
+        // The template has already declined a plain event, where it lay in the input.
+        if !frame.is_plain_event()
+            && let Some(outcome) = self.replay_payload(data, sink)
+        {
             return outcome;
         }
         self.reader.forget_template();

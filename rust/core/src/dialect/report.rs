@@ -4,6 +4,7 @@ use crate::syntax::json::{self, Reader};
 use crate::{Error, Limits, Upstream};
 
 /// Whether the JSON text of an `error` member, which is empty if there is none, reports an error.
+#[inline]
 pub fn is_reportable(error: &[u8]) -> bool {
     !error.is_empty() && error != b"false" && !json::is_blank(error)
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use super::rules::{self, Rule};
 use super::{Field, Fields};
-use crate::syntax::json;
+use crate::syntax::json::{self, Str};
 
 /// What a block costs besides its members: its map, its keys in `latest`, and a Python dict.
 const BLOCK_OVERHEAD: usize = 400;
@@ -67,6 +67,52 @@ impl<'a> Piece<'a> {
         match self.seal {
             Some((name, seal)) => agrees(name, Some(seal)) || (has_same_id && !self.has_text),
             None => !(is_sealed && self.has_text),
+        }
+    }
+}
+
+/// The text of a block that is still growing, by position: of its list among a message's members, of
+/// the block in that list, and of the text among the block's members.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct OpenText {
+    list: usize,
+    block: usize,
+    member: usize,
+}
+
+impl OpenText {
+    /// If `list`, which has just been merged as the member `key` of `message`, is one piece of an
+    /// unsealed block's text: where that text is, and the piece between its quotes. A list that
+    /// differs only there would add its own piece to the same text, and change nothing else.
+    pub fn find<'a>(message: &Fields, key: &[u8], list: &'a [u8]) -> Option<(Self, &'a [u8])> {
+        let (mut items, mut texts) = (Vec::new(), Vec::new());
+        json::items(list, |item| items.push(item));
+        let [item] = items[..] else { return None };
+        json::members(item, |key, value| {
+            if matches!(rules::block(&key.bytes()), Rule::Concatenate) {
+                texts.push((key, value));
+            }
+        });
+        let [(name, [b'"', text @ .., b'"'])] = texts[..] else { return None };
+        let piece = Some(Piece::read(item)).filter(|it| it.has_text && it.seal.is_none())?;
+        let Field::Blocks(blocks) = message.get(key)? else { return None };
+        let block = blocks.find(&piece)?;
+        let Field::Object(members) = &blocks.blocks[block] else { return None };
+        let Field::Text(_) = members.get(&name.bytes())? else { return None };
+        let (list, member) = (message.position(key)?, members.position(&name.bytes())?);
+        Some((Self { list, block, member }, text))
+    }
+
+    /// Adds a piece to the text.
+    #[inline]
+    pub fn append(self, message: &mut Fields, piece: Str<'_>, retained: &mut usize) {
+        if let Field::Blocks(blocks) = message.at_mut(self.list)
+            && let Field::Object(members) = &mut blocks.blocks[self.block]
+            && let Field::Text(text) = members.at_mut(self.member)
+        {
+            let gained = text.append(piece);
+            blocks.size += gained;
+            *retained += gained;
         }
     }
 }

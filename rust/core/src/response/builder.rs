@@ -5,11 +5,11 @@
 //! response, and what a server merely repeats makes no event.
 
 use super::rules::{self, Rule, Rules};
-use super::{Choice, Fields, Response};
+use super::{Choice, OpenText, Response, word};
 use crate::event::{
     Block, CallHead, ChoiceEvent, ChoiceId, Event, Finish, Member, Note, Place, Sink,
 };
-use crate::syntax::json::{self, Str};
+use crate::syntax::json::Str;
 use crate::tokens::logprobs::{Budget, Logprobs};
 use crate::{Error, Limit, Limits};
 
@@ -79,7 +79,7 @@ impl<'a, S: Sink> Builder<'a, S> {
     #[inline]
     pub fn field(&mut self, member: Member<'_>) {
         let (fields, rule) = (&mut self.response.extra, rules::response(member.key));
-        if self.sink.is_listening() && is_news(fields, member, rule) {
+        if self.sink.is_listening() && fields.is_changed_by(member.key, member.value, rule) {
             self.sink.event(Event::Field(member));
         }
         fields.merge(member.key, member.value, rule, &mut self.response.retained_bytes);
@@ -97,10 +97,11 @@ impl<'a, S: Sink> Builder<'a, S> {
     }
 
     /// Gives the message its role, unless it has one.
+    #[inline]
     pub fn role(&mut self, choice: ChoiceId, role: Str<'_>) {
         let known = &mut self.response.choices[choice.position].role;
         if known.is_empty() && !role.is_empty() {
-            *known = role.decode().into_owned();
+            *known = word(&role.decode());
             self.response.retained_bytes += known.len();
             self.sink.note(choice, Note::Role(known));
         }
@@ -168,13 +169,28 @@ impl<'a, S: Sink> Builder<'a, S> {
     #[inline]
     pub fn member_by(&mut self, rule: Rule, choice: ChoiceId, place: Place, member: Member<'_>) {
         let fields = self.response.choices[choice.position].fields_mut(place);
-        if self.sink.is_listening() && is_news(fields, member, rule) {
+        if self.sink.is_listening() && fields.is_changed_by(member.key, member.value, rule) {
             let is_in_message = place == Place::Message;
             let note =
                 if is_in_message { Note::of_message(member) } else { Note::Field(place, member) };
             self.sink.note(choice, note);
         }
         fields.merge(member.key, member.value, rule, &mut self.response.retained_bytes);
+    }
+
+    /// Like [`member`](Self::member), for a list of reasoning blocks in the message that is known to
+    /// add only `piece` to the text that is `open`.
+    #[inline]
+    pub(crate) fn block_text(
+        &mut self,
+        choice: ChoiceId,
+        list: Member<'_>,
+        open: OpenText,
+        piece: Str<'_>,
+    ) {
+        self.sink.note(choice, Note::of_message(list));
+        let Response { choices, retained_bytes, .. } = &mut *self.response;
+        open.append(&mut choices[choice.position].message_extra, piece, retained_bytes);
     }
 
     /// Appends the id of one token, which the server spelled as `text`.
@@ -226,7 +242,7 @@ impl<'a, S: Sink> Builder<'a, S> {
             return;
         }
         self.response.retained_bytes += finish.reason.len();
-        self.response.retained_bytes -= std::mem::replace(known, finish.reason.to_owned()).len();
+        self.response.retained_bytes -= std::mem::replace(known, word(finish.reason)).len();
         for block in [Block::Reasoning, Block::Content, Block::Refusal] {
             self.settle(choice, block);
         }
@@ -269,17 +285,4 @@ impl<'a, S: Sink> Builder<'a, S> {
     pub fn check_size(&self) -> Result<(), Error> {
         self.limits.check(Limit::ResponseBytes, self.response.retained_bytes)
     }
-}
-
-/// Whether merging `member` can change `fields`.
-fn is_news(fields: &Fields, member: Member<'_>, rule: Rule) -> bool {
-    !json::is_blank(member.value)
-        && match rule {
-            Rule::Drop => false,
-            Rule::Last | Rule::First => !fields.holds(member.key, member.value),
-            Rule::Harshest => {
-                !fields.get(member.key).is_some_and(|it| super::verdict::includes(it, member.value))
-            }
-            _ => true,
-        }
 }

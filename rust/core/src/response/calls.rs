@@ -6,11 +6,13 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use super::{Arguments, Fields};
+use super::{Arguments, Fields, word};
 use crate::event::CallHead;
 use crate::{Error, Limit, Limits};
 
 const CALL_OVERHEAD: usize = size_of::<Call>() + 160;
+/// The first calls, which are mostly all, are quicker to search than to put in maps.
+const UNMAPPED_CALLS: usize = 8;
 
 /// One tool call. Empty text stands for what has not come.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,7 +21,7 @@ pub struct Call {
     /// The id by which the client answers it.
     pub id: String,
     /// Its type, such as `function` or `custom`.
-    pub kind: String,
+    pub kind: Cow<'static, str>,
     /// The name of the tool.
     pub name: String,
     pub(super) arguments: Arguments,
@@ -34,6 +36,7 @@ pub struct Call {
 pub struct Calls {
     /// In the order of their numbers.
     calls: Vec<Call>,
+    /// This and `by_id` leave out the first [`UNMAPPED_CALLS`].
     latest_at_index: BTreeMap<i64, usize>,
     by_id: BTreeMap<(String, i64), usize>,
     /// The number of the call that the last fragment went to.
@@ -76,12 +79,15 @@ impl Calls {
 
     /// The number of the latest call at this index.
     pub(crate) fn latest_at(&self, index: i64) -> Option<usize> {
-        self.latest_at_index.get(&index).copied()
+        let mapped = self.latest_at_index.get(&index).copied();
+        mapped.or_else(|| self.unmapped().rposition(|call| call.index == index))
     }
 
     /// The number of the call with this id at this index.
     pub(crate) fn find(&self, id: &str, index: i64) -> Option<usize> {
-        self.by_id.get(&(id.to_owned(), index)).copied()
+        let mapped = self.by_id.get(&(id.to_owned(), index)).copied();
+        let is_it = |call: &Call| call.index == index && call.id == id && !id.is_empty();
+        mapped.or_else(|| self.unmapped().rposition(is_it))
     }
 
     /// The index of a call with this id: the current call's, if that is one.
@@ -90,8 +96,19 @@ impl Calls {
         if current.id == id {
             return Some(current.index);
         }
-        let ((known, index), _) = self.by_id.range((id.to_owned(), i64::MIN)..).next()?;
-        (known == id).then_some(*index)
+        let mapped = self.by_id.range((id.to_owned(), i64::MIN)..).next();
+        let mapped = mapped.and_then(|((known, index), _)| (known == id).then_some(*index));
+        self.unmapped().filter(|call| call.id == id).map(|call| call.index).chain(mapped).min()
+    }
+
+    fn unmapped(&self) -> std::slice::Iter<'_, Call> {
+        self.calls[..self.calls.len().min(UNMAPPED_CALLS)].iter()
+    }
+
+    /// Notes that a fragment has gone to the call with this number.
+    #[inline]
+    pub(crate) fn set_current(&mut self, number: usize) {
+        self.current = number;
     }
 
     pub(super) fn open(
@@ -102,7 +119,9 @@ impl Calls {
     ) -> Result<usize, Error> {
         let number = self.calls.len();
         limits.check(Limit::ToolCalls, number + 1)?;
-        self.latest_at_index.insert(index, number);
+        if number >= UNMAPPED_CALLS {
+            self.latest_at_index.insert(index, number);
+        }
         self.calls.push(Call { index, ..Call::default() });
         *retained += CALL_OVERHEAD;
         Ok(number)
@@ -123,8 +142,12 @@ impl Calls {
             new
         };
         let (id, name) = (fill(&mut call.id, given.id), fill(&mut call.name, given.name));
-        let kind = fill(&mut call.kind, given.kind);
-        if !id.is_empty() {
+        let kind = if call.kind.is_empty() { given.kind } else { "" };
+        if !kind.is_empty() {
+            call.kind = word(kind);
+            *retained += 2 * kind.len();
+        }
+        if !id.is_empty() && given.number >= UNMAPPED_CALLS {
             self.by_id.insert((id.to_owned(), call.index), given.number);
         }
         CallHead { id, name, kind, ..given }

@@ -21,9 +21,9 @@ pub struct Choice {
     /// Whether reasoning came as `reasoning_content`, and whether it came as `reasoning`.
     pub reasoning_keys: [bool; 2],
     /// The role of the message.
-    pub role: String,
+    pub role: Cow<'static, str>,
     /// Chat's word for why the choice ended.
-    pub finish_reason: String,
+    pub finish_reason: Cow<'static, str>,
     /// The tool calls.
     pub calls: Calls,
     /// The logprobs, if any came.

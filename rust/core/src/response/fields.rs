@@ -33,19 +33,70 @@ pub enum Field {
     Items(Fields),
 }
 
-/// The members of one object, by their UTF-8 keys. The map is boxed because most objects have none.
+/// Up to this many keys are quicker to compare than to hash.
+const FEW_FIELDS: usize = 12;
+
+/// The members of one object, by their UTF-8 keys. Each keeps the position at which it first came.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Fields(Option<Box<IndexMap<Box<[u8]>, Field>>>);
+pub struct Fields(Members);
+
+#[derive(Clone, Debug, PartialEq)]
+enum Members {
+    Few(Vec<(Box<[u8]>, Field)>),
+    Many(Box<IndexMap<Box<[u8]>, Field>>),
+}
+
+impl Default for Members {
+    fn default() -> Self {
+        Self::Few(Vec::new())
+    }
+}
 
 impl Fields {
     /// The members, in the order in which they first came.
+    #[inline]
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], &Field)> {
-        self.0.iter().flat_map(|map| map.iter()).map(|(key, field)| (&**key, field))
+        (0..).map_while(|position| self.at(position))
+    }
+
+    #[inline]
+    fn at(&self, position: usize) -> Option<(&[u8], &Field)> {
+        match &self.0 {
+            Members::Few(list) => list.get(position).map(|(key, field)| (&**key, field)),
+            Members::Many(map) => map.get_index(position).map(|(key, field)| (&**key, field)),
+        }
+    }
+
+    #[inline]
+    pub(super) fn at_mut(&mut self, position: usize) -> &mut Field {
+        match &mut self.0 {
+            Members::Few(list) => &mut list[position].1,
+            Members::Many(map) => &mut map[position],
+        }
+    }
+
+    #[inline]
+    pub(super) fn position(&self, key: &[u8]) -> Option<usize> {
+        match &self.0 {
+            Members::Few(list) => list.iter().position(|(known, _)| **known == *key),
+            Members::Many(map) => map.get_index_of(key),
+        }
     }
 
     /// Whether there is a member called `key`.
     pub fn contains(&self, key: &[u8]) -> bool {
-        self.0.as_ref().is_some_and(|map| map.contains_key(key))
+        self.position(key).is_some()
+    }
+
+    /// Whether merging a checked value by `rule` can change anything.
+    pub(crate) fn is_changed_by(&self, key: &[u8], value: &[u8], rule: Rule) -> bool {
+        !json::is_blank(value)
+            && match rule {
+                Rule::Drop => false,
+                Rule::Last | Rule::First => !self.holds(key, value),
+                Rule::Harshest => !self.get(key).is_some_and(|it| verdict::includes(it, value)),
+                _ => true,
+            }
     }
 
     /// Whether the member called `key` is kept whole and is exactly `value`.
@@ -54,7 +105,7 @@ impl Fields {
     }
 
     pub(crate) fn get(&self, key: &[u8]) -> Option<&Field> {
-        self.0.as_ref()?.get(key)
+        Some(self.at(self.position(key)?)?.1)
     }
 
     /// The JSON text of a member that is kept whole.
@@ -73,6 +124,7 @@ impl Fields {
             Rule::ItemOf(list) => {
                 self.merge(list.as_bytes(), &[b"[", value, b"]"].concat(), Rule::Append, retained);
             }
+            Rule::Last => self.slot(key, retained).replace(value, retained),
             _ => self.slot(key, retained).merge(value, rule, retained),
         }
     }
@@ -80,17 +132,22 @@ impl Fields {
     /// The field called `key`. A new one is empty, and must be given a value.
     #[inline(always)]
     pub(crate) fn slot(&mut self, key: &[u8], retained: &mut usize) -> &mut Field {
-        let map = self.0.get_or_insert_default();
-        // Comparing a few keys is quicker than hashing one.
-        let position = match map.len() {
-            ..8 => map.keys().position(|known| **known == *key),
-            _ => map.get_index_of(key),
-        };
-        let position = position.unwrap_or_else(|| {
-            *retained += FIELD_OVERHEAD + key.len();
-            map.insert_full(key.into(), Field::Raw(Vec::new())).0
-        });
-        &mut map[position]
+        let position = self.position(key).unwrap_or_else(|| self.add(key, retained));
+        self.at_mut(position)
+    }
+
+    /// Adds an empty field, and returns its position.
+    fn add(&mut self, key: &[u8], retained: &mut usize) -> usize {
+        *retained += FIELD_OVERHEAD + key.len();
+        let member = (key.into(), Field::Raw(Vec::new()));
+        match &mut self.0 {
+            Members::Few(list) if list.len() < FEW_FIELDS => list.push(member),
+            Members::Few(list) => {
+                self.0 = Members::Many(Box::new(list.drain(..).chain([member]).collect()));
+            }
+            Members::Many(map) => _ = map.insert(member.0, member.1),
+        }
+        self.len() - 1
     }
 
     /// Merges the `wanted` members of a checked object, and objects within it, key by key.
@@ -118,11 +175,15 @@ impl Fields {
     /// Whether there are no members.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.0.is_none()
+        self.len() == 0
     }
 
+    #[inline]
     fn len(&self) -> usize {
-        self.0.as_ref().map_or(0, |map| map.len())
+        match &self.0 {
+            Members::Few(list) => list.len(),
+            Members::Many(map) => map.len(),
+        }
     }
 }
 

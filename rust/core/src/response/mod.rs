@@ -15,11 +15,13 @@ mod verdict;
 
 pub use arguments::Arguments;
 pub use blocks::Blocks;
+pub(crate) use blocks::OpenText;
 pub use builder::Builder;
 pub use calls::{Call, Calls};
 pub use choice::Choice;
 pub use fields::{Field, Fields};
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use crate::event::{Api, ChoiceId, Header};
@@ -98,6 +100,7 @@ impl Response {
     }
 
     /// The first value that says anything wins. Returns whether one of these was the first.
+    #[inline]
     fn fill_header(&mut self, id: &[u8], model: &[u8], created: &[u8]) -> bool {
         let mut has_changed = false;
         for (known, value) in [(&mut self.id, id), (&mut self.model, model)] {
@@ -113,6 +116,12 @@ impl Response {
         }
         has_changed
     }
+}
+
+/// A role, a finish reason or the type of a call. The usual ones need no memory of their own.
+fn word(text: &str) -> Cow<'static, str> {
+    let usual = ["assistant", "function", "stop", "tool_calls", "length"];
+    usual.into_iter().find(|it| *it == text).map_or_else(|| text.to_owned().into(), Cow::Borrowed)
 }
 
 /// An id or a model name, which a few servers send as a number.

@@ -51,6 +51,12 @@ impl<'a> Frame<'a> {
         Self { data: Some(data), ..Self::default() }
     }
 
+    /// Whether this is an event of one `data` line that lay whole in one read.
+    #[inline]
+    pub fn is_plain_event(&self) -> bool {
+        matches!(self.origin, Origin::Event(_)) && self.block.is_none()
+    }
+
     /// The event's comment lines.
     pub fn comments(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         self.block.into_iter().flat_map(Block::comments)

@@ -85,6 +85,11 @@ impl<H: Copy> Template<H> {
         self.fixed.clear();
     }
 
+    /// Whether the template matches nothing.
+    pub fn is_empty(&self) -> bool {
+        self.fixed.is_empty()
+    }
+
     /// Remembers `frame`, with a hole in place of each of `spans`. The spans are slices of the
     /// frame's data that do not overlap, in any order. An unusual frame is not remembered.
     pub fn learn(&mut self, frame: &Frame<'_>, spans: &mut [(&[u8], H)]) {
@@ -92,7 +97,7 @@ impl<H: Copy> Template<H> {
         let payload = frame.data.unwrap_or_default();
         let fixed_bytes = payload.len() - spans.iter().map(|(span, _)| span.len()).sum::<usize>();
         if fixed_bytes + frame.name.len() > MAX_FIXED_BYTES
-            || memchr::memchr2(b'\n', b'\r', payload).is_some()
+            || (!frame.is_plain_event() && memchr::memchr2(b'\n', b'\r', payload).is_some())
         {
             return;
         }

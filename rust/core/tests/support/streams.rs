@@ -26,6 +26,15 @@ const SHAPES: &[&str] = &[
     r#"{"choices":[{"delta":{"thinking_blocks":[{"thinking":$s,"signature":$s}],"reasoning_text":$s}}]}"#,
     r#"{"choices":[{"delta":{"provider_specific_fields":{"citation":$v,"results":$a}}}]}"#,
     r#"{"choices":[{"delta":{"function_call":{"arguments":$s},"reasoning_items":[{"id":$i}]}}]}"#,
+    r#"{"choices":[{"index":$i,"delta":{"reasoning":$s,"reasoning_details":[{"text":$s,"index":0}]}}]}"#,
+    r#"{"choices":[{"delta":{"reasoning_details":[{"id":"r$i","summary":$s,"signature":""}]}}]}"#,
+    r#"{"choices":[{"delta":{"reasoning_details":[{"index":0,"signature":$s}]}}]}"#,
+    r#"{"choices":[{"delta":{"thinking_blocks":[{"thinking":$s}],"thinking_blocks":[{"data":$s}]}}]}"#,
+    r#"{"created":$i,"k":$i,"choices":[{"k":$v,"delta":{"content":$s,"k":$s,"reasoning":$v}}]}"#,
+    r#"{"k":$i,"choices":[{"k":1,"delta":{"content":$s,"k":"a"}}],"k":2}"#,
+    r#"{"choices":[{"delta":{"tool_calls":[{"index":$i,"function":{"arguments":$s}}]}}]}"#,
+    r#"{"choices":[{"delta":{"tool_calls":[{"index":0,"k":$i,"function":{"name":"f"}}]}}]}"#,
+    r#"{"choices":[{"delta":{"tool_calls":[{"index":$i,"id":"u$i","function":{"name":"g"}}]}}]}"#,
 ];
 
 fn values(kind: char) -> &'static [&'static str] {
@@ -70,13 +79,15 @@ fn fill(shape: &str, rng: &mut Rng) -> String {
     text
 }
 
-/// A few runs of like chunks, with up to two bytes of damage.
+/// A few runs, each of like chunks or of several shapes in turn, with up to two bytes of damage.
 pub fn random_stream(rng: &mut Rng) -> Vec<u8> {
     let ending = rng.choice(["\n\n", "\n\n", "\r\n\r\n", "\r\r"]).unwrap();
     let mut stream = Vec::new();
     for _ in 0..rng.usize(1..5) {
-        let shape = rng.choice(SHAPES).unwrap();
-        for _ in 0..rng.usize(1..8) {
+        let count = if rng.u8(..4) == 0 { rng.usize(2..5) } else { 1 };
+        let shapes: Vec<_> = (0..count).map(|_| rng.choice(SHAPES).unwrap()).collect();
+        for _ in 0..rng.usize(1..8 * count) {
+            let shape = rng.choice(&shapes).unwrap();
             stream.extend(format!("data: {}{ending}", fill(shape, rng)).bytes());
         }
     }

@@ -83,7 +83,7 @@ pub struct DeltaChunk<'a> {
 }
 
 impl DeltaChunk<'_> {
-    fn has_text_or_calls(&self) -> bool {
+    pub fn has_text_or_calls(&self) -> bool {
         !(self.texts.is_empty() && self.parts.is_empty() && self.calls.is_empty())
     }
 }
@@ -119,6 +119,7 @@ impl<'a> Chunk<'a> {
         Parser { limits, room: parsing_room(limits), counts_objects }.chunk(reader)
     }
 
+    #[inline]
     pub fn extra(&self, key: &str) -> Option<&'a [u8]> {
         find(&self.extras, key)
     }
@@ -129,13 +130,15 @@ impl<'a> Chunk<'a> {
 }
 
 impl<'a> ChoiceChunk<'a> {
+    #[inline]
     pub fn extra(&self, key: &str) -> Option<&'a [u8]> {
         find(&self.extras, key)
     }
 }
 
+#[inline]
 fn find<'a>(members: &[Member<'a>], key: &str) -> Option<&'a [u8]> {
-    members.iter().rfind(|member| *member.key.bytes() == *key.as_bytes()).map(|member| member.value)
+    members.iter().rfind(|member| member.key.is(key)).map(|member| member.value)
 }
 
 /// Whether `content` is an object, or a list of which no item is text or a content part.
@@ -174,6 +177,7 @@ impl<'a> Parser<'_> {
     }
 
     /// Checks a value that the caller will be given as objects, and returns its text.
+    #[inline(always)]
     fn value(&mut self, reader: &mut Reader<'a>) -> Result<&'a [u8]> {
         let value = reader.skip()?;
         if self.counts_objects {
@@ -182,6 +186,7 @@ impl<'a> Parser<'_> {
         Ok(value)
     }
 
+    #[inline(always)]
     fn push<T>(&mut self, list: &mut Vec<T>, item: T) -> Result<()> {
         self.spend(size_of::<T>())?;
         list.push(item);

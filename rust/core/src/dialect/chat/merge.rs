@@ -23,7 +23,12 @@ pub(super) fn usage(chunk: &Chunk<'_>, builder: &mut Builder<'_, impl Sink>) {
 }
 
 /// Whether the JSON text of a `usage` is an object that says anything.
+#[inline]
 pub(super) fn has_counts(usage: &[u8]) -> bool {
+    !usage.is_empty() && has_filled_member(usage)
+}
+
+fn has_filled_member(usage: &[u8]) -> bool {
     let mut reader = Reader::trusted(usage);
     let mut found = false;
     let _ = reader.object(|reader, _| {
@@ -72,7 +77,9 @@ fn choice(
         let rest = without_known_parts(message, id, builder);
         merged = merged.and(delta(&rest, true, id, builder));
     }
-    builder.finish(id, Finish { reason: &chunk.finish_reason.decode(), ..Finish::default() });
+    if !chunk.finish_reason.is_empty() {
+        builder.finish(id, Finish { reason: &chunk.finish_reason.decode(), ..Finish::default() });
+    }
     merged
 }
 
@@ -138,7 +145,7 @@ fn announce_reasoning_blocks(
 }
 
 /// Some servers send the same reasoning under both keys, and it counts once.
-#[inline]
+#[inline(always)]
 pub(super) fn reasoning(texts: &Texts<'_>, id: ChoiceId, builder: &mut Builder<'_, impl Sink>) {
     let spellings = [texts.reasoning_content, texts.reasoning];
     let [long, short] = spellings.map(|text| text.filter(|text| !text.is_empty()));
@@ -148,7 +155,7 @@ pub(super) fn reasoning(texts: &Texts<'_>, id: ChoiceId, builder: &mut Builder<'
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn answer(texts: &Texts<'_>, id: ChoiceId, builder: &mut Builder<'_, impl Sink>) {
     if let Some(content) = texts.content {
         builder.text(id, Block::Content, content);

@@ -1,17 +1,20 @@
 //! OpenAI's chat completions and legacy completions, as the many servers that imitate them speak.
 //!
 //! To read, `chunk` parses a frame, `recognize` tells chunks from errors, `merge` adds a chunk to the
-//! response, and `fast_path` skips the parsing for a chunk that is like the last. To write, `write`
-//! gathers each choice's events in `pending` and puts them in the `envelope`.
+//! response, and `fast_path` skips the parsing for a chunk that is like an earlier one. `holes` makes
+//! its template, and `shapes` decides when. To write, `write` gathers each choice's events in
+//! `pending` and puts them in the `envelope`.
 
 mod chunk;
 mod custom_calls;
 mod envelope;
 mod fast_path;
+mod holes;
 mod merge;
 mod pending;
 mod read;
 mod recognize;
+mod shapes;
 mod write;
 
 pub use chunk::parsing_room;

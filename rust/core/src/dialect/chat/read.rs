@@ -1,7 +1,7 @@
 //! Reads the frames of a chat or completions response, and knows when that is complete.
 
 use super::chunk::Chunk;
-use super::fast_path::FastPath;
+use super::shapes::Shapes;
 use super::{merge, recognize};
 use crate::dialect::detect::detect;
 use crate::dialect::{Read, ReaderOptions, Reading, report};
@@ -15,7 +15,7 @@ use crate::{Error, Limits, excerpt};
 /// The reader of one chat or completions response.
 #[derive(Clone, Debug, Default)]
 pub struct Reader {
-    fast_path: FastPath,
+    shapes: Shapes,
     skips_template: bool,
     /// Chat or completions, if the other is to be refused.
     expected_api: Option<Api>,
@@ -94,6 +94,10 @@ impl Read for Reader {
     ) -> Result<Reading, Error> {
         let payload = frame.data.unwrap_or_default();
         let is_named = !matches!(frame.name, b"" | b"message");
+        if !is_named && !builder.response.is_full && self.shapes.replay_earlier(payload, builder) {
+            self.has_whole_response = false;
+            return builder.check_size().map(|()| Reading::Known);
+        }
         let chunk = match parse(payload, number, builder.limits) {
             Ok(chunk) => chunk,
             // A named event need not be JSON, unless it is plainly meant to be a chunk.
@@ -112,9 +116,10 @@ impl Read for Reader {
         if is_named && !has_error && !recognize::is_chunk(&chunk) {
             return Ok(Reading::Unknown);
         }
+        let before = self.shapes.look_at(&chunk, number, builder.response);
         self.merge(&chunk, payload, number, builder)?;
         if !self.skips_template && !builder.response.is_full {
-            self.fast_path.learn(frame, &chunk, builder.response);
+            self.shapes.learn(frame, &chunk, &before, builder.response);
         }
         Ok(Reading::Known)
     }
@@ -126,16 +131,16 @@ impl Read for Reader {
         kind: Input,
         builder: &mut Builder<'_, impl Sink>,
     ) -> Option<usize> {
-        self.fast_path.replay(input, kind, builder)
+        self.shapes.current.replay(input, kind, builder)
     }
 
     #[inline]
     fn forget_template(&mut self) {
-        self.fast_path.template.forget();
+        self.shapes.set_aside();
     }
 
     fn template_margins(&self) -> (usize, usize) {
-        self.fast_path.template.margins()
+        self.shapes.current.template.margins()
     }
 
     fn has_whole_response(&self) -> bool {

@@ -17,16 +17,18 @@ pub(super) fn reported_error(chunk: &Chunk<'_>, payload: &[u8]) -> Option<Error>
 }
 
 pub(super) fn failed_choice(chunk: &Chunk<'_>) -> Option<Error> {
-    let index = chunk.choices().iter().find(|one| *one.finish_reason.bytes() == *b"error")?.index;
+    let index = chunk.choices().iter().find(|one| one.finish_reason.is("error"))?.index;
     Some(Error::upstream_text(&format!("choice {index} ended with finish_reason \"error\"")))
 }
 
 /// Dynamo, older vLLM, FastAPI and cloud gateways send errors without the `error` wrapper.
 fn is_bare_error(chunk: &Chunk<'_>) -> bool {
+    if chunk.choices.is_some() {
+        return false;
+    }
     let worded = chunk.extra("message").is_some_and(|message| message[0] == b'"');
     let labelled = chunk.object == b"\"error\"" || chunk.extra("type") == Some(b"\"error\"");
-    chunk.choices.is_none()
-        && (labelled || (chunk.object.is_empty() && (worded || chunk.extra("detail").is_some())))
+    labelled || (chunk.object.is_empty() && (worded || chunk.extra("detail").is_some()))
 }
 
 /// Whether an object without `choices` still belongs to a chat or completions stream.

@@ -14,7 +14,7 @@ mod string;
 pub mod write;
 
 pub use footprint::{LIST_BYTES, MAX_OBJECT_BYTES_PER_BYTE, object_bytes};
-pub use reader::{Fault, Kind, Reader, Result};
+pub use reader::{Fault, Kind, Reader, Result, count_digits};
 pub use splitter::Splitter;
 pub(crate) use string::string_at;
 pub use string::{Str, Text};
@@ -29,6 +29,7 @@ pub fn check<'a>(text: &'a [u8], limits: &Limits) -> Result<&'a [u8]> {
 }
 
 /// Whether a valid value is `null`, `""`, `[]` or `{}`.
+#[inline]
 pub fn is_blank(value: &[u8]) -> bool {
     match value {
         b"null" | b"\"\"" => true,
@@ -51,7 +52,7 @@ pub fn items<'a>(value: &'a [u8], mut visit: impl FnMut(&'a [u8])) {
 pub fn member<'a>(value: &'a [u8], name: &str) -> Option<&'a [u8]> {
     let mut found = None;
     members(value, |key, value| {
-        if *key.bytes() == *name.as_bytes() {
+        if key.is(name) {
             found = Some(value);
         }
     });

@@ -55,6 +55,21 @@ fn find_closing_quote(bytes: &[u8]) -> usize {
     memchr::memchr_iter(b'"', bytes).find(|&end| backslashes(end) % 2 == 0).unwrap_or(bytes.len())
 }
 
+/// How many digits `bytes` start with.
+#[inline(always)]
+pub fn count_digits(bytes: &[u8]) -> usize {
+    const ONES: u64 = u64::from_ne_bytes([1; 8]);
+    let (words, tail) = bytes.as_chunks();
+    for (position, &word) in words.iter().enumerate() {
+        // Only a digit is now below 10. A carry can only spoil the bytes after one that is not.
+        let values = u64::from_le_bytes(word) ^ (ONES * u64::from(b'0'));
+        if let others @ 1.. = (values.wrapping_add(ONES * (0x80 - 10)) | values) & (ONES << 7) {
+            return 8 * position + others.trailing_zeros() as usize / 8;
+        }
+    }
+    8 * words.len() + tail.iter().take_while(|byte| byte.is_ascii_digit()).count()
+}
+
 /// A position in a JSON text. Clone it to look ahead.
 #[derive(Clone, Debug)]
 pub struct Reader<'a> {
@@ -284,8 +299,20 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads an integer that fits in `T`. A fraction or an exponent is a fault.
-    #[inline]
+    #[inline(always)]
     pub fn integer<T: TryFrom<i64>>(&mut self) -> Result<T> {
+        // Most are an index or a count of nothing.
+        if let [digit @ b'0'..=b'9', b',' | b'}', ..] = self.rest()
+            && let Ok(value) = T::try_from(i64::from(digit - b'0'))
+        {
+            self.position += 1;
+            return Ok(value);
+        }
+        self.any_integer()
+    }
+
+    #[inline]
+    fn any_integer<T: TryFrom<i64>>(&mut self) -> Result<T> {
         const FAULT: Fault = Fault::Expected(&"an integer in range");
         let negative = self.peek() == b'-';
         let first = self.position + usize::from(negative);
@@ -312,7 +339,7 @@ impl<'a> Reader<'a> {
 
     #[inline]
     fn digits(&mut self) -> Result<()> {
-        let count = self.rest().iter().take_while(|byte| byte.is_ascii_digit()).count();
+        let count = count_digits(self.rest());
         self.position += count;
         if count == 0 { Err(Fault::Expected(&"a digit")) } else { Ok(()) }
     }
@@ -320,7 +347,7 @@ impl<'a> Reader<'a> {
     #[inline(always)]
     fn skip_number(&mut self) -> Result<()> {
         let rest = self.rest();
-        let digits = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        let digits = count_digits(rest);
         if matches!((digits, rest), (1, _) | (2.., [b'1'..=b'9', ..]))
             && matches!(rest.get(digits), Some(b',' | b'}' | b']'))
         {
@@ -436,6 +463,30 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
+    /// Reads a key and its colon. Nearly every key is short, plain and has no space around it, and
+    /// within a window of a fixed size that can be seen without checking any more bounds.
+    #[inline(always)]
+    fn key(&mut self) -> Result<Str<'a>> {
+        if let Some([b'"', window @ ..]) = self.rest().first_chunk::<35>()
+            && let length = find_special::<true>(&window[..32])
+            && window.get(length..length + 2) == Some(b"\":")
+        {
+            self.position += length + 3;
+            return Ok(Str::new(&window[..length], true));
+        }
+        self.any_key()
+    }
+
+    #[inline(never)]
+    fn any_key(&mut self) -> Result<Str<'a>> {
+        let key = self.string()?;
+        if self.peek() != b':' {
+            return Err(Fault::Expected(&"':'"));
+        }
+        self.position += 1;
+        Ok(key)
+    }
+
     /// Calls `item`, which must consume one value, for each item of an array.
     #[inline]
     pub fn array(&mut self, item: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
@@ -466,11 +517,7 @@ impl<'a> Reader<'a> {
             return Err(Fault::Expected(&"an object"));
         }
         self.sequence(b'}', &"',' or '}'", |reader| {
-            let key = reader.string()?;
-            if reader.peek() != b':' {
-                return Err(Fault::Expected(&"':'"));
-            }
-            reader.position += 1;
+            let key = reader.key()?;
             member(reader, key)
         })
     }

@@ -16,7 +16,7 @@ pub(super) fn find_special<const ASCII: bool>(bytes: &[u8]) -> usize {
     #[allow(unused_mut)]
     let mut offset = 0;
     #[cfg(target_arch = "x86_64")]
-    while let Some(chunk) = bytes[offset..].first_chunk() {
+    for chunk in bytes.as_chunks().0 {
         // SAFETY: every x86-64 processor has SSE2.
         match unsafe { special_mask::<ASCII>(chunk) } {
             0 => offset += 16,
@@ -99,11 +99,18 @@ fn find_special_by_words<const ASCII: bool>(bytes: &[u8]) -> usize {
 }
 
 /// A checked JSON string, still escaped and without its quotes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Str<'a> {
     raw: &'a [u8],
     /// The string is ASCII and has no escapes.
     plain: bool,
+}
+
+impl Default for Str<'_> {
+    #[inline]
+    fn default() -> Self {
+        Self::new(b"", true)
+    }
 }
 
 impl<'a> Str<'a> {
@@ -122,6 +129,12 @@ impl<'a> Str<'a> {
     #[inline]
     pub fn is_empty(self) -> bool {
         self.raw.is_empty()
+    }
+
+    /// Whether the text is `word`.
+    #[inline(always)]
+    pub fn is(self, word: &str) -> bool {
+        if self.plain { self.raw == word.as_bytes() } else { self.unescape() == word }
     }
 
     /// The text as UTF-8.
@@ -167,11 +180,20 @@ impl Text {
     #[inline]
     pub fn append(&mut self, piece: Str<'_>) -> usize {
         let before = self.text.len();
+        if self.text.capacity() - before < piece.raw.len() {
+            self.grow(piece.raw.len());
+        }
         match piece.as_ascii() {
             Some(ascii) if self.high_surrogate.is_none() => self.text.push_str(ascii),
             _ => self.append_escaped(piece.raw),
         }
         self.text.len() - before
+    }
+
+    /// A text that gets a second piece mostly gets many, so it skips the smallest sizes.
+    #[cold]
+    fn grow(&mut self, needed: usize) {
+        self.text.reserve(needed.max(if self.text.is_empty() { 24 } else { 96 }));
     }
 
     /// Appends text that is already decoded.

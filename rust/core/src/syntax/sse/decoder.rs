@@ -154,7 +154,7 @@ impl Decoder {
         self.saw_sse
     }
 
-    /// Whether whole events can be taken from the input without looks_like_error the decoder.
+    /// Whether whole events can be taken from the input without telling the decoder.
     #[inline]
     pub fn is_between_blocks(&self) -> bool {
         self.state == State::Between && !self.after_cr

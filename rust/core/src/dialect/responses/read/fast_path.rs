@@ -7,7 +7,7 @@ use super::event::{Scores, WireEvent};
 use crate::event::{Block, Sink};
 use crate::response::Builder;
 use crate::syntax::body::Frame;
-use crate::syntax::json::{Reader, Str};
+use crate::syntax::json::{Reader, Str, count_digits};
 use crate::syntax::template::{Input, Template};
 use crate::{Limit, Limits};
 
@@ -118,6 +118,6 @@ fn add_logprobs(list: &[u8], mut builder: Builder<'_, impl Sink>) -> Option<()> 
 /// The length of the whole number that `bytes` start with.
 #[inline(always)]
 fn counter_length(bytes: &[u8]) -> Option<usize> {
-    let length = bytes.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    let length = count_digits(bytes);
     (length == 1 || (length > 1 && bytes[0] != b'0')).then_some(length)
 }
