@@ -6,7 +6,7 @@ from collections.abc import AsyncIterable, Iterable
 from functools import partial
 from typing import IO, TYPE_CHECKING, Any, Literal, overload
 
-from tokenwire._native import DeltaAggregator
+from tokenwire._native import DeltaAggregator, aggregate_bytes
 from tokenwire.protocol import Annotated
 from tokenwire.protocol._error_classes import is_from_dynamo, upstream_error
 
@@ -40,16 +40,11 @@ def aggregate(
     source: Source, *, api: ReadApi | None = None, limits: Limits | None = None
 ) -> ChatCompletion | Completion:
     """Reads a stream given as bytes, text, a binary file or an iterable of bytes."""
-    aggregator = (
-        DeltaAggregator()
-        if api is None and limits is None
-        else DeltaAggregator(api=api, limits=limits)
-    )
-    if type(source) is bytes:
-        aggregator.feed(source)
-    else:
-        for data in reads(source):
-            aggregator.feed(data)
+    if type(source) is bytes and api is None and limits is None:
+        return aggregate_bytes(source)
+    aggregator = DeltaAggregator(api=api, limits=limits)
+    for data in reads(source):
+        aggregator.feed(data)
     return aggregator.finish()
 
 

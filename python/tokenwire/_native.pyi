@@ -20,12 +20,12 @@ __all__ = [
     "DeltaGenerator",
     "Detokenizer",
     "Logprobs",
-    "RawJson",
     "Relay",
     "SSEDecoder",
     "StopMatcher",
     "StreamReader",
     "Vocabulary",
+    "aggregate_bytes",
     "dumps",
     "encode_sse",
     "load_logprobs",
@@ -35,7 +35,9 @@ __all__ = [
     "rollout_rows",
     "step_batch",
     "top_k",
+    "wire_dict",
     "wire_finish_reason",
+    "wire_json",
 ]
 
 VERSION: str
@@ -45,9 +47,9 @@ _Numbers: TypeAlias = float | np.floating[Any] | Sequence[Any] | NDArray[Any]
 _Response: TypeAlias = ChatCompletion | Completion
 _Result_co = TypeVar("_Result_co", bound=_Response, default=_Response, covariant=True)
 
-@final
-class RawJson: ...
-
+def aggregate_bytes(body: bytes, /) -> ChatCompletion | Completion: ...
+def wire_dict(part: object, /) -> dict[str, Any]: ...
+def wire_json(part: object, /) -> bytes: ...
 def dumps(value: object, /, *, finite: bool = False) -> bytes: ...
 def messages_error_type(status: int, /) -> str | None: ...
 def loads(data: bytes | bytearray | memoryview, limits: Limits | None = None, /) -> Any: ...
@@ -180,8 +182,6 @@ class Logprobs:
     def top_logprobs(self) -> list[dict[str, float] | None]: ...
     @property
     def text_offset(self) -> list[int]: ...
-    def _to_dict(self, legacy: bool) -> dict[str, Any]: ...
-    def _to_raw_json(self, legacy: bool) -> RawJson: ...
 
 @final
 class StopMatcher:

@@ -1,14 +1,15 @@
 """Final responses, with OpenAI's attribute names and its non-streaming wire form.
 
-The native module builds these by position, so new fields go last.
+The native module builds these by position, so new fields go last. It also makes their wire form,
+in `wire_form.rs`.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
-from tokenwire._native import Logprobs, dumps
+from tokenwire._native import Logprobs, wire_dict, wire_json
 from tokenwire._stored import stored
 
 
@@ -18,37 +19,14 @@ class _Part:
 
     # Fields written even when they are None.
     _required: ClassVar[tuple[str, ...]] = ()
-    _legacy_logprobs: ClassVar[bool] = False
 
     def to_dict(self) -> dict[str, Any]:
         """The wire form, with extras in place."""
-        return self._wire(raw=False)
+        return wire_dict(self)
 
     def to_json(self) -> bytes:
         """The wire form as compact, strict JSON."""
-        return dumps(self._wire(raw=True))
-
-    def _wire(self, raw: bool) -> dict[str, Any]:
-        """With `raw`, logprobs are left as JSON text instead of becoming Python objects."""
-        wire = {}
-        for name in (each.name for each in fields(self)):  # type: ignore[arg-type]
-            value = getattr(self, name)
-            if name != "extra" and (value is not None or name in self._required):
-                wire[name] = self._convert(value, raw)
-        self._adjust(wire)
-        return wire | {key: value for key, value in self.extra.items() if wire.get(key) is None}
-
-    def _convert(self, value: object, raw: bool) -> object:
-        if isinstance(value, _Part):
-            return value._wire(raw)
-        if isinstance(value, Logprobs):
-            return (value._to_raw_json if raw else value._to_dict)(self._legacy_logprobs)
-        if isinstance(value, list) and value and isinstance(value[0], _Part):
-            return [self._convert(item, raw) for item in value]
-        return value.copy() if isinstance(value, list) else value
-
-    def _adjust(self, wire: dict[str, Any]) -> None:
-        """Covers where the wire form differs from the attributes."""
+        return wire_json(self)
 
 
 @stored
@@ -104,11 +82,6 @@ class ToolCall(_Part):
 
     _required = ("id",)
 
-    def _adjust(self, wire: dict[str, Any]) -> None:
-        if self.type == "custom":
-            custom = wire["custom"] = wire.pop("function")
-            custom["input"] = custom.pop("arguments")
-
 
 @stored
 @dataclass(slots=True)
@@ -140,13 +113,6 @@ class Message(_Part):
 
     _required = ("content", "refusal")
 
-    def _adjust(self, wire: dict[str, Any]) -> None:
-        key = wire.pop("reasoning_field")
-        if key != "reasoning_content" and self.reasoning_content is not None:
-            wire["reasoning"] = self.reasoning_content
-            if key != "both":
-                del wire["reasoning_content"]
-
 
 @stored
 @dataclass(slots=True)
@@ -176,7 +142,6 @@ class CompletionChoice(_Part):
     extra: dict[str, Any] = field(default_factory=dict)
 
     _required = ("finish_reason", "logprobs")
-    _legacy_logprobs = True
 
 
 class _Response(_Part):
@@ -184,18 +149,6 @@ class _Response(_Part):
     object: ClassVar[str]
 
     _required = ("usage",)
-
-    def _wire(self, raw: bool) -> dict[str, Any]:
-        return {"id": None, "object": self.object} | super()._wire(raw)
-
-    def _convert(self, value: Any, raw: bool) -> Any:
-        # vLLM's chat responses give the prompt once, at the top; each choice only borrows it.
-        shared = self.extra.get("prompt_token_ids")
-        if shared and (
-            (own := getattr(value, "prompt_token_ids", None)) is shared or own == shared
-        ):
-            value = replace(value, prompt_token_ids=None)
-        return super()._convert(value, raw)
 
 
 @stored

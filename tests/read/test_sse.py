@@ -1,6 +1,8 @@
+import gc
 import pickle
 import random
 import re
+import weakref
 
 import pytest
 
@@ -102,3 +104,43 @@ def test_encoder_spelling():
     assert tw.encode_sse(b"{}") == b"data: {}\n\n"
     assert tw.encode_sse(None, comment="ping") == b": ping\n\n"
     assert tw.encode_sse("\ud800") == "data: \ufffd\n\n".encode()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_what_the_caller_holds_or_edits_never_changes_another_event(seed):
+    rng, decoder, held, count = random.Random(seed), tw.SSEDecoder(), [], 0
+    for _ in range(60):
+        texts = [f"text {count + n}" for n in range(rng.choice([0, 1, 1, 1, 3, 70]))]
+        count += len(texts)
+        name = rng.choice(["message", "tick"])
+        head = "" if name == "message" else f"event: {name}\n"
+        events = decoder.feed("".join(f"{head}data: {text}\n\n" for text in texts).encode())
+        assert events == [tw.SSEEvent(name, text) for text in texts]
+        for event in events:
+            match rng.randrange(12):
+                case 0:
+                    held.append((event, tw.SSEEvent(name, event.data)))
+                case 1:
+                    held.append((event.comments, []))
+                case 2:
+                    event.comments.append("edited")
+                case 3:
+                    del event.comments
+                case 4:
+                    event.id, event.retry = "edited", 1
+        del events
+    assert len({id(kept) for kept, _ in held}) == len(held)
+    assert [kept for kept, _ in held] == [expected for _, expected in held]
+
+
+def test_an_event_that_leads_back_to_its_decoder_is_collected():
+    class Owner:
+        decoder = None
+
+    owner = Owner()
+    owner.decoder = tw.SSEDecoder()
+    owner.decoder.feed(b"data: 1\n\n")[0].data = owner
+    reference = weakref.ref(owner)
+    del owner
+    gc.collect()
+    assert reference() is None

@@ -5,6 +5,7 @@
 use std::sync::Mutex;
 
 use pyo3::exceptions::PyValueError;
+use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString};
 use tokenwire_core::syntax::json::{self, Kind, Reader};
@@ -14,20 +15,41 @@ pub fn trusted_value<'py>(py: Python<'py>, text: &[u8]) -> PyResult<Bound<'py, P
     Builder::run(py, text, Builder::value)
 }
 
+/// A string of UTF-8 `text`, in which what is invalid becomes U+FFFD. ASCII is only copied, which
+/// takes half as long as Python's decoder.
+#[inline]
+pub fn string<'py>(py: Python<'py>, text: &[u8]) -> PyResult<Bound<'py, PyString>> {
+    // Python keeps the shortest strings ready made.
+    if text.len() < 2 || !text.is_ascii() {
+        return PyString::from_bytes(py, text)
+            .or_else(|_| PyString::from_bytes(py, String::from_utf8_lossy(text).as_bytes()));
+    }
+    // SAFETY: a new string whose characters are at most 127 has one byte for each, and no one else
+    // has it yet. `text` has just been checked to be ASCII.
+    unsafe {
+        let string =
+            Bound::from_owned_ptr_or_err(py, ffi::PyUnicode_New(text.len() as isize, 127))?;
+        let data = ffi::PyUnicode_DATA(string.as_ptr()).cast::<u8>();
+        data.copy_from_nonoverlapping(text.as_ptr(), text.len());
+        Ok(string.cast_into_unchecked())
+    }
+}
+
 /// A short string that is likely to come again, such as a key, from a small cache. A cached
 /// string costs no allocation and no hashing.
 pub fn shared_string<'py>(py: Python<'py>, text: &[u8]) -> PyResult<Bound<'py, PyString>> {
     const SLOTS: usize = 512;
-    static CACHE: Mutex<[Option<Py<PyString>>; SLOTS]> = Mutex::new([const { None }; SLOTS]);
+    type Cached = (Box<[u8]>, Py<PyString>);
+    static CACHE: Mutex<[Option<Cached>; SLOTS]> = Mutex::new([const { None }; SLOTS]);
     let (1..=40, Ok(mut cache)) = (text.len(), CACHE.try_lock()) else {
         return PyString::from_bytes(py, text);
     };
     let samples =
         [0, text.len() / 3, text.len() / 2, text.len() - 1].map(|at| usize::from(text[at]));
     let slot = &mut cache[samples.iter().fold(text.len(), |hash, byte| hash * 31 + byte) % SLOTS];
-    match slot.as_ref().map(|cached| cached.bind(py)) {
-        Some(cached) if cached.to_str()?.as_bytes() == text => Ok(cached.clone()),
-        _ => Ok(slot.insert(PyString::from_bytes(py, text)?.unbind()).bind(py).clone()),
+    match slot {
+        Some((known, cached)) if **known == *text => Ok(cached.bind(py).clone()),
+        _ => Ok(slot.insert((text.into(), string(py, text)?.unbind())).1.bind(py).clone()),
     }
 }
 
@@ -66,7 +88,7 @@ impl<'py> Builder<'py> {
     pub fn value(&mut self, reader: &mut Reader<'_>) -> json::Result<Bound<'py, PyAny>> {
         let py = self.py;
         Ok(match reader.kind()? {
-            Kind::String => PyString::new(py, &reader.string()?.decode()).into_any(),
+            Kind::String => self.carry(string(py, &reader.string()?.bytes()))?.into_any(),
             Kind::Array => {
                 let list = PyList::empty(py);
                 reader.array(|reader| {
@@ -87,11 +109,17 @@ impl<'py> Builder<'py> {
             }
             Kind::Null => reader.skip().map(|_| py.None().into_bound(py))?,
             Kind::Bool => PyBool::new(py, reader.skip()? == b"true").to_owned().into_any(),
-            Kind::Number => match reader.integer::<i64>() {
-                Ok(integer) => PyInt::new(py, integer).into_any(),
-                Err(_) => self.carry(other_number(py, reader.skip()?))?,
-            },
+            Kind::Number => self.number(reader)?,
         })
+    }
+
+    /// Converts the reader's next value, which is a number.
+    #[inline]
+    pub fn number(&mut self, reader: &mut Reader<'_>) -> json::Result<Bound<'py, PyAny>> {
+        match reader.integer::<i64>() {
+            Ok(integer) => Ok(PyInt::new(self.py, integer).into_any()),
+            Err(_) => self.carry(other_number(self.py, reader.skip()?)),
+        }
     }
 }
 

@@ -21,12 +21,13 @@ mod to_json;
 mod top_logprobs;
 mod usage;
 mod vocabulary;
+mod wire_form;
 
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
     use crate::{
-        aggregator::DeltaAggregator,
+        aggregator::{DeltaAggregator, aggregate_bytes},
         errors::messages_error_type,
         generator::{DeltaGenerator, step_batch, wire_finish_reason},
         loads::loads,
@@ -36,9 +37,10 @@ mod _native {
         sglang::StreamReader,
         sse::{SSEDecoder, encode_sse},
         stop::StopMatcher,
-        to_json::{RawJson, dumps},
+        to_json::dumps,
         top_logprobs::top_k,
         vocabulary::{Detokenizer, Vocabulary, load_vocabulary},
+        wire_form::{wire_dict, wire_json},
     };
 
     #[pymodule_export]
@@ -48,6 +50,7 @@ mod _native {
     fn install_shortcuts(module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
         crate::shortcut::install::<DeltaAggregator, ()>(module.py())?;
         crate::shortcut::install::<DeltaAggregator, crate::aggregator::ForDeltas>(module.py())?;
+        crate::shortcut::install::<SSEDecoder, ()>(module.py())?;
         crate::shortcut::install::<Relay, ()>(module.py())?;
         crate::shortcut::install::<DeltaGenerator, ()>(module.py())?;
         crate::shortcut::install::<StopMatcher, ()>(module.py())

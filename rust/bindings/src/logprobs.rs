@@ -16,7 +16,6 @@ use crate::errors::{OrRaise, raise};
 use crate::from_json::trusted_value;
 use crate::imports::Import;
 use crate::records::{Record, record};
-use crate::to_json::RawJson;
 
 static FROM_BUFFER: Import = Import::new("numpy", "frombuffer");
 static TOKEN_LOGPROB: Record<5> = Record::new("tokenwire._events", "TokenLogprob");
@@ -142,7 +141,16 @@ impl Logprobs {
         PyList::new(py, entries.collect::<PyResult<Vec<_>>>()?).map(Some)
     }
 
-    fn json(&self, legacy: bool) -> Vec<u8> {
+    /// The wire form as Python objects.
+    pub fn to_dict<'py>(&self, py: Python<'py>, legacy: bool) -> PyResult<Any<'py>> {
+        if !legacy {
+            self.check_size(py, self.columns().extra_object_bytes(), 1)?;
+        }
+        trusted_value(py, &self.json(legacy))
+    }
+
+    /// The wire form: that of completions if `legacy`, and otherwise chat's.
+    pub fn json(&self, legacy: bool) -> Vec<u8> {
         let mut out = Vec::new();
         if legacy {
             self.columns().write_legacy(&mut out)
@@ -261,17 +269,6 @@ impl Logprobs {
     fn text_offset<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
         let offsets = std::iter::once(()).flat_map(|()| self.columns().text_offsets());
         self.view(py, View::TextOffset, offsets.map(Ok))
-    }
-
-    fn _to_dict<'py>(&self, py: Python<'py>, legacy: bool) -> PyResult<Any<'py>> {
-        if !legacy {
-            self.check_size(py, self.columns().extra_object_bytes(), 1)?;
-        }
-        trusted_value(py, &self.json(legacy))
-    }
-
-    fn _to_raw_json(&self, legacy: bool) -> RawJson {
-        RawJson(self.json(legacy))
     }
 }
 

@@ -1,10 +1,11 @@
 //! Makes instances of the package's slotted dataclasses without running their `__init__`, which
-//! only stores its arguments and takes four times as long.
+//! only stores its arguments and takes four times as long, and reads them without looking up names.
 
 use pyo3::exceptions::PyTypeError;
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
+use pyo3::sync::critical_section::with_critical_section;
 use pyo3::types::PyType;
 
 use crate::arguments::Any;
@@ -21,6 +22,26 @@ struct Layout<const N: usize> {
     offsets: [isize; N],
     /// The offset and default of each field after the first `N`.
     defaults: Vec<(isize, Py<PyAny>)>,
+}
+
+/// The first `N` fields of one instance.
+pub struct Slots<'a, 'py, const N: usize> {
+    instance: &'a Any<'py>,
+    offsets: &'a [isize; N],
+}
+
+impl<'py, const N: usize> Slots<'_, 'py, N> {
+    /// The field at `position`, unless it has been deleted.
+    #[inline(always)]
+    pub fn get(&self, position: usize) -> Option<Any<'py>> {
+        let Self { instance, offsets } = *self;
+        // SAFETY: the offset is that of an object slot of the instance's class, which is null or
+        // holds a reference. Whoever replaces that needs the GIL or the same critical section.
+        with_critical_section(instance, || unsafe {
+            let slot = instance.as_ptr().byte_offset(offsets[position]);
+            Bound::from_borrowed_ptr_or_opt(instance.py(), slot.cast::<*mut ffi::PyObject>().read())
+        })
+    }
 }
 
 /// Converts values to an array of Python objects.
@@ -97,6 +118,15 @@ impl<const N: usize> Record<N> {
             }
         }
         None
+    }
+
+    /// The fields of `instance`, if it is of this very class. A subclass might compute them.
+    #[inline(always)]
+    pub fn slots<'a, 'py>(&'a self, instance: &'a Any<'py>) -> Option<Slots<'a, 'py, N>> {
+        let py = instance.py();
+        let Layout { class, offsets, .. } =
+            self.layout.get_or_try_init(py, || self.find_layout(py)).ok()?;
+        (instance.get_type_ptr() == class.as_ptr().cast()).then_some(Slots { instance, offsets })
     }
 
     #[inline]

@@ -1,7 +1,5 @@
 //! The core's response as the dataclasses of `tokenwire._responses`.
 
-use std::borrow::Cow;
-
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyString};
@@ -11,7 +9,7 @@ use tokenwire_core::syntax::json::Text;
 use tokenwire_core::{Limit, Limits};
 
 use crate::arguments::Any;
-use crate::from_json::{shared_string, trusted_value};
+use crate::from_json::{shared_string, string, trusted_value};
 use crate::logprobs::Logprobs;
 use crate::records::{Record, record};
 use crate::usage::usage;
@@ -27,6 +25,7 @@ static FUNCTION_CALL: Record<3> = Record::new(MODULE, "FunctionCall");
 static AUDIO: Record<5> = Record::new(MODULE, "Audio");
 
 /// The members called `names`, and a dict of the others.
+#[inline]
 fn split_fields<'py, 'f, const N: usize>(
     py: Python<'py>,
     fields: &'f Fields,
@@ -46,23 +45,28 @@ pub fn field_value<'py>(py: Python<'py>, field: &Field) -> PyResult<Any<'py>> {
     Ok(match field {
         Field::Raw(text) => trusted_value(py, text)?,
         Field::Text(_) | Field::Base64(_) | Field::Arguments(_) => {
-            PyString::new(py, &field.text().unwrap_or_default()).into_any()
+            string(py, field.text().unwrap_or_default().as_bytes())?.into_any()
         }
         Field::Object(fields) => dict(py, fields)?.into_any(),
-        Field::Items(items) => list(py, items.iter().map(|(_, item)| item))?,
-        Field::Blocks(blocks) => list(py, blocks.iter())?,
+        Field::Items(items) => list(py, items.iter().map(|(_, item)| field_value(py, item)))?,
+        Field::Blocks(blocks) => list(py, blocks.iter().map(|block| field_value(py, block)))?,
     })
 }
 
-fn list<'py, 'f>(py: Python<'py>, items: impl Iterator<Item = &'f Field>) -> PyResult<Any<'py>> {
-    let values = items.map(|item| field_value(py, item)).collect::<PyResult<Vec<_>>>()?;
-    Ok(PyList::new(py, values)?.into_any())
+fn list<'py>(
+    py: Python<'py>,
+    mut items: impl Iterator<Item = PyResult<Any<'py>>>,
+) -> PyResult<Any<'py>> {
+    let list = PyList::empty(py);
+    items.try_for_each(|item| list.append(item?))?;
+    Ok(list.into_any())
 }
 
 fn dict<'py>(py: Python<'py>, fields: &Fields) -> PyResult<Bound<'py, PyDict>> {
     Ok(split_fields(py, fields, [])?.1)
 }
 
+#[inline]
 fn maybe<'py>(py: Python<'py>, field: Option<&Field>) -> PyResult<Option<Any<'py>>> {
     field.map(|field| field_value(py, field)).transpose()
 }
@@ -71,8 +75,13 @@ pub fn filled(text: &str) -> Option<&str> {
     (!text.is_empty()).then_some(text)
 }
 
-fn filled_text(text: &Text) -> Option<Cow<'_, str>> {
-    (!text.is_empty()).then(|| text.whole())
+fn filled_text<'py>(py: Python<'py>, text: &Text) -> PyResult<Option<Bound<'py, PyString>>> {
+    (!text.is_empty()).then(|| string(py, text.whole().as_bytes())).transpose()
+}
+
+/// A word of the protocol, such as a finish reason, unless it is empty.
+fn word<'py>(py: Python<'py>, text: &str) -> PyResult<Option<Bound<'py, PyString>>> {
+    filled(text).map(|text| shared_string(py, text.as_bytes())).transpose()
 }
 
 pub fn response<'py>(py: Python<'py>, response: &Response, limits: &Limits) -> PyResult<Any<'py>> {
@@ -88,10 +97,10 @@ pub fn response<'py>(py: Python<'py>, response: &Response, limits: &Limits) -> P
         class,
         py,
         [
-            &response.id,
-            &response.model,
+            string(py, response.id.as_bytes())?,
+            shared_string(py, response.model.as_bytes())?,
             response.created,
-            choices.collect::<PyResult<Vec<_>>>()?,
+            list(py, choices)?,
             usage(py, &response.usage)?,
             maybe(py, fingerprint)?,
             maybe(py, tier)?,
@@ -129,7 +138,7 @@ fn choice<'py>(
         [
             choice.index,
             body,
-            filled(&choice.finish_reason),
+            word(py, &choice.finish_reason)?,
             logprobs,
             maybe(py, stop_reason)?,
             token_ids,
@@ -167,7 +176,7 @@ fn message<'py>(py: Python<'py>, choice: &Choice) -> PyResult<Any<'py>> {
     };
     let calls =
         choice.calls.listed().into_iter().map(|call| tool_call(py, call, choice.is_complete()));
-    let calls = calls.collect::<PyResult<Vec<_>>>()?;
+    let calls = (!choice.calls.is_empty()).then(|| list(py, calls)).transpose()?;
     let reasoning_field = match choice.reasoning_keys {
         [true, true] => intern!(py, "both"),
         [false, true] => intern!(py, "reasoning"),
@@ -178,10 +187,10 @@ fn message<'py>(py: Python<'py>, choice: &Choice) -> PyResult<Any<'py>> {
         py,
         [
             shared_string(py, filled(&choice.role).unwrap_or("assistant").as_bytes())?,
-            filled_text(&choice.content),
-            filled_text(&choice.reasoning),
-            filled_text(&choice.refusal),
-            (!calls.is_empty()).then_some(calls),
+            filled_text(py, &choice.content)?,
+            filled_text(py, &choice.reasoning)?,
+            filled_text(py, &choice.refusal)?,
+            calls,
             function_call,
             audio,
             maybe(py, annotations)?,
@@ -193,10 +202,13 @@ fn message<'py>(py: Python<'py>, choice: &Choice) -> PyResult<Any<'py>> {
 
 fn tool_call<'py>(py: Python<'py>, call: &Call, complete: bool) -> PyResult<Any<'py>> {
     let extra = dict(py, &call.function_extra)?;
-    let function = record!(FUNCTION_CALL, py, [&call.name, call.arguments(complete), extra])?;
+    let arguments = string(py, call.arguments(complete).as_bytes())?;
+    let function =
+        record!(FUNCTION_CALL, py, [string(py, call.name.as_bytes())?, arguments, extra])?;
+    let id = filled(&call.id).map(|id| string(py, id.as_bytes())).transpose()?;
     record!(
         TOOL_CALL,
         py,
-        [filled(&call.id), call.kind_or_default(), function, dict(py, &call.extra)?]
+        [id, word(py, call.kind_or_default())?, function, dict(py, &call.extra)?]
     )
 }

@@ -15,10 +15,6 @@ const MAX_DEPTH: usize = 512;
 
 static SIMPLIFY: Import = Import::new("tokenwire._simplify", "simplify");
 
-/// JSON text that `dumps` copies as it is.
-#[pyclass(frozen, module = "tokenwire._native")]
-pub struct RawJson(pub Vec<u8>);
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Dialect {
     /// Writes NaN and the infinities as `null`.
@@ -43,16 +39,23 @@ pub fn dumps<'py>(value: &Any<'py>, finite: bool) -> PyResult<Bound<'py, PyBytes
     Ok(PyBytes::new(value.py(), &encode(value, dialect)?))
 }
 
-struct Encoder {
-    out: Vec<u8>,
-    dialect: Dialect,
+/// Fails if a value lies within this many others.
+#[inline]
+pub fn check_depth(depth: usize) -> PyResult<()> {
+    if depth > MAX_DEPTH {
+        return Err(PyValueError::new_err("the value is circular or too deep for JSON"));
+    }
+    Ok(())
+}
+
+pub struct Encoder {
+    pub out: Vec<u8>,
+    pub dialect: Dialect,
 }
 
 impl Encoder {
-    fn value(&mut self, value: &Any<'_>, depth: usize) -> PyResult<()> {
-        if depth > MAX_DEPTH {
-            return Err(PyValueError::new_err("the value is circular or too deep for JSON"));
-        }
+    pub fn value(&mut self, value: &Any<'_>, depth: usize) -> PyResult<()> {
+        check_depth(depth)?;
         if let Ok(text) = value.cast::<PyString>() {
             self.string(text)?;
         } else if value.is_none() {
@@ -77,8 +80,6 @@ impl Encoder {
                 return Err(PyValueError::new_err("JSON has no NaN or infinity"));
             }
             self.float(float.value());
-        } else if let Ok(raw) = value.cast::<RawJson>() {
-            self.out.raw(&raw.get().0);
         } else {
             self.value(&SIMPLIFY.call(value.py(), (value,))?, depth + 1)?;
         }
@@ -99,16 +100,22 @@ impl Encoder {
         self.out.raw("{");
         // A copy, because iterating over a dict that something changes meanwhile would panic.
         for (key, value) in dict.copy()? {
-            self.out.comma();
-            match key.cast::<PyString>() {
-                Ok(key) => self.string(key)?,
-                Err(_) if key.is_instance_of::<PyInt>() => self.string(&key.str()?)?,
-                Err(_) => return Err(wrong_type("a JSON key", "a str", &key)),
-            }
-            self.out.raw(":");
+            self.key(&key)?;
             self.value(&value, depth + 1)?;
         }
         self.out.raw("}");
+        Ok(())
+    }
+
+    /// Writes the next key of an object, with its comma and colon.
+    pub fn key(&mut self, key: &Any<'_>) -> PyResult<()> {
+        self.out.comma();
+        match key.cast::<PyString>() {
+            Ok(key) => self.string(key)?,
+            Err(_) if key.is_instance_of::<PyInt>() => self.string(&key.str()?)?,
+            Err(_) => return Err(wrong_type("a JSON key", "a str", key)),
+        }
+        self.out.raw(":");
         Ok(())
     }
 

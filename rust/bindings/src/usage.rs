@@ -36,6 +36,7 @@ pub fn usage<'py>(py: Python<'py>, text: &[u8]) -> PyResult<Option<Any<'py>>> {
 }
 
 /// Reads an object into `class`, whose fields are `keys` and then `extra` for all other members.
+#[inline]
 fn counts<'py, const N: usize>(
     builder: &mut Builder<'py>,
     reader: &mut Reader<'_>,
@@ -57,6 +58,7 @@ fn counts<'py, const N: usize>(
             ("completion_tokens_details", Kind::Object) => {
                 counts(builder, reader, &COMPLETION_DETAILS, COMPLETION_KEYS)?
             }
+            (_, Kind::Number) => builder.number(reader)?,
             _ => builder.value(reader)?,
         };
         Ok(())

@@ -7,9 +7,9 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyList};
 use pyo3::{PyTraverseError, PyVisit, intern};
+use tokenwire_core::Limits;
 use tokenwire_core::aggregate::{Aggregator, Expected, OnError, SideEvent};
 use tokenwire_core::dialect::ReaderOptions;
-
 use tokenwire_core::event::{Api, Deltas};
 
 use self::deltas::DeltaLists;
@@ -60,13 +60,7 @@ impl DeltaAggregator {
         if api.is_some() {
             core = core.reading(Expected::named(api).or_raise(py)?, ReaderOptions::default());
         }
-        Ok(Self {
-            core,
-            exception: None,
-            events: Events::default(),
-            deltas: Deltas::default(),
-            delta_lists: DeltaLists::default(),
-        })
+        Ok(Self::of(core))
     }
 
     /// Takes the stream's next bytes, cut anywhere.
@@ -181,7 +175,27 @@ impl DeltaAggregator {
     }
 }
 
+/// The response of a whole body. It saves `aggregate` the making of an object and two more calls.
+#[pyfunction]
+#[pyo3(signature = (body, /))]
+pub fn aggregate_bytes<'py>(body: &Any<'py>) -> PyResult<Any<'py>> {
+    let mut aggregator = DeltaAggregator::of(Aggregator::new(Limits::DEFAULT, OnError::Raise));
+    aggregator.feed(body)?;
+    aggregator.finish(body.py())
+}
+
 impl DeltaAggregator {
+    #[inline]
+    fn of(core: Aggregator) -> Self {
+        Self {
+            core,
+            exception: None,
+            events: Events::default(),
+            deltas: Deltas::default(),
+            delta_lists: DeltaLists::default(),
+        }
+    }
+
     /// The deltas that have been gathered. A failure is raised only once they have been returned.
     #[inline]
     fn new_deltas<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {

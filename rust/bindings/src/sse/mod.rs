@@ -1,17 +1,22 @@
 //! Gives Python the core's reader and writer of server-sent events, as `SSEDecoder` and
 //! `encode_sse`.
 
+mod recent;
+
 use std::sync::Arc;
 
-use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyString};
+use pyo3::types::{PyBytes, PyList, PyString};
+use pyo3::{PyTraverseError, PyVisit, intern};
 use tokenwire_core::Error;
 use tokenwire_core::syntax::sse::{Decoder, Event, Keep};
 
+use self::recent::RecentEvents;
 use crate::arguments::{self, Any, optional_count, optional_text};
-use crate::errors::{OrRaise, items_or_error};
-use crate::records::{Record, record};
+use crate::errors::{OrRaise, items_or_error, raise};
+use crate::from_json::{shared_string, string};
+use crate::records::{Record, fields, record};
+use crate::shortcut::{Original, Shortcut};
 
 pub static SSE_EVENT: Record<5> = Record::new("tokenwire._events", "SSEEvent");
 
@@ -33,6 +38,7 @@ pub struct SSEDecoder {
     decoder: Decoder,
     comments: bool,
     id: SharedId,
+    recent: RecentEvents,
     error: Option<Error>,
 }
 
@@ -46,46 +52,91 @@ impl SSEDecoder {
             decoder: Decoder::new(&arguments::limits(limits)?, keep),
             comments,
             id: SharedId::default(),
+            recent: RecentEvents::default(),
             error: None,
         })
     }
 
     /// The events that `data` completes.
-    fn feed<'py>(&mut self, data: &Any<'py>) -> PyResult<Vec<Any<'py>>> {
-        let (py, bytes) = (data.py(), arguments::bytes("data", data)?);
-        let (mut input, mut events) = (&*bytes, Vec::new());
-        while self.error.is_none() && !input.is_empty() {
-            match self.decoder.advance(&mut input) {
-                Ok(true) => events.extend(self.event(py)?),
-                Ok(false) => {}
-                Err(error) => self.error = Some(error),
-            }
-        }
-        items_or_error(py, events, self.error.as_ref())
+    fn feed<'py>(&mut self, data: &Any<'py>) -> PyResult<Bound<'py, PyList>> {
+        self.read(data.py(), &arguments::bytes("data", data)?)
     }
 
     /// At the end of the input: a last event that lacks its blank line.
     fn flush<'py>(&mut self, py: Python<'py>) -> PyResult<Vec<Any<'py>>> {
         let last =
             if self.error.is_none() && self.decoder.flush() { self.event(py)? } else { None };
+        self.recent = RecentEvents::default();
         items_or_error(py, last.into_iter().collect(), self.error.as_ref())
+    }
+
+    // The caller can put anything into an event.
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        self.recent.traverse(&visit)
+    }
+
+    fn __clear__(&mut self) {
+        self.recent = RecentEvents::default();
     }
 }
 
 impl SSEDecoder {
+    #[inline]
+    fn read<'py>(&mut self, py: Python<'py>, mut input: &[u8]) -> PyResult<Bound<'py, PyList>> {
+        let events = PyList::empty(py);
+        self.recent.rewind();
+        while self.error.is_none() && !input.is_empty() {
+            if let Some(data) = self.decoder.take_plain_event(&mut input) {
+                let (id, retry) = (self.id.get(py, self.decoder.last_id()), self.decoder.retry());
+                let head = fields!(py, [intern!(py, "message"), string(py, data)?, id, retry]);
+                events.append(self.recent.event(py, head, data.len())?)?;
+                continue;
+            }
+            match self.decoder.advance(&mut input) {
+                Ok(true) => self.event(py)?.map_or(Ok(()), |event| events.append(event))?,
+                Ok(false) => {}
+                Err(error) => self.error = Some(error),
+            }
+        }
+        // A failure is raised only once the events before it have been returned.
+        match &self.error {
+            Some(error) if events.is_empty() => Err(raise(py, error)),
+            _ => Ok(events),
+        }
+    }
+
     fn event<'py>(&mut self, py: Python<'py>) -> PyResult<Option<Any<'py>>> {
-        let (block, text) = (self.decoder.block(), String::from_utf8_lossy);
+        let block = self.decoder.block();
         if block.data().is_none() && (!self.comments || block.is_empty()) {
             return Ok(None);
         }
         let name = match block.name() {
             b"" => intern!(py, "message").clone(),
-            name => text(name).into_pyobject(py)?,
+            name => shared_string(py, String::from_utf8_lossy(name).as_bytes())?,
         };
-        let data = text(block.data().unwrap_or_default());
-        let comments: Vec<_> = block.comments().map(text).collect();
+        let data = block.data().unwrap_or_default();
         let (id, retry) = (self.id.get(py, self.decoder.last_id()), self.decoder.retry());
-        record!(SSE_EVENT, py, [name, data, id, retry, comments]).map(Some)
+        if block.comments().next().is_none() {
+            let head = fields!(py, [name, string(py, data)?, id, retry]);
+            return self.recent.event(py, head, block.name().len() + data.len()).map(Some);
+        }
+        let comments: Vec<_> = block.comments().map(String::from_utf8_lossy).collect();
+        record!(SSE_EVENT, py, [name, string(py, data)?, id, retry, comments]).map(Some)
+    }
+}
+
+impl Shortcut for SSEDecoder {
+    const METHOD: &str = "feed";
+
+    fn original() -> &'static Original {
+        static ORIGINAL: Original = Original::new();
+        &ORIGINAL
+    }
+
+    #[inline(always)]
+    fn try_attempt<'py>(&mut self, data: &Any<'py>) -> Option<PyResult<Any<'py>>> {
+        let bytes = data.cast_exact::<PyBytes>().ok()?.as_bytes();
+        Some(self.read(data.py(), bytes).map(Bound::into_any))
     }
 }
 
