@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pytest
 
 import tokenwire as tw
+from tokenwire._native import dumps, wire_dict
 
 
 def wire(part):
@@ -78,3 +79,11 @@ def test_a_circular_response_is_refused():
     for write in (choice.to_dict, choice.to_json):
         with pytest.raises(ValueError, match="circular"):
             write()
+
+
+def test_logprobs_can_stay_text_until_they_are_written():
+    logprobs = {"content": [{"token": "a", "logprob": -0.5, "bytes": [97], "top_logprobs": []}]}
+    response = tw.aggregate_chunks([{"choices": [{"delta": {}, "logprobs": logprobs}]}])
+    body = wire_dict(response, raw_logprobs=True)
+    assert not isinstance(body["choices"][0]["logprobs"], dict)
+    assert dumps(body) == response.to_json()

@@ -15,6 +15,10 @@ const MAX_DEPTH: usize = 512;
 
 static SIMPLIFY: Import = Import::new("tokenwire._simplify", "simplify");
 
+/// JSON text that `dumps` copies as it is.
+#[pyclass(frozen, module = "tokenwire._native")]
+pub struct RawJson(pub Vec<u8>);
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Dialect {
     /// Writes NaN and the infinities as `null`.
@@ -80,6 +84,8 @@ impl Encoder {
                 return Err(PyValueError::new_err("JSON has no NaN or infinity"));
             }
             self.float(float.value());
+        } else if let Ok(raw) = value.cast::<RawJson>() {
+            self.out.raw(&raw.get().0);
         } else {
             self.value(&SIMPLIFY.call(value.py(), (value,))?, depth + 1)?;
         }

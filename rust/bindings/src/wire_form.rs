@@ -13,7 +13,7 @@ use crate::arguments::Any;
 use crate::imports::Import;
 use crate::logprobs::Logprobs;
 use crate::response::MODULE;
-use crate::to_json::{Dialect, Encoder, check_depth};
+use crate::to_json::{Dialect, Encoder, RawJson, check_depth};
 
 static PART: Import = Import::new(MODULE, "_Part");
 
@@ -82,6 +82,7 @@ impl Layout {
 #[derive(Clone, Default)]
 struct Context<'py> {
     depth: usize,
+    raw_logprobs: bool,
     /// vLLM's chat responses give the prompt once, at the top, and each choice only borrows it.
     shared_prompt: Option<Any<'py>>,
     has_legacy_logprobs: bool,
@@ -162,7 +163,8 @@ fn members<'py>(
         Ok(dict) => dict,
         Err(other) => py.get_type::<PyDict>().call1((other.into_inner(),))?.cast_into()?,
     };
-    let mut inner = Context { depth: outer.depth + 1, ..Context::default() };
+    let mut inner =
+        Context { depth: outer.depth + 1, raw_logprobs: outer.raw_logprobs, ..Context::default() };
     let prompt = intern!(py, "prompt_token_ids");
     match layout.kind {
         Kind::Response => {
@@ -266,6 +268,9 @@ fn to_object<'py>(value: &Any<'py>, context: &Context<'py>) -> PyResult<Any<'py>
             list.iter().try_for_each(|item| items.append(to_object(&item, &inner)?))?;
             Ok(items.into_any())
         }
+        Value::Logprobs(logprobs) if context.raw_logprobs => {
+            Ok(Bound::new(py, RawJson(logprobs.json(context.has_legacy_logprobs)))?.into_any())
+        }
         Value::Logprobs(logprobs) => logprobs.to_dict(py, context.has_legacy_logprobs),
         Value::Data => Ok(match value.cast::<PyList>() {
             Ok(list) => list.get_slice(0, list.len()).into_any(),
@@ -304,11 +309,11 @@ fn write<'py>(value: &Any<'py>, context: &Context<'py>, json: &mut Encoder) -> P
     Ok(())
 }
 
-/// A part's wire form as dicts and lists.
+/// A part's wire form as dicts and lists. With `raw_logprobs`, those stay JSON text for `dumps`.
 #[pyfunction]
-#[pyo3(signature = (part, /))]
-pub fn wire_dict<'py>(part: &Any<'py>) -> PyResult<Any<'py>> {
-    to_object(part, &Context::default())
+#[pyo3(signature = (part, /, *, raw_logprobs = false))]
+pub fn wire_dict<'py>(part: &Any<'py>, raw_logprobs: bool) -> PyResult<Any<'py>> {
+    to_object(part, &Context { raw_logprobs, ..Context::default() })
 }
 
 /// A part's wire form as compact, strict JSON.

@@ -86,6 +86,7 @@ pub trait Read {
 
 /// The reader of whichever API a response is in.
 #[derive(Clone, Debug)]
+#[allow(clippy::large_enum_variant, reason = "chat is the usual reader, and a box would slow it")]
 pub enum Reader {
     /// Chat or completions.
     Chat(chat::Reader),
