@@ -25,7 +25,7 @@ def prompt_details(answer: Answer, is_chat: bool) -> dict[str, Any]:
 
 def whole_body(response: Any, blank: dict[str, Any], usage: dict[str, Any]) -> bytes:
     """A response as JSON, with the nulls of `blank`, which is vLLM's body for an empty choice."""
-    body = blank | wire_dict(response, raw_logprobs=True) | {"usage": usage}
+    body: dict[str, Any] = blank | wire_dict(response, raw_logprobs=True) | {"usage": usage}
     blank_choice = blank["choices"][0]
     body["choices"] = [blank_choice | choice for choice in body["choices"]]
     if "message" in blank_choice:
