@@ -1,7 +1,8 @@
-"""An agent's request of 200 KB, from its bytes in one API to its bytes in another."""
+"""Checking a chat request, and taking an agent's request of 200 KB from one API to another."""
 
 import json
 import random
+import re
 from functools import cache
 from itertools import count, permutations
 
@@ -12,7 +13,7 @@ import workloads
 from race import OURS, Contender, Race
 
 SIZE = 200_000
-JSON_ALONE, LINGUAFRANCA = "json.loads + dumps", "linguafranca"
+LOADS, JSON_ALONE, LINGUAFRANCA = "json.loads", "json.loads + dumps", "linguafranca"
 FORMATS = {
     "chat": linguafranca.FormatName.OPENAI_CHAT_COMPLETIONS,
     "messages": linguafranca.FormatName.ANTHROPIC_MESSAGES,
@@ -100,7 +101,31 @@ def translating(api, to, results):
     return build
 
 
-RACES = {
+def parsing(turns, is_prose):
+    """Turns of 1 KB. Prose has nothing to unescape or decode, which suits `json.loads` best."""
+
+    def build():
+        def message(turn):
+            text = "".join(workloads.pieces(400, turn))
+            text = re.sub(r"[^\w ,.]", "", text, flags=re.ASCII) if is_prose else text
+            return {"role": "assistant" if turn % 2 else "user", "content": text[:1024]}
+
+        body = {"model": workloads.MODEL, "messages": [message(turn) for turn in range(turns)]}
+        body |= {"max_tokens": 256, "temperature": 0.7, "stream": True}
+        body |= {"stream_options": {"include_usage": True}}
+        data = json.dumps(body, separators=(",", ":"), ensure_ascii=False).encode()
+        contenders = {
+            OURS: Contender(lambda: tw.parse_request(data), lambda request: request.body),
+            LOADS: Contender(lambda: json.loads(data)),
+        }
+        return Race(f"parse_request: {turns} x 1 KB of {kind}", 1, "request", contenders)
+
+    kind = "prose" if is_prose else "escapes"
+    build.__name__ = f"parse_{turns}_{kind}"
+    return build
+
+
+RACES = {parsing(turns, is_prose): [LOADS] for turns in (1, 200) for is_prose in (True, False)} | {
     translating(*pair, results): [JSON_ALONE, LINGUAFRANCA]
     for results in RESULTS
     for pair in permutations(FORMATS, 2)

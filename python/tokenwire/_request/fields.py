@@ -11,13 +11,14 @@ from tokenwire.protocol._codec import U32, mismatch, read_as
 Body = Mapping[str, Any]
 
 OBJECT = dict[str, Any]
+STRINGS = list[str]
 TOKEN_IDS = list[U32]
 
 
 def optional(body: Body, name: str, hint: Any, within: str = "") -> Any:
     """The field's value, or `None` if it is missing or null."""
     value = body.get(name)
-    return None if value is None else checked(value, hint, within + name)
+    return value if value is None or type(value) is hint else checked(value, hint, within + name)
 
 
 def required(body: Body, name: str, hint: Any, within: str = "") -> Any:
@@ -28,13 +29,16 @@ def required(body: Body, name: str, hint: Any, within: str = "") -> Any:
 
 def named(body: Body, name: str, within: str = "") -> str:
     """A required string that is not empty."""
-    value: str = required(body, name, str, within)
+    given = body.get(name)
+    value: str = given if type(given) is str else required(body, name, str, within)
     if not value:
         raise InvalidRequestError(f"{within}{name} must not be empty", within + name)
     return value
 
 
 def checked(value: Any, hint: Any, param: str) -> Any:
+    if hint is OBJECT and type(value) is dict:
+        return value.copy()
     if hint is int or hint is U32 or hint is TOKEN_IDS:
         value = whole_numbers(value, depth=1)
     try:
@@ -60,7 +64,8 @@ def bounded(body: Body, name: str, low: int, high: int) -> int | None:
 
 
 def nvext(body: Body, name: str, hint: Any) -> Any:
-    return optional(optional(body, "nvext", OBJECT) or {}, name, hint, "nvext.")
+    extension = optional(body, "nvext", OBJECT)
+    return optional(extension, name, hint, "nvext.") if extension else None
 
 
 def invalid(param: str, wanted: str, found: object) -> InvalidRequestError:

@@ -26,6 +26,17 @@ _STRUCTURED_MODIFIERS = {
     "disable_additional_properties": bool,
 }
 _STRUCTURED_KEYS = (*_KINDS, "json_object", "structural_tag", *_STRUCTURED_MODIFIERS)
+# A body with none of these has no constraint.
+GUIDE_FIELDS = frozenset(
+    (
+        *_FIELDS,
+        *_MODIFIER_FIELDS,
+        "structured_outputs",
+        "response_format",
+        "tool_choice",
+        "function_call",
+    )
+)
 _STRUCTURED = "structured_outputs."
 _FORMATS = ("text", "json_object", "json_schema", "structural_tag")
 
@@ -34,6 +45,8 @@ Guide = dict[str, Any]
 
 def guided_decoding(body: Body) -> Guide | None:
     """The request's one constraint with its modifiers. Two that differ are refused."""
+    if GUIDE_FIELDS.isdisjoint(body):
+        return None
     structured = optional(body, "structured_outputs", OBJECT) or {}
     given = {
         name: {kind: optional(body, name, _KINDS[kind])}

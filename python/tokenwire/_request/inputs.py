@@ -25,20 +25,26 @@ _TOOL_CHOICE_TYPES = ("function", "custom", "allowed_tools")
 
 def messages(body: Body) -> list[dict[str, Any]]:
     """The messages, where every part of a content is an object with a type."""
-    found: list[Any] = required(body, "messages", list[Any])
+    given = body.get("messages")
+    found: list[Any] = (
+        given.copy() if type(given) is list else required(body, "messages", list[Any])
+    )
     if not found:
         raise InvalidRequestError("messages must not be empty", "messages")
     for position, message in enumerate(found):
-        path = f"messages[{position}]"
         role = message.get("role") if type(message) is dict else None
         if not (type(role) is str and role):
+            path = f"messages[{position}]"
             role = named(checked(message, OBJECT, path), "role", f"{path}.")
         content = message.get("content")
+        if isinstance(content, str):
+            continue
+        path = f"messages[{position}]"
         if isinstance(content, list):
             parts = [_part(each, f"{path}.content[{at}]") for at, each in enumerate(content)]
             if parts != content:
                 found[position] = {**message, "content": parts}
-        elif not isinstance(content, str) and (content is not None or role in ("user", "system")):
+        elif content is not None or role in ("user", "system"):
             raise invalid(f"{path}.content", "a string or a list of parts", content)
     return found
 

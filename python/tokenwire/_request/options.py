@@ -6,14 +6,15 @@ from typing import Any
 
 from tokenwire._errors import InvalidRequestError
 from tokenwire._limits import Limits
-from tokenwire._request.fields import TOKEN_IDS, Body, bounded, invalid, nvext, optional
+from tokenwire._request.fields import STRINGS, TOKEN_IDS, Body, bounded, invalid, nvext, optional
 from tokenwire._request.guides import guided_decoding
 from tokenwire.protocol import OutputOptions, SamplingOptions, StopConditions
 from tokenwire.protocol._codec import U32
 
-_MAX_TOKENS = 2**32 - 1
+MAX_TOKENS = 2**32 - 1
+_BIASES = dict[U32, float]
 
-_SAMPLING_FIELDS = {
+SAMPLING_FIELDS = {
     "n": int,
     "best_of": int,
     "presence_penalty": float,
@@ -28,12 +29,14 @@ _SAMPLING_FIELDS = {
     "seed": int,
     "include_stop_str_in_output": bool,
     "allowed_token_ids": TOKEN_IDS,
-    "bad_words": list[str],
+    "bad_words": STRINGS,
 }
 
 
 def sampling_options(body: Body) -> SamplingOptions:
-    values = {name: optional(body, name, hint) for name, hint in _SAMPLING_FIELDS.items()}
+    values = {
+        name: optional(body, name, hint) for name, hint in SAMPLING_FIELDS.items() if name in body
+    }
     options = SamplingOptions(
         **values, guided_decoding=guided_decoding(body), logit_bias=_logit_bias(body)
     )
@@ -47,7 +50,7 @@ def sampling_options(body: Body) -> SamplingOptions:
 
 
 def _logit_bias(body: Body) -> dict[int, float] | None:
-    biases: dict[int, float] = optional(body, "logit_bias", dict[U32, float]) or {}
+    biases: dict[int, float] = optional(body, "logit_bias", _BIASES) or {}
     for bias in biases.values():
         if not -100 <= bias <= 100:
             raise invalid("logit_bias", "made of values from -100 to 100", bias)
@@ -56,8 +59,8 @@ def _logit_bias(body: Body) -> dict[int, float] | None:
 
 def stop_conditions(body: Body, echo: bool, limits: Limits) -> StopConditions:
     fewest = 0 if echo else 1
-    max_tokens = bounded(body, "max_tokens", fewest, _MAX_TOKENS)
-    if (newer := bounded(body, "max_completion_tokens", fewest, _MAX_TOKENS)) is not None:
+    max_tokens = bounded(body, "max_tokens", fewest, MAX_TOKENS)
+    if (newer := bounded(body, "max_completion_tokens", fewest, MAX_TOKENS)) is not None:
         max_tokens = newer
     strings, ids = _stops(body.get("stop"), limits)
     more = body.get("stop_token_ids")
@@ -66,9 +69,7 @@ def stop_conditions(body: Body, echo: bool, limits: Limits) -> StopConditions:
     ids += optional(body, "stop_token_ids", TOKEN_IDS) or []
     return StopConditions(
         max_tokens=max_tokens,
-        min_tokens=bounded(
-            body, "min_tokens", 0, _MAX_TOKENS if max_tokens is None else max_tokens
-        ),
+        min_tokens=bounded(body, "min_tokens", 0, MAX_TOKENS if max_tokens is None else max_tokens),
         stop=strings or None,
         ignore_eos=optional(body, "ignore_eos", bool),
         include_stop_str_in_output=optional(body, "include_stop_str_in_output", bool),
@@ -79,18 +80,20 @@ def stop_conditions(body: Body, echo: bool, limits: Limits) -> StopConditions:
 
 def _max_thinking_tokens(body: Body) -> int | None:
     """The lower of Dynamo's budget and vLLM's, for which -1 means no limit."""
-    budgets = (
-        nvext(body, "max_thinking_tokens", U32),
-        bounded(body, "thinking_token_budget", -1, _MAX_TOKENS),
-    )
-    return min((budget for budget in budgets if budget not in (None, -1)), default=None)
+    dynamo: int | None = nvext(body, "max_thinking_tokens", U32)
+    vllm = bounded(body, "thinking_token_budget", -1, MAX_TOKENS)
+    if vllm is None or vllm == -1:
+        return dynamo
+    return vllm if dynamo is None else min(dynamo, vllm)
 
 
 def _stops(stop: Any, limits: Limits) -> tuple[list[str], list[int]]:
-    stops = [] if stop is None else list(stop) if isinstance(stop, list | tuple) else [stop]
+    if stop is None:
+        return [], []
+    stops = list(stop) if isinstance(stop, list | tuple) else [stop]
     if len(stops) > limits.stops:
         raise InvalidRequestError(f"at most {limits.stops} stops are allowed", "stop")
-    if stops != [stop] and all(type(each) is int and 0 <= each <= _MAX_TOKENS for each in stops):
+    if stops != [stop] and all(type(each) is int and 0 <= each <= MAX_TOKENS for each in stops):
         return [], stops
     if not all(isinstance(each, str) for each in stops):
         raise invalid("stop", "a string, a list of strings or a list of token ids", stop)
@@ -115,8 +118,7 @@ def output_options(body: Body, api: str, echo: bool, most: int) -> OutputOptions
         logprobs=logprobs,
         prompt_logprobs=prompt_logprobs,
         skip_special_tokens=optional(body, "skip_special_tokens", bool),
-        formatted_prompt="formatted_prompt" in (nvext(body, "annotations", list[str]) or ())
-        or None,
+        formatted_prompt="formatted_prompt" in (nvext(body, "annotations", STRINGS) or ()) or None,
         return_token_ids=optional(body, "return_token_ids", bool),
         return_tokens_as_token_ids=optional(body, "return_tokens_as_token_ids", bool),
         no_stop_trim=optional(body, "no_stop_trim", bool),

@@ -8,13 +8,14 @@ from typing import Any
 from tokenwire import _native
 from tokenwire._errors import InvalidRequestError, LimitExceededError
 from tokenwire._limits import Limits
-from tokenwire._request import inputs, source, translate
+from tokenwire._request import inputs, source, translate, triage
 from tokenwire._request.fields import OBJECT, Body, named, optional
 from tokenwire._request.request import Api, ClientApi, Request
 from tokenwire._request.trail import QuietTrail
 from tokenwire.protocol import SamplingOptions
 
 DEFAULT_LIMITS = Limits()
+_BYTES = (bytes, bytearray)
 
 
 def parse_request(
@@ -30,29 +31,49 @@ def parse_request(
     `max_logprobs` is the most alternatives that it may ask for at each token.
     """
     translate.check_api(api)
-    if not isinstance(limits := DEFAULT_LIMITS if limits is None else limits, Limits):
+    if limits is None:
+        limits = DEFAULT_LIMITS
+    elif not isinstance(limits, Limits):
         raise TypeError(f"limits must be a Limits, not {type(limits).__name__}")
     if not isinstance(max_logprobs, int) or isinstance(max_logprobs, bool):
         raise TypeError(f"max_logprobs must be an int, not {type(max_logprobs).__name__}")
     if max_logprobs < 0:
         raise ValueError(f"max_logprobs must not be negative: {max_logprobs}")
-    fields = dict(body) if isinstance(body, Mapping) else load_object(body, limits)
+    # Asking whether something is a `Mapping` is slow, so the usual bytes are ruled out first.
+    if type(body) is not bytes and isinstance(body, Mapping):
+        fields = dict(body)
+    else:
+        fields = load_object(body, limits)
     model = named(fields, "model")
     if api == "messages" or api == "responses":
         return _translated(*source.read(api, fields, QuietTrail("chat")), limits, max_logprobs)
     # What is past a limit is refused first, since checking each item of a long list is slow.
     _check_choices(fields, api, limits)
     request = Request(api, model, None, None, _stream(fields), fields, limits, max_logprobs)
-    optional(fields, "echo", bool)
-    request.stop_conditions()
-    request.output_options()
+    if doubtful := triage.doubtful_fields(fields):
+        optional(fields, "echo", bool)
+        _check_stops_and_output(request, doubtful)
     if api == "chat":
         request.messages = inputs.messages(fields)
     else:
         request.prompt = inputs.prompt(fields)
-    inputs.check_tools(fields)
-    request.sampling_options()
+    if doubtful:
+        _check_tools_and_sampling(request, doubtful)
     return request
+
+
+def _check_stops_and_output(request: Request, doubtful: list[str]) -> None:
+    if not triage.STOPPING.isdisjoint(doubtful):
+        request.stop_conditions()
+    if not triage.OUTPUT.isdisjoint(doubtful):
+        request.output_options()
+
+
+def _check_tools_and_sampling(request: Request, doubtful: list[str]) -> None:
+    if not triage.TOOLS.isdisjoint(doubtful):
+        inputs.check_tools(request.body)
+    if not triage.SAMPLING.isdisjoint(doubtful):
+        request.sampling_options()
 
 
 def _translated(
@@ -63,11 +84,10 @@ def _translated(
     request = Request(
         "chat", model, messages, None, stream, chat, limits, max_logprobs, _source=origin
     )
+    doubtful = triage.doubtful_fields(chat)
     try:
-        request.stop_conditions()
-        request.output_options()
-        inputs.check_tools(chat)
-        request.sampling_options()
+        _check_stops_and_output(request, doubtful)
+        _check_tools_and_sampling(request, doubtful)
     except InvalidRequestError as error:
         raise origin.renamed(error) from None
     return request
@@ -81,9 +101,13 @@ def too_large(limits: Limits) -> InvalidRequestError:
 def load_object(body: bytes | bytearray | memoryview | str, limits: Limits) -> dict[str, Any]:
     if isinstance(body, str):
         body = body.encode("utf-8", "surrogatepass")
-    if not isinstance(body, bytes | bytearray | memoryview):
+    if isinstance(body, _BYTES):
+        size = len(body)
+    elif isinstance(body, memoryview):
+        size = body.nbytes
+    else:
         raise TypeError(f"body must be bytes, str or a dict, not {type(body).__name__}")
-    if memoryview(body).nbytes > limits.request_bytes:
+    if size > limits.request_bytes:
         raise too_large(limits)
     try:
         fields = _native.loads(body, limits)
@@ -95,9 +119,11 @@ def load_object(body: bytes | bytearray | memoryview | str, limits: Limits) -> d
 
 
 def _check_choices(body: Body, api: Api, limits: Limits) -> None:
-    n = optional(body, "n", int)
-    SamplingOptions(n=n).validate()
-    n = n or 1
+    n = optional(body, "n", int) if "n" in body else None
+    if n is None:
+        n = 1
+    elif n != 1:
+        SamplingOptions(n=n).validate()
     choices = n * (1 if api == "chat" else inputs.count_prompts(body.get("prompt")))
     if choices > limits.choices:
         message = f"the request asks for {choices} choices; at most {limits.choices} are allowed"
@@ -106,9 +132,9 @@ def _check_choices(body: Body, api: Api, limits: Limits) -> None:
 
 def _stream(body: Body) -> bool:
     stream = bool(optional(body, "stream", bool))
-    options = optional(body, "stream_options", OBJECT) or {}
-    if options and not stream:
-        raise InvalidRequestError("stream_options needs stream to be true", "stream_options")
-    for name in ("include_usage", "continuous_usage_stats"):
-        optional(options, name, bool, "stream_options.")
+    if options := optional(body, "stream_options", OBJECT):
+        if not stream:
+            raise InvalidRequestError("stream_options needs stream to be true", "stream_options")
+        optional(options, "include_usage", bool, "stream_options.")
+        optional(options, "continuous_usage_stats", bool, "stream_options.")
     return stream

@@ -16,7 +16,7 @@ TOP_P_RANGE = (0.0, 1.0)
 FREQUENCY_PENALTY_RANGE = (-2.0, 2.0)
 PRESENCE_PENALTY_RANGE = (-2.0, 2.0)
 
-_RANGES: dict[str, tuple[float, float]] = {
+RANGES: dict[str, tuple[float, float]] = {
     "n": (1, 128),
     "best_of": (1, 20),
     "presence_penalty": PRESENCE_PENALTY_RANGE,
@@ -88,7 +88,7 @@ class SamplingOptions(Wire):
 
     def validate(self) -> None:
         """Raises `InvalidRequestError` for the first value that is out of range or NaN."""
-        for name, (low, high) in _RANGES.items():
+        for name, (low, high) in RANGES.items():
             if (value := getattr(self, name)) is not None and not low <= value <= high:
                 raise InvalidRequestError(f"{name} must be from {low} to {high}, not {value}", name)
         if (penalty := self.repetition_penalty) is not None and not 0 < penalty < math.inf:

@@ -7,6 +7,7 @@ use std::borrow::Cow;
 
 use pyo3::exceptions::{PyException, PyValueError};
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyByteArray, PyBytes, PyInt, PyIterator, PyMemoryView, PyString};
 use tokenwire_core::generate::Halves;
 use tokenwire_core::{Limit, Limits};
@@ -40,12 +41,20 @@ pub fn iterate<'py>(
 
 /// Reads a `tokenwire.Limits`. A value too large for the machine means no limit.
 pub fn limits(limits: Option<&Any<'_>>) -> PyResult<Limits> {
+    some_limits(limits, &Limit::ALL)
+}
+
+/// Like [`limits`], for a caller that needs only the `wanted` ones. The rest keep their defaults.
+pub fn some_limits(limits: Option<&Any<'_>>, wanted: &[Limit]) -> PyResult<Limits> {
+    static NAMES: PyOnceLock<[Py<PyString>; Limit::ALL.len()]> = PyOnceLock::new();
     let Some(given) = limits else { return Ok(Limits::DEFAULT) };
     if !LIMITS.is_class_of(given)? {
         return Err(wrong_type("limits", "a tokenwire.Limits", given));
     }
-    Limit::ALL.into_iter().try_fold(Limits::DEFAULT, |limits, limit| {
-        let value = attempt(given.py(), given.getattr(limit.name())?.extract())?;
+    let py = given.py();
+    let names = NAMES.get_or_init(py, || Limit::ALL.map(|l| PyString::intern(py, l.name()).into()));
+    wanted.iter().try_fold(Limits::DEFAULT, |limits, &limit| {
+        let value = attempt(py, given.getattr(&names[limit as usize])?.extract())?;
         Ok(limits.with(limit, value.unwrap_or(usize::MAX)))
     })
 }

@@ -2,8 +2,8 @@
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use tokenwire_core::Error;
 use tokenwire_core::syntax::json::Reader;
+use tokenwire_core::{Error, Limit};
 
 use crate::arguments::{self, Any};
 use crate::errors::raise;
@@ -13,7 +13,7 @@ use crate::from_json::Builder;
 #[pyfunction]
 #[pyo3(signature = (data, limits=None, /))]
 pub fn loads<'py>(data: &Any<'py>, limits: Option<&Any<'py>>) -> PyResult<Any<'py>> {
-    let (py, limits) = (data.py(), arguments::limits(limits)?);
+    let (py, limits) = (data.py(), arguments::some_limits(limits, &[Limit::JsonDepth])?);
     let text = arguments::bytes("data", data)?;
     let mut reader = Reader::new(&text, &limits);
     let mut builder = Builder::new(py);
