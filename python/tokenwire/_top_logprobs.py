@@ -21,6 +21,27 @@ def top_logprobs(
     """
     import numpy as np
 
+    # A row of logits empties the processor's caches, which makes every check here slow. So what
+    # is probably fit for the kernel is offered to it first.
+    array: Any = logits
+    is_plain = type(array) is np.ndarray and type(k) is int and 0 <= k < 1 << 31
+    columns = top_k(array, k, normalized) if is_plain else None
+    if columns is None:
+        array, k = _prepared(logits, k)
+        columns = top_k(array, k, normalized)
+        assert columns is not None
+    dtype = array.dtype
+    ids = np.frombuffer(columns[0], np.int64)
+    values, log_norms = np.frombuffer(columns[1], dtype), np.frombuffer(columns[2], dtype)
+    if array.ndim == 2:
+        return ids.reshape(len(array), k), values.reshape(len(array), k), log_norms
+    return ids, values, log_norms[0]
+
+
+def _prepared(logits: ArrayLike, k: int) -> tuple[NDArray[Any], int]:
+    """Checks the arguments, and gives them the form that the kernel takes."""
+    import numpy as np
+
     array = np.asarray(logits)
     if array.dtype.kind not in "fiu":
         raise TypeError(f"logits must be real numbers, not {array.dtype}")
@@ -28,7 +49,7 @@ def top_logprobs(
         raise ValueError(f"logits must be [vocab] or [rows, vocab], not of shape {array.shape}")
     if isinstance(k, bool) or not hasattr(k, "__index__"):
         raise TypeError(f"k must be an int, not {type(k).__name__}")
-    *rows, vocab = array.shape
+    vocab = array.shape[-1]
     if not 0 <= (k := operator.index(k)) <= vocab:
         raise ValueError(f"k must be from 0 to the {vocab} logits of a row, not {k}")
 
@@ -42,12 +63,7 @@ def top_logprobs(
     if array.dtype.byteorder != "=":
         # An array from ctypes spells out the native byte order, which PyO3 does not accept.
         array = array.view(dtype)
-    columns = top_k(array, k, normalized)
-    ids = np.frombuffer(columns[0], np.int64)
-    values, log_norms = np.frombuffer(columns[1], dtype), np.frombuffer(columns[2], dtype)
-    if rows:
-        return ids.reshape(*rows, k), values.reshape(*rows, k), log_norms
-    return ids, values, log_norms[0]
+    return array, k
 
 
 def _has_mask(logits: object, dimensions: int) -> bool:

@@ -60,6 +60,16 @@ def test_extreme_logits_and_no_rows():
         (TypeError, "logits must", ["a"], 1),
     ],
 )
-def test_bad_input(kind, words, logits, k):
+@pytest.mark.parametrize("form", [list, np.array])
+def test_bad_input(kind, words, logits, k, form):
     with pytest.raises(kind, match=words):
-        tw.top_logprobs(logits, k)
+        tw.top_logprobs(form(logits), k)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_an_array_that_is_unaligned_or_strided_gives_the_same(dtype):
+    logits = np.array([1, 3, 2], dtype)
+    unaligned = np.frombuffer(b"\0" + logits.tobytes(), dtype, offset=1)
+    expected = [each.tolist() for each in tw.top_logprobs(logits, 2)]
+    for same in (unaligned, logits.repeat(2)[::2], logits[::-1].copy()[::-1]):
+        assert [each.tolist() for each in tw.top_logprobs(same, 2)] == expected

@@ -1,6 +1,6 @@
 //! Runs the core's top-k kernel over the rows of an array, for `tokenwire.top_logprobs`.
 //!
-//! The Python side checks the arguments and wraps the results in numpy arrays.
+//! The Python side converts or refuses what is declined here, and wraps the results in numpy arrays.
 
 use pyo3::buffer::{Element, PyBuffer};
 use pyo3::exceptions::PyValueError;
@@ -16,13 +16,17 @@ const DETACH_LOGITS: usize = 1 << 16;
 /// int64 ids, then logprobs and normalizers of the input's type.
 type Columns<'py> = [Bound<'py, PyByteArray>; 3];
 
-/// Takes an aligned, C-contiguous `[vocab]` or `[rows, vocab]` array of float32 or float64.
+/// Takes an aligned, C-contiguous `[vocab]` or `[rows, vocab]` array of native float32 or float64,
+/// with at least `k` logits a row. For anything else it returns `None`.
 #[pyfunction]
-pub fn top_k<'py>(logits: &Any<'py>, k: usize, normalized: bool) -> PyResult<Columns<'py>> {
+pub fn top_k<'py>(logits: &Any<'py>, k: usize, normalized: bool) -> PyResult<Option<Columns<'py>>> {
     let py = logits.py();
-    match attempt(py, PyBuffer::<f32>::get(logits))? {
-        Some(buffer) => rows(py, &buffer, k, normalized, |x| (x as f32).to_ne_bytes()),
-        None => rows(py, &PyBuffer::<f64>::get(logits)?, k, normalized, f64::to_ne_bytes),
+    if let Some(buffer) = attempt(py, PyBuffer::<f32>::get(logits))? {
+        rows(py, &buffer, k, normalized, |x| (x as f32).to_ne_bytes())
+    } else if let Some(buffer) = attempt(py, PyBuffer::<f64>::get(logits))? {
+        rows(py, &buffer, k, normalized, f64::to_ne_bytes)
+    } else {
+        Ok(None)
     }
 }
 
@@ -32,10 +36,15 @@ fn rows<'py, T: Logit + Element, const N: usize>(
     k: usize,
     normalized: bool,
     store: impl Fn(f64) -> [u8; N] + Sync,
-) -> PyResult<Columns<'py>> {
-    let (&[.., width @ (1..)], Some(logits)) = (buffer.shape(), buffer.as_slice_ptr()) else {
-        return Err(PyValueError::new_err("logits must be a contiguous array"));
+) -> PyResult<Option<Columns<'py>>> {
+    let (&[width] | &[_, width], Some(logits), b"f" | b"d") =
+        (buffer.shape(), buffer.as_slice_ptr(), buffer.format().to_bytes())
+    else {
+        return Ok(None);
     };
+    if width < k.max(1) {
+        return Ok(None);
+    }
     // SAFETY: the buffer is held until we return, and is contiguous and aligned. As with numpy's
     // own functions, the caller must not write to it meanwhile; no index depends on its values.
     let logits = unsafe { logits.as_ref() };
@@ -51,5 +60,5 @@ fn rows<'py, T: Logit + Element, const N: usize>(
         Ok::<_, String>(columns)
     };
     let columns = if logits.len() < DETACH_LOGITS { run() } else { py.detach(run) };
-    Ok(columns.map_err(PyValueError::new_err)?.map(|column| PyByteArray::new(py, &column)))
+    Ok(Some(columns.map_err(PyValueError::new_err)?.map(|column| PyByteArray::new(py, &column))))
 }

@@ -4,6 +4,8 @@
 //! chosen at run time. Each block's maximum is kept, so that selection only revisits the few
 //! blocks that can hold one of the best.
 
+use std::array::from_fn;
+
 use crate::Error;
 
 const LANES: usize = 32;
@@ -51,6 +53,8 @@ impl Logit for f32 {
         // Without the zero, a gap could be -0.0.
         let max = max + 0.0;
         for (row, logits) in block.as_chunks::<LANES>().0.iter().enumerate() {
+            // A row is two cache lines. Each of the two loops asks for half of a block's.
+            prefetch(block, row);
             for (lane, &logit) in logits.iter().enumerate() {
                 maxima[lane] = larger(maxima[lane], logit);
                 // Compared as bits, NaN is past 80 too.
@@ -60,7 +64,8 @@ impl Logit for f32 {
                 scales[row][lane] = f32::from_bits(rounded.to_bits() << 23);
             }
         }
-        for (fractions, scales) in fractions.iter().zip(scales) {
+        for (row, (fractions, scales)) in fractions.iter().zip(scales).enumerate() {
+            prefetch(block, BLOCK / LANES + row);
             for (lane, sum) in sums.iter_mut().enumerate() {
                 let horner = |power, &term| multiply_add(power, fractions[lane], term);
                 *sum = multiply_add(TERMS[1..].iter().fold(TERMS[0], horner), scales[lane], *sum);
@@ -101,13 +106,28 @@ fn larger<T: PartialOrd>(known: T, other: T) -> T {
 }
 
 #[inline(always)]
-fn fold_lanes<T: Copy>(mut lanes: [T; LANES], join: impl Fn(T, T) -> T) -> T {
-    for half in [16, 8, 4, 2, 1] {
-        for lane in 0..half {
-            lanes[lane] = join(lanes[lane], lanes[lane + half]);
-        }
+fn fold_lanes<T: Copy>(lanes: [T; LANES], join: impl Fn(T, T) -> T) -> T {
+    let lanes: [T; 16] = from_fn(|lane| join(lanes[lane], lanes[lane + 16]));
+    let lanes: [T; 8] = from_fn(|lane| join(lanes[lane], lanes[lane + 8]));
+    let lanes: [T; 4] = from_fn(|lane| join(lanes[lane], lanes[lane + 4]));
+    // If the compiler sees that one number is wanted, it does the steps above a lane at a time.
+    let lanes = std::hint::black_box(lanes);
+    join(join(lanes[0], lanes[2]), join(lanes[1], lanes[3]))
+}
+
+/// Asks for one cache line of a later block, so that the wait for memory overlaps the arithmetic.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+fn prefetch(block: &[f32; BLOCK], line: usize) {
+    const BLOCKS_AHEAD: usize = 3;
+    const LINE: usize = 64 / size_of::<f32>();
+    let address = block.as_ptr().wrapping_add(BLOCKS_AHEAD * BLOCK + line * LINE);
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has SSE. A prefetch reads nothing, so any address will do.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
     }
-    lanes[0]
 }
 
 /// What one pass over a row of logits has found.
