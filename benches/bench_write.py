@@ -10,9 +10,10 @@ import tokenwire as tw
 import workloads
 import write_peers as peers
 from race import OURS, Contender, Race
+from tokenwire.protocol import BackendOutput
 from workloads import DONE, MODEL, STOPS
 
-TUNED, NUMPY, TOKENIZERS = "tuned Python", "numpy", "tokenizers"
+TUNED, NUMPY, TOKENIZERS, PLAIN = "tuned Python", "numpy", "tokenizers", "our plain step"
 EOS, BATCH, BATCH_STEPS = 2, 256, 200
 
 
@@ -33,11 +34,10 @@ def token_ids(count, seed=0):
     return [*encode(text)[: count - 2], *encode(" the end")]
 
 
-def ours(length, k=None, parsing=None):
+def ours(length, k=None, **options):
     stop, output = tw.StopConditions(length, stop=STOPS), k and tw.OutputOptions(k)
-    return tw.DeltaGenerator(
-        MODEL, vocabulary=loaded()[0], eos=EOS, stop=stop, output=output, parsing=parsing
-    )
+    options = {"output": output} | options
+    return tw.DeltaGenerator(MODEL, vocabulary=loaded()[0], eos=EOS, stop=stop, **options)
 
 
 def theirs(length):
@@ -62,6 +62,49 @@ def step_a_token():
         TUNED: Contender(lambda: stepped(theirs(len(ids)), ids), answer),
     }
     return Race("write: text, one step a token", len(ids), "token", contenders)
+
+
+def against_plain_step(title, run):
+    """What another way in, or a fuller frame, costs beside our quickest call for the same text."""
+    ids = token_ids(workloads.LENGTH)
+    contenders = {
+        OURS: Contender(run, answer),
+        PLAIN: Contender(lambda: stepped(ours(len(ids)), ids), answer),
+    }
+    return Race(title, len(ids), "token", contenders)
+
+
+def push_race(title, has_text):
+    ids, detokenizer = token_ids(workloads.LENGTH), tw.Detokenizer(loaded()[0])
+    outputs = [BackendOutput([id], text=detokenizer.push(id) if has_text else None) for id in ids]
+
+    def run():
+        push = ours(len(ids)).push
+        return [push(output) for output in outputs]
+
+    return against_plain_step(title, run)
+
+
+def push_ids():
+    return push_race("write: push of a ready BackendOutput", has_text=False)
+
+
+def push_text():
+    return push_race("write: push of a ready BackendOutput with text", has_text=True)
+
+
+def step_race(title, **options):
+    ids = token_ids(workloads.LENGTH)
+    return against_plain_step(title, lambda: stepped(ours(len(ids), **options), ids))
+
+
+def step_with_ids():
+    return step_race("write: step with token ids", output=tw.OutputOptions(return_token_ids=True))
+
+
+def step_with_usage():
+    options = {"prompt_tokens": 1200, "include_usage": True, "continuous_usage": True}
+    return step_race("write: step with continuous usage", **options)
 
 
 def batch_race(title, streams, steps, k=None):
@@ -153,6 +196,10 @@ def loading():
 
 RACES = {
     step_a_token: [TUNED],
+    push_ids: [PLAIN],
+    push_text: [PLAIN],
+    step_with_ids: [PLAIN],
+    step_with_usage: [PLAIN],
     text_batch: [TUNED],
     top_5_batch: [TUNED],
     top_20_batch: [TUNED],

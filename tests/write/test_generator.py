@@ -373,7 +373,7 @@ def test_a_mistake_names_its_argument_and_changes_nothing(kind, name, mistake):
 @pytest.mark.parametrize(
     ("kind", "options"),
     [
-        (ValueError, {"api": "responses"}),
+        (ValueError, {"api": "gemini"}),
         (ValueError, {"n": 0}),
         (ValueError, {"stream_interval": 0}),
         (ValueError, {"prompt": [-1]}),

@@ -53,6 +53,7 @@ mod _native {
         crate::shortcut::install::<SSEDecoder, ()>(module.py())?;
         crate::shortcut::install::<Relay, ()>(module.py())?;
         crate::shortcut::install::<DeltaGenerator, ()>(module.py())?;
+        crate::shortcut::install::<DeltaGenerator, crate::generator::ForPush>(module.py())?;
         crate::shortcut::install::<StopMatcher, ()>(module.py())
     }
 }

@@ -117,7 +117,7 @@ pub fn step_batch<'py>(
         for (row, generator) in generators.iter().enumerate() {
             let core = &mut PyClassGuardMut::try_from(generator)?.core;
             if let Some(id) = batch.lone_id(row)
-                && let Some(frame) = core.try_bare_step(batch.index(row), id)
+                && let Some(frame) = core.try_plain_step(batch.index(row), id, None)
             {
                 frames.push(text_frame(py, frame));
                 continue;

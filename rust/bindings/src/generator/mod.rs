@@ -3,11 +3,13 @@
 mod batch;
 mod options;
 mod output;
+mod push;
 mod steps;
 
 pub use batch::step_batch;
 pub use options::{parsers, stop_conditions};
 pub use output::with_buffer;
+pub use push::ForPush;
 pub use steps::{stop_reason_object, wire_finish_reason};
 
 use pyo3::exceptions::PyValueError;
@@ -26,7 +28,6 @@ use crate::response;
 use crate::shortcut::{Original, Shortcut};
 use crate::to_json::{Dialect, encode};
 use crate::vocabulary::Vocabulary;
-use options::field;
 use output::{Frames, frames, text_frame};
 use steps::OwnedScores;
 
@@ -440,48 +441,8 @@ impl DeltaGenerator {
 }
 
 impl DeltaGenerator {
-    fn push_backend_output<'py>(&mut self, output: &Any<'py>) -> Frames<'py> {
-        let (py, text) = (output.py(), field!(output, "text"));
-        let (text, halves) =
-            text.as_ref().map(|text| arguments::piece("text", text)).transpose()?.unzip();
-        let halves = halves.unwrap_or_default();
-        let given = field!(output, "token_ids");
-        let ids = match (given.as_ref().and_then(lone_id), given) {
-            (None, Some(given)) => &Array::read_flat("token_ids", &given)?,
-            (Some(id), _) => &[id][..],
-            (None, None) => &[],
-        };
-        let index = count_or("index", field!(output, "index").as_ref(), 0)?;
-        let scores =
-            if self.core.alternatives().is_some() { OwnedScores::of_output(output)? } else { None };
-        let finish = steps::finish(field!(output, "finish_reason").as_ref())?;
-        let is_error = matches!(finish, Some(Cause::Error(_)));
-        let step = Step {
-            index,
-            ids,
-            text: text.as_deref(),
-            halves,
-            tokens: None,
-            scores: scores.as_ref().map(OwnedScores::all),
-            finish,
-            status_code: if is_error { steps::status_code(output)? } else { None },
-            stop_reason: steps::stop_reason(field!(output, "stop_reason").as_ref())?,
-        };
-        if let Some(usage) =
-            json_object("completion_usage", field!(output, "completion_usage").as_ref())?
-        {
-            return frames(py, |out| self.core.step_with_usage(&step, &usage, out));
-        }
-        match step {
-            Step { ids: &[id], text: None, scores: None, finish: None, .. } => {
-                self.step_one(py, index, id)
-            }
-            _ => frames(py, |out| self.core.step(&step, out)),
-        }
-    }
-
     fn step_one<'py>(&mut self, py: Python<'py>, index: usize, id: i64) -> Frames<'py> {
-        if let Some(frame) = self.core.try_bare_step(index, id) {
+        if let Some(frame) = self.core.try_plain_step(index, id, None) {
             return Ok(text_frame(py, frame));
         }
         frames(py, |out| self.core.step(&Step { index, ids: &[id], ..Step::default() }, out))
@@ -498,7 +459,7 @@ impl Shortcut for DeltaGenerator {
 
     #[inline(always)]
     fn attempt<'py>(&mut self, id: &Any<'py>) -> Option<Any<'py>> {
-        let frame = self.core.try_bare_step(0, lone_id(id)?)?;
+        let frame = self.core.try_plain_step(0, lone_id(id)?, None)?;
         Some(text_frame(id.py(), frame).into_any())
     }
 }

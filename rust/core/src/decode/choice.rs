@@ -138,15 +138,25 @@ impl ChoiceDecoder {
         }
     }
 
-    /// The text of `id`, if the token is plain. The notes that the rules may ask for are not
-    /// considered. A caller that sends the text must then call [`count_plain`](Self::count_plain).
+    /// The text of `id`, which is `given` if the engine has its own, if the token is plain. The
+    /// notes that the rules may ask for are not considered. A caller that sends the text must then
+    /// call [`count_plain`](Self::count_plain).
     #[inline(always)]
-    pub fn peek_plain<'r>(&self, rules: &'r Rules, id: TokenId) -> Option<PlainToken<'r>> {
+    pub fn peek_plain<'r>(
+        &self,
+        rules: &'r Rules,
+        id: TokenId,
+        given: Option<&'r str>,
+    ) -> Option<PlainToken<'r>> {
         let goes_on = !self.has_ended()
             && self.text_pair.is_empty()
             && self.tokens < rules.max_tokens.saturating_sub(1);
-        let vocabulary = rules.vocabulary().filter(|_| goes_on)?;
-        let (text, classes) = self.detokenizer.peek(vocabulary, id)?;
+        let (text, classes) = match given {
+            _ if !goes_on => return None,
+            None => self.detokenizer.peek(rules.vocabulary()?, id)?,
+            Some(text) if text.is_empty() || id < 0 => return None,
+            Some(text) => (text, ByteClasses::of_text(text.as_bytes())),
+        };
         if rules.stop_tokens.get(id).is_some() {
             return None;
         }
@@ -159,6 +169,14 @@ impl ChoiceDecoder {
     pub fn count_plain(&mut self) {
         self.tokens += 1;
         self.has_ids = true;
+    }
+
+    /// Whether the client is to be told `id`, if that is the next token.
+    #[inline]
+    pub fn shows_id(&self, rules: &Rules, id: TokenId) -> bool {
+        rules.output.token_ids
+            && id < PLACEHOLDER_IDS
+            && !self.text.is_in_hidden_reasoning(&rules.text)
     }
 
     /// Decodes a checked step. An engine's error is left to the caller, since it ends all choices.
@@ -346,15 +364,14 @@ impl ChoiceDecoder {
         let id = step.ids[row];
         self.count(1);
         // The ids and logprobs of reasoning would spell it out.
-        let is_shown = || !self.text.is_in_hidden_reasoning(&rules.text);
         if let (Some(k), Some(scores)) = (rules.output.logprobs, &step.scores)
-            && is_shown()
+            && !self.text.is_in_hidden_reasoning(&rules.text)
         {
             let token =
                 ScoredToken { id, scores, row: Some(row), k, offset, speller: rules.speller() };
             sink.note(self.id(), Note::Token(&token));
         }
-        if rules.output.token_ids && id < PLACEHOLDER_IDS && is_shown() {
+        if self.shows_id(rules, id) {
             sink.note(self.id(), Note::TokenId(id));
         }
         rules.stop_tokens.get(id).filter(|_| self.tokens > rules.min_tokens)

@@ -2,7 +2,7 @@
 //!
 //! The decoder says what has happened and the writer spells it. This module decides when a frame is
 //! due, keeps the usage, and collects the frames of a response that is not streamed. It speaks to
-//! the writer in events, apart from one optional short way for a token that is only text.
+//! the writer in events, apart from one optional short way for a plain token.
 //!
 //! A call that is refused changes nothing. Output for a choice that has ended is dropped.
 
@@ -11,6 +11,7 @@ mod ending;
 mod prompt_logprobs;
 mod sending;
 mod settings;
+mod short_way;
 mod updates;
 mod usage;
 
@@ -27,13 +28,13 @@ use crate::tokens::vocabulary::TokenId;
 use crate::{Error, Limit};
 use collector::Collector;
 use sending::ChoiceSink;
+use short_way::ShortWay;
 use usage::{Overrides, Reported};
 
 /// Turns an engine's output for one request into frames or a response.
 #[derive(Debug)]
 pub struct Generator {
-    /// Each token's text makes a frame of its own that holds nothing else.
-    sends_bare_text: bool,
+    short_way: ShortWay,
     unfinished: usize,
     choices: Box<[Choice]>,
     writer: Writer,
@@ -149,7 +150,7 @@ impl Generator {
             is_closed: false,
         });
         Ok(Self {
-            sends_bare_text: false,
+            short_way: ShortWay::Closed,
             unfinished: choices.len(),
             choices,
             writer,

@@ -3,14 +3,12 @@
 //! A choice's first and last frames go out at once, and those between them at the interval. The
 //! caller's fields, the prompt's ids and continuous usage join the events just before a flush.
 
-use super::Generator;
+use super::{Generator, ShortWay};
 use crate::decode::{ChoiceDecoder, Rules};
 use crate::dialect::Writer;
 use crate::event::{Api, ChoiceEvent, ChoiceId, Event, Member, Note, Place, Sink};
 use crate::response::Fields;
 use crate::syntax::json::{self, write::Json};
-use crate::syntax::sse::TextFrame;
-use crate::tokens::vocabulary::TokenId;
 
 /// Without a stream to keep lively, frames are made this many tokens at a time.
 const COLLECTED_INTERVAL: u64 = 256;
@@ -39,40 +37,12 @@ impl Sink for ChoiceSink<'_> {
 }
 
 impl Generator {
-    /// Decodes one id if all that it calls for is a frame of its text. Otherwise this changes
-    /// nothing, and the id must go to [`step`](Self::step), which is correct for any id.
-    #[inline(always)]
-    pub fn try_bare_step(&mut self, index: usize, id: TokenId) -> Option<TextFrame<'_>> {
-        let choice = self.choices.get_mut(index)?;
-        if !(self.sends_bare_text && choice.has_sent && choice.extra.is_empty()) {
-            return None;
-        }
-        let token = choice.decoder.peek_plain(&self.rules, id)?;
-        let frame = self.writer.text_frame(
-            ChoiceId::at(index),
-            token.block,
-            token.text,
-            token.may_need_escapes,
-        )?;
-        choice.decoder.count_plain();
-        Some(frame)
-    }
-
     /// Appends what tells a waiting client that its stream is alive.
     pub fn keep_alive(&mut self, out: &mut Vec<u8>) {
         if !self.request.is_closed && self.request.collector.is_none() {
             self.announce_usage(0, out);
             self.writer.write(Event::KeepAlive, out);
         }
-    }
-
-    /// Whether a step of one id, with no logprobs, is sure to pass [`check`](Self::check).
-    #[inline]
-    pub fn accepts(&self, index: usize, id: TokenId) -> bool {
-        self.sends_bare_text
-            && id >= 0
-            && index < self.choices.len()
-            && self.rules.vocabulary().is_some()
     }
 
     /// Lets `decode` work on a choice that has not ended, sends what is due, and says whether the
@@ -114,7 +84,7 @@ impl Generator {
         } else {
             self.unfinished.saturating_sub(ended.into())
         };
-        if self.sends_bare_text && choice.has_sent && choice.extra.is_empty() {
+        if self.short_way == ShortWay::BareText && choice.has_sent && choice.extra.is_empty() {
             // Every step is due, and nothing joins its events.
             if std::mem::take(&mut choice.has_unsent) {
                 self.writer.write(Event::Choice(ChoiceId::at(index), ChoiceEvent::Flush), out);
@@ -148,8 +118,8 @@ impl Generator {
             self.write_prompt_ids(index, out);
         }
         if self.request.continuous_usage {
-            let usage =
-                if self.request.usage_per_choice { self.choice_usage(index) } else { self.usage() };
+            let mut usage = Vec::with_capacity(128);
+            self.request.write_running_usage(self.running_counts(index), &mut usage);
             self.writer.write(Event::Usage(&usage), out);
         }
         let (choice, writer) = (&mut self.choices[index], &mut self.writer);
@@ -161,7 +131,7 @@ impl Generator {
         if is_first {
             self.drop_prompt_if_unneeded(index / self.request.n);
         }
-        self.sends_bare_text = self.can_send_bare_text();
+        self.update_short_way();
     }
 
     /// vLLM's clients look for a chat prompt at the top, and for a completion's on its choice.
@@ -181,16 +151,6 @@ impl Generator {
             false => choice_field(ChoiceId::at(index), member),
         };
         self.writer.write(event, out);
-    }
-
-    #[inline]
-    fn can_send_bare_text(&self) -> bool {
-        let (request, output) = (&self.request, self.rules.output());
-        output.logprobs.is_none()
-            && !output.token_ids
-            && request.interval == 1
-            && !request.continuous_usage
-            && request.collector.is_none()
     }
 
     fn drop_prompt_if_unneeded(&mut self, prompt: usize) {

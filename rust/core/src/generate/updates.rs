@@ -4,7 +4,7 @@
 //! that the generator writes itself.
 
 use super::usage::{self, GivenCounts};
-use super::{Generator, Step, refuse};
+use super::{Generator, ShortWay, Step, refuse};
 use crate::Error;
 use crate::syntax::json;
 
@@ -57,7 +57,7 @@ impl Generator {
             None => &mut self.request.extra,
         };
         fields.merge_deeply(extra, |_| true);
-        self.sends_bare_text = false;
+        self.short_way = ShortWay::Closed;
     }
 
     fn check_extra(&self, index: Option<usize>, extra: &[u8]) -> Result<(), Error> {

@@ -3,14 +3,14 @@
 //! A count comes from the caller's `update` if it gave one. Otherwise it is summed over the choices,
 //! each with the engine's own count while that is current, and with ours if not.
 
-use super::{Choice, Generator};
+use super::{Choice, Generator, RequestState};
 use crate::Error;
 use crate::response::Fields;
 use crate::syntax::json::write::Json;
 use crate::syntax::json::{self, Reader};
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Counts {
+pub(super) struct Counts {
     pub prompt: u64,
     pub completion: u64,
     pub total: u64,
@@ -65,6 +65,19 @@ impl Overrides {
 impl Generator {
     /// The usage so far, as a JSON object.
     pub fn usage(&self) -> Vec<u8> {
+        let mut usage = Vec::with_capacity(128);
+        self.counts().write(&mut usage, &self.request.usage_additions);
+        usage
+    }
+
+    /// The counts that continuous usage puts on a frame of choice `index`.
+    #[inline]
+    pub(super) fn running_counts(&self, index: usize) -> Counts {
+        if self.request.usage_per_choice { self.choice_counts(index) } else { self.counts() }
+    }
+
+    #[inline]
+    fn counts(&self) -> Counts {
         let (request, given) = (&self.request, self.request.overrides.counts);
         let prompt = given.prompt.unwrap_or_else(|| {
             request.prompts.iter().map(|prompt| prompt.tokens).fold(0, u64::saturating_add)
@@ -86,23 +99,19 @@ impl Generator {
             Some(self.sum(Choice::reasoning_tokens))
                 .filter(|&count| count > 0 || self.rules.parses_reasoning())
         });
-        let mut usage = Vec::with_capacity(128);
-        Counts { prompt, completion, total, reasoning }.write(&mut usage, &request.usage_additions);
-        usage
+        Counts { prompt, completion, total, reasoning }
     }
 
-    /// The counts of one choice and its prompt. What the engine has added is for the whole.
-    pub(super) fn choice_usage(&self, index: usize) -> Vec<u8> {
+    /// The counts of one choice and its prompt.
+    #[inline]
+    fn choice_counts(&self, index: usize) -> Counts {
         let choice = &self.choices[index];
         let prompt = self.prompt_tokens_of(index);
         let completion = choice.completion_tokens();
         let beyond_prompt = choice.current_report().beyond_prompt.unwrap_or(completion);
         let reasoning = Some(choice.reasoning_tokens())
             .filter(|&count| count > 0 || self.rules.parses_reasoning());
-        let mut usage = Vec::with_capacity(128);
         Counts { prompt, completion, total: prompt.saturating_add(beyond_prompt), reasoning }
-            .write(&mut usage, &Fields::default());
-        usage
     }
 
     /// The size of a choice's prompt. The caller's count is that of all prompts together.
@@ -113,6 +122,15 @@ impl Generator {
 
     pub(super) fn sum(&self, count: impl Fn(&Choice) -> u64) -> u64 {
         self.choices.iter().map(count).fold(0, u64::saturating_add)
+    }
+}
+
+impl RequestState {
+    /// Writes continuous usage. What the engine has added is for the whole, not for one choice.
+    #[inline]
+    pub(super) fn write_running_usage(&self, counts: Counts, out: &mut Vec<u8>) {
+        let none = Fields::default();
+        counts.write(out, if self.usage_per_choice { &none } else { &self.usage_additions });
     }
 }
 
@@ -179,26 +197,33 @@ pub(super) fn merge_additions(additions: &mut Fields, usage: &[u8]) {
 }
 
 impl Counts {
-    pub fn write(self, out: &mut Vec<u8>, additions: &Fields) {
-        out.raw("{");
-        for (key, count) in COUNT_KEYS.into_iter().zip([self.prompt, self.completion, self.total]) {
-            out.key(key).integer(count);
-        }
-        if let Some(reasoning) = self.reasoning {
-            let mut ours = Vec::new();
-            ours.raw("{\"completion_tokens_details\":{\"reasoning_tokens\":")
-                .integer(reasoning)
-                .raw("}}");
-            let (mut theirs, mut merged) = (Vec::new(), Fields::default());
-            additions.write_members(theirs.raw("{"));
-            theirs.raw("}");
-            for object in [theirs, ours] {
-                merged.merge_deeply(&object, |_| true);
-            }
-            merged.write_members(out);
-        } else {
-            additions.write_members(out);
+    #[inline]
+    fn write(self, out: &mut Vec<u8>, additions: &Fields) {
+        out.raw("{\"prompt_tokens\":").integer(self.prompt);
+        out.raw(",\"completion_tokens\":").integer(self.completion);
+        out.raw(",\"total_tokens\":").integer(self.total);
+        match self.reasoning {
+            None => additions.write_members(out),
+            Some(count) if additions.is_empty() => write_reasoning(count, out.raw(",")),
+            Some(count) => with_reasoning(additions, count).write_members(out),
         }
         out.raw("}");
     }
+}
+
+/// Writes the member of the usage that holds the count of reasoning tokens.
+#[inline]
+fn write_reasoning(count: u64, out: &mut Vec<u8>) {
+    out.raw("\"completion_tokens_details\":{\"reasoning_tokens\":").integer(count).raw("}");
+}
+
+/// The engine's additions, which may have details of their own, with our count among them.
+fn with_reasoning(additions: &Fields, count: u64) -> Fields {
+    let (mut theirs, mut ours, mut merged) = (Vec::new(), Vec::new(), Fields::default());
+    additions.write_members(theirs.raw("{"));
+    write_reasoning(count, ours.raw("{"));
+    for mut object in [theirs, ours] {
+        merged.merge_deeply(object.raw("}"), |_| true);
+    }
+    merged
 }

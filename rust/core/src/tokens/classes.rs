@@ -15,12 +15,18 @@ impl ByteClasses {
     pub const ESCAPED: Self = Self(1);
     /// The text is not whole UTF-8.
     pub const BROKEN: Self = Self(2);
+    const PAST_ASCII: Self = Self(64);
 
     /// Finds the classes of all bytes in `text`.
+    #[inline]
     pub fn of_text(text: &[u8]) -> Self {
+        let classes = text.iter().fold(Self(0), |classes, &byte| classes.with(byte));
+        if !classes.meets(Self::PAST_ASCII) {
+            return classes;
+        }
         let broken = if std::str::from_utf8(text).is_err() { Self::BROKEN } else { Self(0) };
         let line_break = find_unicode_line_break(text).map_or(0, |_| Self::ESCAPED.0);
-        text.iter().fold(Self(broken.0 | line_break), |classes, &byte| classes.with(byte))
+        Self(classes.0 | broken.0 | line_break)
     }
 
     /// Adds the class of one byte.
@@ -32,7 +38,7 @@ impl ByteClasses {
             b'a'..=b'z' => 8,
             b'A'..=b'Z' | b'0'..=b'9' => 16,
             b'.' | b',' | b'\'' | b'-' => 32,
-            0x80.. => 64,
+            0x80.. => Self::PAST_ASCII.0,
             _ => 128,
         };
         Self(self.0 | class)

@@ -73,7 +73,7 @@ impl Case {
         let (mut generator, out) = (Generator::new(settings).unwrap(), &mut Vec::new());
         let finish = Some(if flags < 128 { Cause::Eos } else { Cause::Length });
         for step in steps.into_iter().chain([Step { finish, ..Step::default() }]) {
-            match step.ids.first().and_then(|&id| generator.try_bare_step(0, id)) {
+            match step.ids.first().and_then(|&id| generator.try_plain_step(0, id, None)) {
                 Some(frame) => frame.write(out),
                 None => drop(generator.step(&step, out).unwrap()),
             }

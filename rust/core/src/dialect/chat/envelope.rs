@@ -108,6 +108,13 @@ impl Envelope {
         }
     }
 
+    /// The start of the tail, up to where the choice could have more members.
+    #[inline]
+    pub fn tail_within_choice(&self) -> &'static str {
+        let after = if self.style.ends_with_usage { "}],\"usage\":null}\n\n" } else { "}]}\n\n" };
+        &self.tail[..self.tail.len() - after.len()]
+    }
+
     #[inline(always)]
     pub fn text_frame<'a>(&'a self, text: &'a str, may_need_escapes: bool) -> TextFrame<'a> {
         TextFrame { lead: &self.lead, text, tail: self.tail.as_bytes(), may_need_escapes }

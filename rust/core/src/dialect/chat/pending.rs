@@ -75,10 +75,16 @@ impl TokenNotes {
     #[inline]
     fn write_ids(&mut self, out: &mut Vec<u8>) {
         if !self.ids.is_empty() {
-            out.raw(",\"token_ids\":").integers(self.ids.iter().copied());
+            write_token_ids(&self.ids, out);
             crate::recycle(&mut self.ids, 8);
         }
     }
+}
+
+/// Writes vLLM's `token_ids` into an open choice.
+#[inline(always)]
+pub(super) fn write_token_ids(ids: &[TokenId], out: &mut Vec<u8>) {
+    out.raw(",\"token_ids\":").integers(ids.iter().copied());
 }
 
 /// What a stream of plain text never needs, kept out of line so that its state stays small.

@@ -5,12 +5,13 @@
 
 use super::custom_calls::CustomCalls;
 use super::envelope::Envelope;
-use super::pending::{Members, PROMPT_IDS, PendingChoice};
+use super::pending::{Members, PROMPT_IDS, PendingChoice, write_token_ids};
 use crate::event::{
     Api, Block, ChoiceEvent, ChoiceId, Event, Failure, Member, NativeEvent, Note, state_of,
 };
 use crate::syntax::json::write::Json;
 use crate::syntax::sse::{self, TextFrame};
+use crate::tokens::vocabulary::TokenId;
 
 /// The frame with which a stream ends.
 pub const DONE_FRAME: &str = "data: [DONE]\n\n";
@@ -40,12 +41,14 @@ pub struct Writer {
     response: Box<PendingResponse>,
 }
 
-/// What only the edges of a stream need.
+/// What a frame of text alone does not need.
 #[derive(Clone, Debug, Default)]
 struct PendingResponse {
     fields: Members,
     usage: Vec<u8>,
     is_usage_unsent: bool,
+    /// What followed the text in the last frame of [`Writer::text_frame_with`].
+    tail: Vec<u8>,
     has_begun: bool,
     /// The header or the fingerprint has changed since the last chunk.
     is_header_unsent: bool,
@@ -104,17 +107,50 @@ impl Writer {
         text: &'a str,
         may_need_escapes: bool,
     ) -> Option<TextFrame<'a>> {
+        self.prepare_lead(id, block).then(|| self.envelope.text_frame(text, may_need_escapes))
+    }
+
+    /// Whether [`text_frame`](Self::text_frame) would give a frame for this block.
+    #[inline(always)]
+    pub fn prepare_lead(&mut self, id: ChoiceId, block: Block) -> bool {
         if self.has_riders || self.may_unwrap(block) {
-            return None;
+            return false;
         }
         if !self.envelope.leads_to(id.position, block) {
-            let choice = self.choices.get(id.position)?;
-            if !choice.has_one_key_for(block, &self.envelope.style) {
-                return None;
-            }
+            let has_one_key =
+                |choice: &&PendingChoice| choice.has_one_key_for(block, &self.envelope.style);
+            let Some(choice) = self.choices.get(id.position).filter(has_one_key) else {
+                return false;
+            };
             self.envelope.lead_to(id.position, block, choice);
         }
-        Some(self.envelope.text_frame(text, may_need_escapes))
+        true
+    }
+
+    /// The frame of a token's text together with its id, the usage, or both. It must directly follow
+    /// a [`prepare_lead`](Self::prepare_lead) that has succeeded.
+    #[inline(always)]
+    pub fn text_frame_with<'a>(
+        &'a mut self,
+        text: &'a str,
+        may_need_escapes: bool,
+        token_id: Option<TokenId>,
+        write_usage: Option<impl FnOnce(&mut Vec<u8>)>,
+    ) -> TextFrame<'a> {
+        let mut tail = std::mem::take(&mut self.response.tail);
+        tail.clear();
+        tail.raw(self.envelope.tail_within_choice());
+        if let Some(id) = token_id {
+            write_token_ids(&[id], &mut tail);
+        }
+        if let Some(write_usage) = write_usage {
+            self.response.usage.clear();
+            write_usage(&mut self.response.usage);
+            self.response.is_usage_unsent = true;
+        }
+        self.close_chunk(tail.raw("}"), false);
+        (self.response.tail, self.response.is_usage_unsent) = (tail, false);
+        TextFrame { tail: &self.response.tail, ..self.envelope.text_frame(text, may_need_escapes) }
     }
 
     #[inline(always)]
@@ -214,6 +250,7 @@ impl Writer {
 
     /// Closes the list of choices and the chunk. A chunk that only announces a role does not take
     /// the riders away from the chunk that they came with.
+    #[inline(always)]
     fn close_chunk(&mut self, out: &mut Vec<u8>, takes_riders: bool) {
         let response = &mut *self.response;
         (response.has_begun, response.is_header_unsent) = (true, false);
@@ -221,7 +258,6 @@ impl Writer {
         if takes_riders {
             response.fields.drain_one_into(PROMPT_IDS, out);
         }
-        response.is_header_unsent = false;
         if response.is_usage_unsent {
             out.raw(",\"usage\":").raw(&response.usage);
         } else if self.envelope.style.ends_with_usage {

@@ -42,6 +42,7 @@ pub trait Json {
     }
 
     /// Appends an array of integers.
+    #[inline]
     fn integers<T: itoa::Integer>(&mut self, values: impl IntoIterator<Item = T>) -> &mut Self {
         self.raw("[");
         for value in values {
