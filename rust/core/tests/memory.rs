@@ -81,17 +81,20 @@ fn a_stop_that_always_nearly_matches_allocates_nothing() {
     assert_eq!((sent, used.count_total), (400_000 - 60_000, 0));
 }
 
-fn generator(vocabulary: &Arc<Vocabulary>, logprobs: Option<usize>) -> Box<Generator> {
+fn settings(vocabulary: &Arc<Vocabulary>, logprobs: Option<usize>) -> Settings {
     let strings = ["\nUser:", "</answer>", "<|im_start|>", "###"].map(String::from).into();
-    let settings = Settings {
+    Settings {
         model: "HuggingFaceTB/SmolLM2-135M-Instruct".into(),
         vocabulary: Some(Arc::clone(vocabulary)),
         prompts: vec![vec![0; 4000]],
         stop: StopConditions { strings, ..StopConditions::default() },
         output: OutputOptions { logprobs, ..OutputOptions::default() },
         ..Settings::default()
-    };
-    Box::new(Generator::new(settings).unwrap())
+    }
+}
+
+fn generator(vocabulary: &Arc<Vocabulary>, logprobs: Option<usize>) -> Box<Generator> {
+    Box::new(Generator::new(settings(vocabulary, logprobs)).unwrap())
 }
 
 #[test]
@@ -118,6 +121,28 @@ fn a_generator_holds_at_most_2_kib_however_long_it_runs() {
         let bytes = held(logprobs, 100_000);
         // Python's object header takes the rest.
         assert!(bytes <= 2048 - 48, "{bytes} bytes with logprobs {logprobs:?}");
+    }
+}
+
+#[test]
+fn a_generator_of_ids_or_continuous_usage_holds_at_most_2_kib() {
+    let vocabulary = Arc::new(Vocabulary::from_tokens(&[" word", "\n", "<"], &[]).unwrap());
+    let out = &mut Vec::with_capacity(1 << 16);
+    for (ids, usage) in [(true, false), (false, true)] {
+        let mut kept = None;
+        let used = measure(|| {
+            let mut settings = settings(&vocabulary, None);
+            settings.output.token_ids = ids;
+            (settings.include_usage, settings.continuous_usage) = (usage, usage);
+            let generator = kept.insert(Box::new(Generator::new(settings).unwrap()));
+            for id in [0, 1, 2, 0].into_iter().cycle().take(20_000) {
+                if generator.try_step_with_numbers(0, id, None, out).is_none() {
+                    generator.step(&Step { ids: &[id], ..Step::default() }, out).unwrap();
+                }
+                out.clear();
+            }
+        });
+        assert!(used.bytes_current <= 2048 - 48, "{} bytes, ids: {ids}", used.bytes_current);
     }
 }
 

@@ -9,7 +9,7 @@ use tokenwire_core::decode::Step;
 use tokenwire_core::event::{Cause, StopReason};
 
 use super::DeltaGenerator;
-use super::output::{text_frame, with_buffer};
+use super::output::{plain_frame, with_buffer};
 use super::steps::{self, OwnedScores, ScoreArguments};
 use crate::arguments::{Any, attempt, iterate};
 use crate::arrays::{Array, plain_number, token_ids};
@@ -117,9 +117,9 @@ pub fn step_batch<'py>(
         for (row, generator) in generators.iter().enumerate() {
             let core = &mut PyClassGuardMut::try_from(generator)?.core;
             if let Some(id) = batch.lone_id(row)
-                && let Some(frame) = core.try_plain_step(batch.index(row), id, None)
+                && let Some(frame) = plain_frame(py, core, batch.index(row), id, None)
             {
-                frames.push(text_frame(py, frame));
+                frames.push(frame);
                 continue;
             }
             if core.step(&batch.step(row), out).map_err(in_row(row))? {

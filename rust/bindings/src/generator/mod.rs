@@ -28,7 +28,7 @@ use crate::response;
 use crate::shortcut::{Original, Shortcut};
 use crate::to_json::{Dialect, encode};
 use crate::vocabulary::Vocabulary;
-use output::{Frames, frames, text_frame};
+use output::{Frames, frames, plain_frame};
 use steps::OwnedScores;
 
 pub static BACKEND_OUTPUT: Record<14> = Record::new("tokenwire.protocol", "BackendOutput");
@@ -442,8 +442,8 @@ impl DeltaGenerator {
 
 impl DeltaGenerator {
     fn step_one<'py>(&mut self, py: Python<'py>, index: usize, id: i64) -> Frames<'py> {
-        if let Some(frame) = self.core.try_plain_step(index, id, None) {
-            return Ok(text_frame(py, frame));
+        if let Some(frame) = plain_frame(py, &mut self.core, index, id, None) {
+            return Ok(frame);
         }
         frames(py, |out| self.core.step(&Step { index, ids: &[id], ..Step::default() }, out))
     }
@@ -459,7 +459,6 @@ impl Shortcut for DeltaGenerator {
 
     #[inline(always)]
     fn attempt<'py>(&mut self, id: &Any<'py>) -> Option<Any<'py>> {
-        let frame = self.core.try_plain_step(0, lone_id(id)?, None)?;
-        Some(text_frame(id.py(), frame).into_any())
+        plain_frame(id.py(), &mut self.core, 0, lone_id(id)?, None).map(Bound::into_any)
     }
 }

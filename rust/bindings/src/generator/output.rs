@@ -6,7 +6,9 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use tokenwire_core::Error;
+use tokenwire_core::generate::Generator;
 use tokenwire_core::syntax::sse::TextFrame;
+use tokenwire_core::tokens::vocabulary::TokenId;
 
 use crate::errors::OrRaise;
 
@@ -33,8 +35,34 @@ pub fn frames<T>(
     with_buffer(|out| write(out).or_raise(py).map(|_| PyBytes::new(py, out)))
 }
 
+/// The frame of a plain token, if the generator has a short way to it. If not, nothing has changed.
 #[inline(always)]
-pub fn text_frame<'py>(py: Python<'py>, frame: TextFrame<'_>) -> Bound<'py, PyBytes> {
+pub fn plain_frame<'py>(
+    py: Python<'py>,
+    core: &mut Generator,
+    index: usize,
+    id: TokenId,
+    text: Option<&str>,
+) -> Option<Bound<'py, PyBytes>> {
+    match core.try_plain_step(index, id, text) {
+        Some(frame) => Some(text_frame(py, frame)),
+        None => frame_with_numbers(py, core, index, id, text),
+    }
+}
+
+#[inline(never)]
+fn frame_with_numbers<'py>(
+    py: Python<'py>,
+    core: &mut Generator,
+    index: usize,
+    id: TokenId,
+    text: Option<&str>,
+) -> Option<Bound<'py, PyBytes>> {
+    with_buffer(|tail| Some(text_frame(py, core.try_step_with_numbers(index, id, text, tail)?)))
+}
+
+#[inline(always)]
+fn text_frame<'py>(py: Python<'py>, frame: TextFrame<'_>) -> Bound<'py, PyBytes> {
     let Some(parts) = frame.parts() else { return escaped_text_frame(py, frame) };
     let length: usize = parts.iter().map(|part| part.len()).sum();
     // SAFETY: the new object has room for `length` bytes, all of which are written before anyone

@@ -6,7 +6,7 @@ use tokenwire_core::decode::Step;
 use tokenwire_core::event::Cause;
 
 use super::options::field;
-use super::output::{Frames, frames, text_frame};
+use super::output::{Frames, frames, plain_frame};
 use super::steps::{self, OwnedScores};
 use super::{BACKEND_OUTPUT, DeltaGenerator, count_or, json_object};
 use crate::arguments::{self, Any};
@@ -59,9 +59,9 @@ impl DeltaGenerator {
         }
         if let Step { ids: &[id], scores: None, finish: None, .. } = step
             && halves.is_empty()
-            && let Some(frame) = self.core.try_plain_step(index, id, step.text)
+            && let Some(frame) = plain_frame(py, &mut self.core, index, id, step.text)
         {
-            return Ok(text_frame(py, frame));
+            return Ok(frame);
         }
         frames(py, |out| self.core.step(&step, out))
     }
@@ -92,7 +92,7 @@ impl Shortcut<ForPush> for DeltaGenerator {
             true => None,
             false => Some(text.cast_exact::<PyString>().ok()?.to_str().ok()?),
         };
-        let frame = self.core.try_plain_step(index.try_into().ok()?, id, text)?;
-        Some(text_frame(output.py(), frame).into_any())
+        plain_frame(output.py(), &mut self.core, index.try_into().ok()?, id, text)
+            .map(Bound::into_any)
     }
 }

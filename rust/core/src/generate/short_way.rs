@@ -22,8 +22,8 @@ pub(super) enum ShortWay {
 }
 
 impl Generator {
-    /// Decodes one id, for which the engine may give its own `text`, if the token is plain.
-    /// Otherwise the step must go to [`step`](Self::step), which is correct for any.
+    /// Decodes one id, for which the engine may give its own `text`, if all that it calls for is a
+    /// frame of its text. A step that is declined may go to [`step`](Self::step), which takes any.
     #[inline(always)]
     pub fn try_plain_step<'a>(
         &'a mut self,
@@ -32,7 +32,7 @@ impl Generator {
         text: Option<&'a str>,
     ) -> Option<TextFrame<'a>> {
         if self.short_way != ShortWay::BareText {
-            return self.try_step_with_numbers(index, id, text);
+            return None;
         }
         let choice = self.choices.get_mut(index)?;
         let PlainToken { block, text, may_need_escapes } =
@@ -42,12 +42,15 @@ impl Generator {
         Some(frame)
     }
 
-    #[inline(never)]
-    fn try_step_with_numbers<'a>(
+    /// Like [`try_plain_step`](Self::try_plain_step), for a stream whose frames also hold the id or
+    /// the usage. The caller lends the empty buffer `tail`, so that no stream holds one of its own.
+    #[inline]
+    pub fn try_step_with_numbers<'a>(
         &'a mut self,
         index: usize,
         id: TokenId,
         text: Option<&'a str>,
+        tail: &'a mut Vec<u8>,
     ) -> Option<TextFrame<'a>> {
         let (ShortWay::TextAndNumbers, Writer::Chat(writer)) = (self.short_way, &mut self.writer)
         else {
@@ -65,7 +68,7 @@ impl Generator {
         let write_usage =
             counts.map(|counts| move |out: &mut _| request.write_running_usage(counts, out));
         let Writer::Chat(writer) = &mut self.writer else { unreachable!("it was matched above") };
-        Some(writer.text_frame_with(token.text, token.may_need_escapes, id, write_usage))
+        Some(writer.text_frame_with(token.text, token.may_need_escapes, id, write_usage, tail))
     }
 
     /// Whether a step of one id, with no logprobs, is sure to pass [`check`](Self::check).

@@ -47,8 +47,6 @@ struct PendingResponse {
     fields: Members,
     usage: Vec<u8>,
     is_usage_unsent: bool,
-    /// What followed the text in the last frame of [`Writer::text_frame_with`].
-    tail: Vec<u8>,
     has_begun: bool,
     /// The header or the fingerprint has changed since the last chunk.
     is_header_unsent: bool,
@@ -128,7 +126,7 @@ impl Writer {
     }
 
     /// The frame of a token's text together with its id, the usage, or both. It must directly follow
-    /// a [`prepare_lead`](Self::prepare_lead) that has succeeded.
+    /// a [`prepare_lead`](Self::prepare_lead) that has succeeded. `tail` is an empty buffer.
     #[inline(always)]
     pub fn text_frame_with<'a>(
         &'a mut self,
@@ -136,12 +134,11 @@ impl Writer {
         may_need_escapes: bool,
         token_id: Option<TokenId>,
         write_usage: Option<impl FnOnce(&mut Vec<u8>)>,
+        tail: &'a mut Vec<u8>,
     ) -> TextFrame<'a> {
-        let mut tail = std::mem::take(&mut self.response.tail);
-        tail.clear();
         tail.raw(self.envelope.tail_within_choice());
         if let Some(id) = token_id {
-            write_token_ids(&[id], &mut tail);
+            write_token_ids(&[id], tail);
         }
         if let Some(write_usage) = write_usage {
             self.response.usage.clear();
@@ -149,8 +146,8 @@ impl Writer {
             self.response.is_usage_unsent = true;
         }
         self.close_chunk(tail.raw("}"), false);
-        (self.response.tail, self.response.is_usage_unsent) = (tail, false);
-        TextFrame { tail: &self.response.tail, ..self.envelope.text_frame(text, may_need_escapes) }
+        self.response.is_usage_unsent = false;
+        TextFrame { tail, ..self.envelope.text_frame(text, may_need_escapes) }
     }
 
     #[inline(always)]
