@@ -14,10 +14,6 @@ const KNOWN: [&str; 8] = [
     "schema_enforcement_failed",
 ];
 
-/// Other servers' words for an answer that was cut short, which must not pass for a finished turn.
-const UNFINISHED: [&str; 6] =
-    ["length", "model_length", "abort", "cancelled", "repetition", "insufficient_system_resource"];
-
 /// The stop reason for an ending. A source of this same API keeps its word, or its lack of one,
 /// unless a stop string or a parser has changed how the answer ends.
 pub(super) fn from_chat(ending: &Ending, is_native: bool) -> Option<&str> {
@@ -29,7 +25,7 @@ pub(super) fn from_chat(ending: &Ending, is_native: bool) -> Option<&str> {
         "" if is_native => return None,
         _ if fits && is_native => native,
         "length" | "content_filter" if fits && KNOWN.contains(&native) => native,
-        _ if UNFINISHED.contains(&reason) || UNFINISHED.contains(&native) => "max_tokens",
+        _ if ending.is_unfinished() => "max_tokens",
         "content_filter" => "refusal",
         _ if ending.has_calls => "tool_use",
         _ if ending.has_refusal => "refusal",

@@ -59,7 +59,20 @@ pub struct Ending {
 impl Ending {
     /// Whether the answer was cut short, so that its last block may be unfinished.
     pub fn is_cut_short(&self) -> bool {
-        matches!(&*self.reason, "length" | "content_filter")
+        self.reason == "content_filter" || self.is_unfinished()
+    }
+
+    /// Whether the model would have gone on, so that this must not pass for a finished turn.
+    pub fn is_unfinished(&self) -> bool {
+        const WORDS: [&str; 6] = [
+            "length",
+            "model_length",
+            "abort",
+            "cancelled",
+            "repetition",
+            "insufficient_system_resource",
+        ];
+        WORDS.contains(&&*self.reason) || WORDS.contains(&&*self.native_reason)
     }
 }
 

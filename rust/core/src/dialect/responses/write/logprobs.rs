@@ -12,6 +12,10 @@ pub struct PendingLogprobs {
     /// and the text of the others has not come.
     entries: Vec<u8>,
     assigned_bytes: usize,
+    /// The entries are for a whole chunk, in which the answer may follow reasoning.
+    are_of_a_chunk: bool,
+    /// Such a chunk has had text that is not the answer.
+    has_other_text: bool,
 }
 
 impl PendingLogprobs {
@@ -37,6 +41,7 @@ impl PendingLogprobs {
 
     /// Adds chat's `logprobs` object, and returns the bytes that it takes.
     pub fn add_object(&mut self, object: &[u8]) -> usize {
+        self.are_of_a_chunk = true;
         let (mut rows, out) = (Logprobs::default(), &mut self.entries);
         let before = out.len();
         // A reader has just read the same bytes, within tighter limits.
@@ -53,8 +58,19 @@ impl PendingLogprobs {
     pub fn assign(&mut self, is_answer: bool) {
         if is_answer {
             self.assigned_bytes = self.entries.len();
+        } else if self.are_of_a_chunk {
+            self.has_other_text = true;
+        } else {
+            self.entries.truncate(self.assigned_bytes);
         }
-        self.entries.truncate(self.assigned_bytes);
+    }
+
+    /// Drops the entries of a chunk whose text was not the answer.
+    #[inline(always)]
+    pub fn end_chunk(&mut self) {
+        if std::mem::take(&mut self.has_other_text) {
+            self.entries.truncate(self.assigned_bytes);
+        }
     }
 
     /// Appends the assigned entries to those of their part, and to its delta in `out`.

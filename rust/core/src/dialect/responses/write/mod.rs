@@ -76,7 +76,10 @@ impl Writer {
     pub fn write(&mut self, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), Error> {
         match event {
             _ if self.has_ended => return Ok(()),
-            Event::Choice(_, ChoiceEvent::Flush) => self.output.flush(out),
+            Event::Choice(_, ChoiceEvent::Flush) => {
+                self.output.logprobs.end_chunk();
+                self.output.flush(out);
+            }
             Event::Choice(_, ChoiceEvent::Text(block, text)) if self.is_streaming(block) => {
                 self.output.push_text(text);
             }
@@ -152,7 +155,7 @@ impl Writer {
             same_api.end(!ending.is_cut_short(), output, out);
         }
         let (name, details): (_, &[u8]) = match &*ending.reason {
-            "length" => ("incomplete", br#"{"reason":"max_output_tokens"}"#),
+            _ if ending.is_unfinished() => ("incomplete", br#"{"reason":"max_output_tokens"}"#),
             "content_filter" => ("incomplete", br#"{"reason":"content_filter"}"#),
             _ => ("completed", b"null"),
         };
