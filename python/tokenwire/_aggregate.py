@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterable, Iterable
 from functools import partial
-from typing import IO, TYPE_CHECKING, Any, Literal, overload
+from typing import IO, TYPE_CHECKING, Any, Literal, Protocol, cast, overload
 
+from tokenwire import _http
 from tokenwire._native import DeltaAggregator, aggregate_bytes
 from tokenwire.protocol import Annotated
 from tokenwire.protocol._error_classes import is_from_dynamo, upstream_error
@@ -26,26 +27,68 @@ WrittenApi = Literal["chat", "completions", "messages", "responses"]
 _READ_BYTES = 1 << 16
 
 
+class _Context(Protocol):
+    def __enter__(self) -> object: ...
+
+
+class _AsyncContext(Protocol):
+    async def __aenter__(self) -> object: ...
+
+
+class _HasStatusCode(Protocol):
+    @property
+    def status_code(self) -> int: ...
+
+
+# No SDK or HTTP client is a dependency, so their classes are known by what they have in common.
+HttpSource = _Context | _HasStatusCode
+AsyncSource = AsyncIterable[Bytes] | _AsyncContext | _HasStatusCode
+
+
 @overload
 def aggregate(
-    source: Source, *, api: ChatLikeApi, limits: Limits | None = None
+    source: Source | HttpSource, *, api: ChatLikeApi, limits: Limits | None = None
 ) -> ChatCompletion: ...
 @overload
-def aggregate(source: Source, *, api: TextApi, limits: Limits | None = None) -> Completion: ...
+def aggregate(
+    source: Source | HttpSource, *, api: TextApi, limits: Limits | None = None
+) -> Completion: ...
 @overload
 def aggregate(
-    source: Source, *, api: ReadApi | None = None, limits: Limits | None = None
+    source: Source | HttpSource, *, api: ReadApi | None = None, limits: Limits | None = None
 ) -> ChatCompletion | Completion: ...
 def aggregate(
-    source: Source, *, api: ReadApi | None = None, limits: Limits | None = None
+    source: Source | HttpSource, *, api: ReadApi | None = None, limits: Limits | None = None
 ) -> ChatCompletion | Completion:
-    """Reads a stream given as bytes, text, a binary file or an iterable of bytes."""
+    """Reads a whole stream, or an unstreamed body, and returns the response.
+
+    Args:
+        source: The answer as bytes, text, a binary file or an iterable of bytes. It may also be a
+            stream of the `openai` or `anthropic` package that has not been iterated, or a response
+            of httpx, httpx2 or requests. Those are read as bytes, and then closed.
+        api: The API of the answer, or `"auto"` to tell it from the bytes. `None` takes chat and
+            completions, and from an SDK's stream any API.
+        limits: The bounds on the input. The default is `Limits()`.
+
+    Raises:
+        UpstreamError: The server reported an error. For an HTTP error, `code` is the status.
+        TruncatedStreamError: The bytes ended early, or the connection broke.
+        MalformedStreamError: The input is not an answer in that API.
+        LimitExceededError: The input exceeds a limit.
+    """
     if type(source) is bytes and api is None and limits is None:
         return aggregate_bytes(source)
+    if type(source) is not bytes and _http.is_response(source):
+        return _http.read(source, _aggregator_for(source, api, limits))
     aggregator = DeltaAggregator(api=api, limits=limits)
-    for data in reads(source):
+    for data in reads(cast(Source, source)):
         aggregator.feed(data)
     return aggregator.finish()
+
+
+def _aggregator_for(source: object, api: ReadApi | None, limits: Limits | None) -> DeltaAggregator:
+    is_any_api = api is None and _http.is_from_sdk(source)
+    return DeltaAggregator(api="auto" if is_any_api else api, limits=limits)
 
 
 def reads(source: Source) -> Iterable[Bytes]:
@@ -71,22 +114,28 @@ def reads(source: Source) -> Iterable[Bytes]:
 
 @overload
 async def aggregate_async(
-    source: AsyncIterable[Bytes], *, api: ChatLikeApi, limits: Limits | None = None
+    source: AsyncSource, *, api: ChatLikeApi, limits: Limits | None = None
 ) -> ChatCompletion: ...
 @overload
 async def aggregate_async(
-    source: AsyncIterable[Bytes], *, api: TextApi, limits: Limits | None = None
+    source: AsyncSource, *, api: TextApi, limits: Limits | None = None
 ) -> Completion: ...
 @overload
 async def aggregate_async(
-    source: AsyncIterable[Bytes], *, api: ReadApi | None = None, limits: Limits | None = None
+    source: AsyncSource, *, api: ReadApi | None = None, limits: Limits | None = None
 ) -> ChatCompletion | Completion: ...
 async def aggregate_async(
-    source: AsyncIterable[Bytes], *, api: ReadApi | None = None, limits: Limits | None = None
+    source: AsyncSource, *, api: ReadApi | None = None, limits: Limits | None = None
 ) -> ChatCompletion | Completion:
-    """Reads a stream given as an async iterable of bytes."""
-    aggregator = DeltaAggregator(api=api, limits=limits)
-    async for data in source:
+    """Like `aggregate`, with the same arguments and errors, for a source that is asynchronous.
+
+    The source is an async iterable of bytes, an async stream of the `openai` or `anthropic`
+    package, or a response of httpx, httpx2 or aiohttp. A stream or a response is closed afterwards.
+    """
+    aggregator = _aggregator_for(source, api, limits)
+    if _http.is_response(source):
+        return await _http.read_async(source, aggregator)
+    async for data in cast(AsyncIterable[Bytes], source):
         aggregator.feed(data)
     return aggregator.finish()
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
 from tokenwire._native import Logprobs, wire_dict, wire_json
+from tokenwire._params import message_param
 from tokenwire._stored import stored
 
 
@@ -112,6 +113,15 @@ class Message(_Part):
     )
 
     _required = ("content", "refusal")
+
+    def to_param(self) -> Any:
+        """This message as the assistant's turn in the `messages` of the next chat request.
+
+        The dict has the text, the calls and any signed or encrypted reasoning, which its issuer
+        needs back. It leaves out unsigned reasoning and vendors' other fields, since servers refuse
+        them. It is typed as `Any` so that it fits each SDK's own type for a message.
+        """
+        return message_param(self)
 
 
 @stored

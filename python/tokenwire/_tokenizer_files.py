@@ -1,18 +1,44 @@
-"""Finds a tokenizer.json's text. Each function returns a name for messages, and UTF-8."""
+"""Finds the text of a tokenizer.json, and says what to do about a tokenizer in another format."""
 
 import json
 import os
 from pathlib import Path
-from typing import Any
+
+# The pattern of a file's name, what such a file is, and how to make a vocabulary from it.
+_OTHER_FORMATS = (
+    (
+        "*tekken*.json",
+        "Mistral's Tekken tokenizer",
+        "load it with mistral_common's MistralTokenizer.from_file and pass that to "
+        "Vocabulary.from_tokenizer",
+    ),
+    (
+        "*.gguf",
+        "a GGUF model",
+        "use the tokenizer.json of the model that it was made from, or pass the bytes of its "
+        "tokens to Vocabulary.from_bytes, with strip_leading_space=True if they are SentencePiece's",
+    ),
+    (
+        "*.model*",
+        "a SentencePiece or tiktoken model",
+        "load it as a sentencepiece.SentencePieceProcessor or a tiktoken.Encoding and pass that to "
+        "Vocabulary.from_tokenizer",
+    ),
+)
 
 
 def read_file(path: str | os.PathLike[str]) -> tuple[str, bytes]:
+    """The file's name for messages, and its text as UTF-8."""
     file = Path(path)
     if file.is_dir():
-        file /= "tokenizer.json"
-    text = file.read_bytes()
-    if text.startswith(b"version https://git-lfs"):
-        raise ValueError(f"{file}: this is a Git LFS pointer; run `git lfs pull`")
+        others = (each for pattern, *_ in _OTHER_FORMATS for each in sorted(file.glob(pattern)))
+        file = own if (own := file / "tokenizer.json").exists() else next(others, own)
+    with file.open("rb") as opened:
+        start = opened.read(1024)
+        if start.startswith(b"version https://git-lfs"):
+            raise ValueError(f"{file}: this is a Git LFS pointer; run `git lfs pull`")
+        _refuse_other_format(file, start)
+        text = start + opened.read()
     try:
         return str(file), text.decode(json.detect_encoding(text)).encode()
     except UnicodeDecodeError as error:
@@ -21,12 +47,11 @@ def read_file(path: str | os.PathLike[str]) -> tuple[str, bytes]:
         ) from None
 
 
-def read_tokenizer(tokenizer: Any) -> tuple[str, bytes]:
-    name = type(tokenizer).__name__
-    backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
-    if not hasattr(backend, "to_str"):
-        raise TypeError(
-            "tokenizer must be a tokenizers.Tokenizer (before compile()) or a fast tokenizer of "
-            f"transformers, not {name}"
-        )
-    return name, backend.to_str().encode()
+def _refuse_other_format(file: Path, start: bytes) -> None:
+    # A tokenizer.json may have any name. Tekken's file is JSON too, but starts with its config.
+    text = start.decode(json.detect_encoding(start), errors="replace").lstrip()
+    if text.startswith("{") and not text[1:].lstrip().startswith('"config"'):
+        return
+    for pattern, kind, advice in _OTHER_FORMATS:
+        if file.match(pattern):
+            raise ValueError(f"{file}: this is {kind}, not a tokenizer.json; {advice}")

@@ -37,6 +37,13 @@ def test_scripts_are_taken_in_order_at_the_call():
     assert engine.take_requests() == []
 
 
+def test_a_script_takes_the_arguments_of_a_call_in_pieces():
+    pieces = ['{"city": ', '"Oslo, in Norway"', "}"]
+    _, *chunks, _, _ = script(tool_calls=[("weather", pieces)])
+    calls = [chunk["choices"][0]["delta"]["tool_calls"][0] for chunk in chunks]
+    assert [call["function"]["arguments"] for call in calls] == pieces
+
+
 def test_concurrent_requests_pair_with_scripts_in_recorded_order():
     engine = ScriptedChatEngine([[number] for number in range(200)])
     with ThreadPoolExecutor(8) as pool:

@@ -11,19 +11,31 @@ from tokenwire._native import dumps
 _WORD = re.compile(r"\s*\S+|\s+")
 _ARGUMENT_CHARACTERS = 8
 
+Call = tuple[str, str | Mapping[str, Any] | Iterable[str]]
+
 
 def script(
     content: str | Iterable[str] | None = None,
     *,
     reasoning: str | Iterable[str] | None = None,
-    tool_calls: Iterable[tuple[str, str | Mapping[str, Any]]] | None = None,
+    tool_calls: Iterable[Call] | None = None,
     finish_reason: str | None = None,
     prompt_tokens: int = 0,
     model: str = "mock",
 ) -> list[Any]:
-    """Chunks for the reasoning, the content and each `(name, arguments)`, then finish and usage.
+    """Returns the chunks of a chat answer: its reasoning, content and calls, its finish and usage.
 
-    A string is sent a word at a time, and a list of strings a piece at a time.
+    Args:
+        content: The answer. A string is sent a word at a time, and a list a piece at a time.
+        reasoning: The reasoning, which is cut in the same way.
+        tool_calls: Pairs of a name and arguments. Arguments that are a mapping or a string are sent
+            eight characters at a time, and a list of strings is sent a piece at a time.
+        finish_reason: The default is `tool_calls` if there are calls, and otherwise `stop`.
+        prompt_tokens: The count that the usage reports for the prompt.
+        model: The name in each chunk.
+
+    Raises:
+        TypeError: A call is not such a pair.
     """
     deltas: list[dict[str, Any]] = [{"reasoning_content": piece} for piece in _pieces(reasoning)]
     deltas += [{"content": piece} for piece in _pieces(content)]
@@ -54,14 +66,21 @@ def _pieces(text: str | Iterable[str] | None) -> list[str]:
     return _WORD.findall(text) if isinstance(text, str) else [] if text is None else list(text)
 
 
-def _call_parts(index: int, call: tuple[str, str | Mapping[str, Any]]) -> list[dict[str, Any]]:
+def _call_parts(index: int, call: Call) -> list[dict[str, Any]]:
     if not isinstance(call, tuple | list) or len(call) != 2:
         raise TypeError(f"a tool call must be a pair of name and arguments, not {call!r}")
     name, arguments = call
+    head = {"id": f"call_{index}", "type": "function", "function": {"name": name, "arguments": ""}}
+    return [head, *({"function": {"arguments": piece}} for piece in _argument_pieces(arguments))]
+
+
+def _argument_pieces(arguments: str | Mapping[str, Any] | Iterable[str]) -> list[str]:
+    if not isinstance(arguments, str | Mapping):
+        items: list[Any] = list(arguments)
+        if items and all(isinstance(item, str) for item in items):
+            return items
+        # Pairs of a key and a value stand for a mapping.
+        arguments = dict(items)
     text = arguments if isinstance(arguments, str) else dumps(dict(arguments)).decode()
-    parts: list[dict[str, Any]] = [
-        {"id": f"call_{index}", "type": "function", "function": {"name": name, "arguments": ""}}
-    ]
-    for start in range(0, len(text), _ARGUMENT_CHARACTERS):
-        parts.append({"function": {"arguments": text[start : start + _ARGUMENT_CHARACTERS]}})
-    return parts
+    size = _ARGUMENT_CHARACTERS
+    return [text[start : start + size] for start in range(0, len(text), size)]

@@ -15,7 +15,7 @@ use crate::errors::{OrRaise, wrong_type};
 use crate::imports::Import;
 
 static READ_FILE: Import = Import::new("tokenwire._tokenizer_files", "read_file");
-static READ_TOKENIZER: Import = Import::new("tokenwire._tokenizer_files", "read_tokenizer");
+static VOCABULARY_OF: Import = Import::new("tokenwire._tokenizer_objects", "vocabulary_of");
 static LOAD: Import = Import::new("tokenwire._native", "load_vocabulary");
 static MAPPING: Import = Import::new("collections.abc", "Mapping");
 static SET: Import = Import::new("collections.abc", "Set");
@@ -29,16 +29,6 @@ const MAX_UNUSED_IDS: usize = 1 << 20;
 pub struct Vocabulary(pub Arc<core::Vocabulary>);
 
 impl Vocabulary {
-    /// `source` is a name for messages and the text of a tokenizer.json.
-    fn from_source(source: &Any<'_>) -> PyResult<Self> {
-        let (name, text): (Any<'_>, Bound<'_, PyBytes>) = source.extract()?;
-        let text = text.as_bytes();
-        match source.py().detach(|| core::Vocabulary::from_tokenizer_json(text)) {
-            Ok(vocabulary) => Ok(Self(Arc::new(vocabulary))),
-            Err(error) => Err(PyValueError::new_err(format!("{name}: {error}"))),
-        }
-    }
-
     pub fn shared(given: &Any<'_>) -> PyResult<Arc<core::Vocabulary>> {
         let vocabulary =
             given.cast::<Self>().map_err(|_| wrong_type("vocabulary", "a Vocabulary", given))?;
@@ -48,23 +38,75 @@ impl Vocabulary {
 
 #[pymethods]
 impl Vocabulary {
-    /// Reads a tokenizer.json, or the one in a model folder.
+    /// Reads a tokenizer.json, or the one in a model's folder.
+    ///
+    /// Args:
+    ///     path: The file or the folder.
+    ///
+    /// Raises:
+    ///     OSError: The file cannot be read.
+    ///     ValueError: It is damaged, its decoder cannot work a token at a time, or it is in another
+    ///         format. The message then says what to do.
     #[staticmethod]
     fn from_file(path: &Any<'_>) -> PyResult<Self> {
-        Self::from_source(&READ_FILE.call(path.py(), (path,))?)
+        let (name, text) = READ_FILE.call(path.py(), (path,))?.extract()?;
+        Self::_from_json(&name, &text)
     }
 
-    /// Reads a tokenizer of the `tokenizers` or `transformers` package.
+    /// Copies the tokens of another package's tokenizer, so that they decode as they do there.
+    ///
+    /// Args:
+    ///     tokenizer: A `tokenizers.Tokenizer`, compiled or not, a fast tokenizer of `transformers`,
+    ///         a `tiktoken.Encoding`, a `SentencePieceProcessor` or a tokenizer of `mistral_common`.
+    ///
+    /// Raises:
+    ///     TypeError: It is none of those.
+    ///     ValueError: Its decoder cannot work a token at a time.
     #[staticmethod]
-    fn from_tokenizer(tokenizer: &Any<'_>) -> PyResult<Self> {
-        Self::from_source(&READ_TOKENIZER.call(tokenizer.py(), (tokenizer,))?)
+    fn from_tokenizer<'py>(tokenizer: &Any<'py>) -> PyResult<Any<'py>> {
+        VOCABULARY_OF.call(tokenizer.py(), (tokenizer,))
     }
 
-    /// Takes each id's bytes in order, or a mapping between bytes and ids in either direction.
-    /// `special` holds the ids that `skip_special_tokens` hides.
+    /// `name` stands for the tokenizer.json in messages.
     #[staticmethod]
-    #[pyo3(signature = (tokens, *, special=None), text_signature = "(tokens, *, special=())")]
-    fn from_bytes(tokens: &Any<'_>, special: Option<&Any<'_>>) -> PyResult<Self> {
+    fn _from_json(name: &Any<'_>, text: &Bound<'_, PyBytes>) -> PyResult<Self> {
+        let text = text.as_bytes();
+        match name.py().detach(|| core::Vocabulary::from_tokenizer_json(text)) {
+            Ok(vocabulary) => Ok(Self(Arc::new(vocabulary))),
+            Err(error) => Err(PyValueError::new_err(format!("{name}: {error}"))),
+        }
+    }
+
+    /// `first_forms` are the bytes that each token has at the start of a text.
+    #[staticmethod]
+    fn _from_forms(tokens: &Any<'_>, first_forms: &Any<'_>, special: &Any<'_>) -> PyResult<Self> {
+        let (listed, first_forms) = (listed_tokens(tokens)?, listed_tokens(first_forms)?);
+        let vocabulary = core::Vocabulary::from_tokens(&listed, &token_ids("special", special)?)
+            .and_then(|vocabulary| vocabulary.with_first_forms(&first_forms));
+        Ok(Self(Arc::new(vocabulary.or_raise(tokens.py())?)))
+    }
+
+    /// Makes a vocabulary from the bytes of each token.
+    ///
+    /// Args:
+    ///     tokens: Each id's bytes in order, or a mapping between bytes and ids in either direction.
+    ///     special: The ids that `skip_special_tokens` hides.
+    ///     strip_leading_space: Whether the first token of a text loses its leading space, as it
+    ///         must in a SentencePiece vocabulary, whether that comes from a GGUF file or not.
+    ///
+    /// Raises:
+    ///     TypeError: A token is not bytes, or the tokens have no order.
+    ///     ValueError: An id is given twice or is far beyond the others, or a token is too large.
+    #[staticmethod]
+    #[pyo3(
+        signature = (tokens, *, special=None, strip_leading_space=false),
+        text_signature = "(tokens, *, special=(), strip_leading_space=False)"
+    )]
+    fn from_bytes(
+        tokens: &Any<'_>,
+        special: Option<&Any<'_>>,
+        strip_leading_space: bool,
+    ) -> PyResult<Self> {
         // A cast to `PyMapping` would swallow an interrupt that came during its check.
         let by_id = if MAPPING.is_class_of(tokens)? {
             mapped_tokens(tokens)?
@@ -72,7 +114,12 @@ impl Vocabulary {
             listed_tokens(tokens)?
         };
         let special = special.map(|ids| token_ids("special", ids)).transpose()?.unwrap_or_default();
-        let vocabulary = core::Vocabulary::from_tokens(&by_id, &special);
+        let mut vocabulary = core::Vocabulary::from_tokens(&by_id, &special);
+        if strip_leading_space {
+            let stripped: Vec<_> =
+                by_id.iter().map(|it| it.strip_prefix(b" ").unwrap_or(it)).collect();
+            vocabulary = vocabulary.and_then(|vocabulary| vocabulary.with_first_forms(&stripped));
+        }
         Ok(Self(Arc::new(vocabulary.or_raise(tokens.py())?)))
     }
 

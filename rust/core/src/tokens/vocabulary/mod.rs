@@ -125,6 +125,19 @@ impl Vocabulary {
         Ok(Self { table, ..Self::default() })
     }
 
+    /// Gives each token the bytes that it has at the very start of a text, such as itself without
+    /// a leading space. It fails unless there is one form for each token.
+    pub fn with_first_forms<T: AsRef<[u8]>>(self, forms: &[T]) -> Result<Self, Error> {
+        if forms.len() != self.len() {
+            return Err(Error::Argument("each token needs exactly one first form".into()));
+        }
+        let mut first = Table::default();
+        for (form, token) in forms.iter().zip(&self.table.tokens) {
+            first.push(form.as_ref(), token.role)?;
+        }
+        Ok(Self { first: Some(first), starts_at_first_byte: true, ..self })
+    }
+
     /// The number of ids, including any that no token has.
     pub fn len(&self) -> usize {
         self.table.tokens.len()

@@ -1,0 +1,208 @@
+"""`aggregate` on the SDKs' streams and on HTTP clients' responses, over a real socket."""
+
+import asyncio
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import aiohttp
+import anthropic
+import httpx
+import httpx2
+import openai
+import pytest
+
+import requests
+import tokenwire as tw
+from support import DONE, chunk, frame
+from tokenwire.testing import ScriptedChatEngine, script, serve
+
+ASKED = {"model": "mock", "messages": [{"role": "user", "content": "Hi"}]}
+START = frame(chunk({"content": "Hel"}))
+FINISHED = START + frame(chunk({"content": "lo"}, finish="stop"))
+ERROR = {"error": {"message": "Slow down", "type": "rate_limit", "code": "too_fast"}}
+
+# For each path, the status, the body, and whether the connection breaks after it.
+ANSWERS = {
+    "/whole": (200, FINISHED + DONE, False),
+    "/broken": (200, START + b"data: {", True),
+    "/broken-before-usage": (200, FINISHED, True),
+    "/broken-after-done": (200, FINISHED + DONE, True),
+    "/malformed": (200, START + b"data: nonsense\n\n", False),
+    "/limited": (429, json.dumps(ERROR).encode(), False),
+    "/proxy": (502, b"<html>Bad \x1b gateway</html>", False),
+}
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def do_GET(self):
+        status, body, breaks = ANSWERS[self.path]
+        self.send_response(status)
+        self.send_header("Transfer-Encoding", "chunked")
+        self.send_header("Connection", "close")
+        self.end_headers()
+        self.wfile.write(b"%x\r\n%b\r\n" % (len(body), body))
+        if breaks:
+            # aiohttp drops what it has not handed over yet when the connection breaks.
+            threading.Event().wait(0.3)
+        else:
+            self.wfile.write(b"0\r\n\r\n")
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(scope="module")
+def url():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def with_httpx(package):
+    def read(url):
+        with package.Client() as client:
+            response = client.send(client.build_request("GET", url), stream=True)
+            try:
+                return tw.aggregate(response)
+            finally:
+                assert response.is_closed
+
+    return read
+
+
+def with_async_httpx(package):
+    async def read(url):
+        async with package.AsyncClient() as client:
+            response = await client.send(client.build_request("GET", url), stream=True)
+            with pytest.raises(TypeError, match="aggregate_async"):
+                tw.aggregate(response)
+            try:
+                return await tw.aggregate_async(response)
+            finally:
+                assert response.is_closed
+
+    return lambda url: asyncio.run(read(url))
+
+
+def with_requests(url):
+    response = requests.get(url, stream=True, timeout=30)
+    try:
+        return tw.aggregate(response)
+    finally:
+        assert response.raw.closed
+
+
+async def with_aiohttp(url):
+    async with aiohttp.ClientSession() as session:
+        response = await session.get(url)
+        try:
+            return await tw.aggregate_async(response)
+        finally:
+            assert response.closed
+
+
+@pytest.fixture(
+    params=[
+        pytest.param(with_httpx(httpx), id="httpx"),
+        pytest.param(with_httpx(httpx2), id="httpx2"),
+        pytest.param(with_async_httpx(httpx), id="async httpx"),
+        pytest.param(with_async_httpx(httpx2), id="async httpx2"),
+        pytest.param(with_requests, id="requests"),
+        pytest.param(lambda url: asyncio.run(with_aiohttp(url)), id="aiohttp"),
+    ]
+)
+def get(request, url):
+    return lambda path: request.param(url + path)
+
+
+@pytest.mark.parametrize("path", ["/whole", "/broken-after-done"])
+def test_a_response_is_read_and_closed(get, path):
+    assert get(path).choices[0].message.content == "Hello"
+
+
+@pytest.mark.parametrize(("path", "text"), [("/broken", "Hel"), ("/broken-before-usage", "Hello")])
+def test_a_broken_connection_is_a_truncated_stream(get, path, text):
+    with pytest.raises(tw.TruncatedStreamError, match="the connection broke") as raised:
+        get(path)
+    assert raised.value.partial.choices[0].message.content == text
+    assert raised.value.__cause__ is not None
+
+
+def test_a_response_is_closed_when_its_bytes_are_refused(get):
+    with pytest.raises(tw.MalformedStreamError):
+        get("/malformed")
+
+
+def test_an_http_error_has_its_status(get):
+    with pytest.raises(tw.UpstreamError, match="Slow down") as raised:
+        get("/limited")
+    assert (raised.value.code, raised.value.type, raised.value.body) == (429, "rate_limit", ERROR)
+    with pytest.raises(tw.UpstreamError, match=r"status 502: '<html>Bad \\x1b gateway") as raised:
+        get("/proxy")
+    assert raised.value.code == 502
+
+
+def test_a_body_that_has_been_read_is_still_there(url):
+    async def read():
+        async with aiohttp.ClientSession() as session, httpx.AsyncClient() as client:
+            responses = [await session.get(f"{url}/whole"), await client.get(f"{url}/whole")]
+            await responses[0].read()
+            return [await tw.aggregate_async(response) for response in responses]
+
+    sync = [tw.aggregate(each.get(f"{url}/whole", timeout=30)) for each in (httpx, requests)]
+    assert [it.choices[0].message.content for it in sync + asyncio.run(read())] == ["Hello"] * 4
+
+
+@pytest.fixture(scope="module")
+def served():
+    class Repeating:
+        def generate(self, request):
+            return ScriptedChatEngine([script("Hello there")]).generate(request)
+
+    with serve(Repeating()) as url:
+        yield url
+
+
+def streams_of(chat, messages):
+    """Each way in which the two SDKs stream. An asynchronous client's may have to be awaited."""
+    yield chat.chat.completions.create(**ASKED, stream=True)
+    yield chat.chat.completions.stream(**ASKED)
+    yield chat.chat.completions.with_raw_response.create(**ASKED)
+    yield chat.chat.completions.with_streaming_response.create(**ASKED, stream=True)
+    yield chat.responses.create(model="mock", input="Hi", stream=True)
+    yield chat.responses.stream(model="mock", input="Hi")
+    yield messages.messages.create(**ASKED, max_tokens=9, stream=True)
+    yield messages.messages.stream(**ASKED, max_tokens=9)
+
+
+def test_the_streams_of_both_sdks(served):
+    with (
+        openai.OpenAI(base_url=f"{served}/v1", api_key="none") as chat,
+        anthropic.Anthropic(base_url=served, api_key="none") as messages,
+    ):
+        texts = [tw.aggregate(it).choices[0].message.content for it in streams_of(chat, messages)]
+        assert texts == ["Hello there"] * 8
+        stream = chat.chat.completions.create(**ASKED, stream=True)
+        with pytest.raises(tw.MalformedStreamError):
+            tw.aggregate(stream, api="messages")
+        assert stream.response.is_closed
+        with pytest.raises(TypeError, match="stream=True"):
+            tw.aggregate(chat.chat.completions.create(**ASKED))
+
+
+def test_the_async_streams_of_both_sdks(served):
+    async def texts():
+        async with (
+            openai.AsyncOpenAI(base_url=f"{served}/v1", api_key="none") as chat,
+            anthropic.AsyncAnthropic(base_url=served, api_key="none") as messages,
+        ):
+            return [
+                await tw.aggregate_async(await it if asyncio.iscoroutine(it) else it)
+                for it in streams_of(chat, messages)
+            ]
+
+    assert [it.choices[0].message.content for it in asyncio.run(texts())] == ["Hello there"] * 8
