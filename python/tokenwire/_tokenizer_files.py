@@ -16,7 +16,7 @@ _OTHER_FORMATS = (
         "*.gguf",
         "a GGUF model",
         "use the tokenizer.json of the model that it was made from, or pass the bytes of its "
-        "tokens to Vocabulary.from_bytes, with strip_leading_space=True if they are SentencePiece's",
+        "tokens to Vocabulary.from_bytes, with strip_leading_space=True for a SentencePiece one",
     ),
     (
         "*.model*",
