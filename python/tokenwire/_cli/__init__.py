@@ -27,9 +27,14 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = _Parser(prog="tokenwire", description="The wire layer of LLM serving.")
+    parser = _Parser(
+        prog="tokenwire",
+        description="Read, translate, mock and measure the streams of LLM servers.",
+    )
     parser.add_argument("--version", action="version", version=f"tokenwire {__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(
+        required=True, metavar="COMMAND", help="the command to run, which has a --help of its own"
+    )
     for module in (aggregate, convert, mock, load, calibrate):
         module.add_commands(commands.add_parser)
     arguments, unknown = parser.parse_known_args(argv)

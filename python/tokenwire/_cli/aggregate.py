@@ -20,7 +20,9 @@ def add_commands(add: AddCommand) -> None:
     summary = "turn a stream into its final response"
     parser = add("aggregate", help=summary, description=summary)
     add_capture_arguments(parser, default_api=None)
-    parser.add_argument("--text", action="store_true", help="print the text as it arrives")
+    parser.add_argument(
+        "--text", action="store_true", help="print the text as it arrives, in place of the JSON"
+    )
     parser.set_defaults(run=_run)
 
 

@@ -15,10 +15,30 @@ def add_commands(add: AddCommand) -> None:
     add_shared_options(parser, calibrate)
     option = parser.add_argument
     sweep = ",".join(map(str, parser.get_default("prompt_tokens")))
-    option("--prompt-tokens", type=_lengths, metavar="N,N,...", help=f"default: {sweep}")
-    option("--repeats", type=within(int, 1, 10**9), metavar="N", help="default: %(default)s")
-    option("--parameters", type=parameter_count, metavar="N", help="the model's size, such as 8B")
-    option("--bytes-per-parameter", type=positive, metavar="N", help="default: %(default)g")
+    option(
+        "--prompt-tokens",
+        type=_lengths,
+        metavar="N,N,...",
+        help=f"the prompt lengths to measure, in tokens (default: {sweep})",
+    )
+    option(
+        "--repeats",
+        type=within(int, 1, 10**9),
+        metavar="N",
+        help="how many requests to send for each length (default: %(default)s)",
+    )
+    option(
+        "--parameters",
+        type=parameter_count,
+        metavar="N",
+        help="the model's size, such as 8B, for estimates of compute and memory bandwidth",
+    )
+    option(
+        "--bytes-per-parameter",
+        type=positive,
+        metavar="N",
+        help="the size of one of the model's parameters (default: %(default)g)",
+    )
     parser.set_defaults(run=_run)
 
 

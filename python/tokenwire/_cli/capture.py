@@ -48,13 +48,18 @@ class Capture:
 
 def add_capture_arguments(parser: argparse.ArgumentParser, default_api: ReadApi | None) -> None:
     parser.add_argument(
-        "file", nargs="?", default="-", metavar="FILE", help="a capture (default: standard input)"
+        "file",
+        nargs="?",
+        default="-",
+        metavar="FILE",
+        help="the file that holds the saved stream or body (default: standard input)",
     )
     parser.add_argument(
         "--api",
         choices=get_args(ReadApi),
         default=default_api,
-        help=f"the API that the capture is in (default: {default_api or 'chat or completions'})",
+        help="the API that the input is in, or auto to tell it from the bytes "
+        f"(default: {default_api or 'chat or completions'})",
     )
 
 

@@ -14,7 +14,10 @@ def add_commands(add: AddCommand) -> None:
     summary = "translate a stream or a response body to another API"
     parser = add("convert", help=summary, description=summary)
     parser.add_argument(
-        "--to", required=True, choices=get_args(WrittenApi), help="the API to write"
+        "--to",
+        required=True,
+        choices=get_args(WrittenApi),
+        help="the API to translate the input to",
     )
     parser.add_argument(
         "--no-stream", action="store_true", help="write one JSON body in place of a stream"

@@ -18,17 +18,28 @@ def add_commands(add: AddCommand) -> None:
         "--concurrency",
         type=count,
         metavar="N",
-        help=f"requests at once (default: {DEFAULT_CONCURRENCY})",
+        help=f"how many requests to keep open at once (default: {DEFAULT_CONCURRENCY})",
     )
-    pace("--rate", type=positive, metavar="N", help="requests a second, however slow the answers")
+    pace(
+        "--rate",
+        type=positive,
+        metavar="N",
+        help="how many requests to start each second, however slow the answers are",
+    )
     option = parser.add_argument
     option(
         "--requests",
         type=count,
         metavar="N",
-        help=f"default: {DEFAULT_REQUESTS}, or the concurrency if that is more",
+        help="how many requests to send in all "
+        f"(default: {DEFAULT_REQUESTS}, or the concurrency if that is more)",
     )
-    option("--prompt-tokens", type=token_count, metavar="N", help="default: %(default)s")
+    option(
+        "--prompt-tokens",
+        type=token_count,
+        metavar="N",
+        help="about how many tokens each prompt has (default: %(default)s)",
+    )
     parser.set_defaults(run=_run)
 
 

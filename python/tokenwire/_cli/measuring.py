@@ -22,10 +22,18 @@ def add_shared_options(parser: argparse.ArgumentParser, function: Callable[..., 
     """Each option is the function's argument of the same name, and has its default."""
     parser.set_defaults(**function.__kwdefaults__ or {})
     option = parser.add_argument
-    option("url", metavar="URL", help="an OpenAI-compatible server, with or without /v1")
-    option("--model", metavar="NAME", help="default: the first that the server lists")
-    option("--api", choices=("chat", "completions"), help="default: %(default)s")
-    option("--api-key", metavar="KEY", help="default: $OPENAI_API_KEY")
+    option(
+        "url", metavar="URL", help="the address of an OpenAI-compatible server, with or without /v1"
+    )
+    option(
+        "--model",
+        metavar="NAME",
+        help="the model to ask for (default: the first that the server lists)",
+    )
+    option("--api", choices=("chat", "completions"), help="the API to call (default: %(default)s)")
+    option(
+        "--api-key", metavar="KEY", help="the key to send to the server (default: $OPENAI_API_KEY)"
+    )
     option(
         "--header",
         "-H",
@@ -33,13 +41,28 @@ def add_shared_options(parser: argparse.ArgumentParser, function: Callable[..., 
         type=header,
         action="append",
         metavar="'NAME: VALUE'",
-        help="a header to add to each request; may be repeated",
+        help="add this header to each request; the option may be repeated",
     )
-    option("--max-tokens", type=token_count, metavar="N", help="an answer (default: %(default)s)")
-    option("--extra-body", type=json_object, metavar="JSON", help="fields to add to each request")
-    option("--timeout", type=positive, metavar="SECONDS", help="a request (default: %(default)g)")
-    option("--output", metavar="FILE", help="write the results as JSON")
-    option("--plot", metavar="FILE", help="draw them as .png, .svg or .pdf")
+    option(
+        "--max-tokens",
+        type=token_count,
+        metavar="N",
+        help="the most tokens to ask for in each answer (default: %(default)s)",
+    )
+    option(
+        "--extra-body",
+        type=json_object,
+        metavar="JSON",
+        help="add the fields of this JSON object to each request; null removes a field",
+    )
+    option(
+        "--timeout",
+        type=positive,
+        metavar="SECONDS",
+        help="the longest time to wait for each request (default: %(default)g)",
+    )
+    option("--output", metavar="FILE", help="write the results to this file as JSON")
+    option("--plot", metavar="FILE", help="draw the results in this .png, .svg or .pdf file")
 
 
 def measure(

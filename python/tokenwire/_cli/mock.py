@@ -32,14 +32,52 @@ def add_commands(add: AddCommand) -> None:
     option = parser.add_argument
     delay = within(float, 0, 86_400_000)
     option("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
-    option("--port", type=within(int, 0, 65535), default=8000, help="default: 8000; 0 picks one")
-    option("--model", default="mock", metavar="NAME", help="the model's name (default: mock)")
-    option("--ttft-ms", type=delay, metavar="MS", help="time to the first token")
-    option("--itl-ms", type=delay, metavar="MS", help="time between tokens")
-    option("--calibration", metavar="FILE", help="replay the timing from `tokenwire calibrate`")
-    option("--tokenizer", metavar="FILE", help="a tokenizer.json (default: a built-in vocabulary)")
-    option("--workers", type=within(int, 1, 1024), default=1, metavar="N", help="processes")
-    option("--incremental", action="store_true", help="/generate frames hold only what is new")
+    option(
+        "--port",
+        type=within(int, 0, 65535),
+        default=8000,
+        help="the port to listen on, or 0 for any free one (default: %(default)s)",
+    )
+    option(
+        "--model",
+        default="mock",
+        metavar="NAME",
+        help="the name under which the model is served (default: %(default)s)",
+    )
+    option(
+        "--ttft-ms",
+        type=delay,
+        metavar="MS",
+        help="the time to the first token, in milliseconds (default: 0)",
+    )
+    option(
+        "--itl-ms",
+        type=delay,
+        metavar="MS",
+        help="the time between tokens, in milliseconds (default: 0)",
+    )
+    option(
+        "--calibration",
+        metavar="FILE",
+        help="replay the timing that `tokenwire calibrate --output` wrote to this file",
+    )
+    option(
+        "--tokenizer",
+        metavar="FILE",
+        help="take the vocabulary from this tokenizer.json (default: a built-in vocabulary)",
+    )
+    option(
+        "--workers",
+        type=within(int, 1, 1024),
+        default=1,
+        metavar="N",
+        help="how many server processes to run (default: %(default)s)",
+    )
+    option(
+        "--incremental",
+        action="store_true",
+        help="send only what is new in each frame of /generate, not all the output so far",
+    )
     option(
         "--max-logprobs",
         type=within(int, 0, Limits().top_logprobs),
