@@ -127,10 +127,21 @@ async def aggregate_async(
 async def aggregate_async(
     source: AsyncSource, *, api: ReadApi | None = None, limits: Limits | None = None
 ) -> ChatCompletion | Completion:
-    """Like `aggregate`, with the same arguments and errors, for a source that is asynchronous.
+    """Like `aggregate`, for a source that is asynchronous.
 
-    The source is an async iterable of bytes, an async stream of the `openai` or `anthropic`
-    package, or a response of httpx, httpx2 or aiohttp. A stream or a response is closed afterwards.
+    Args:
+        source: An async iterable of bytes. It may also be an async stream of the `openai` or
+            `anthropic` package that has not been iterated, or a response of httpx, httpx2 or
+            aiohttp. Those are read as bytes, and then closed.
+        api: The API of the answer, or `"auto"` to tell it from the bytes. `None` takes chat and
+            completions, and from an SDK's stream any API.
+        limits: The bounds on the input. The default is `Limits()`.
+
+    Raises:
+        UpstreamError: The server reported an error. For an HTTP error, `code` is the status.
+        TruncatedStreamError: The bytes ended early, or the connection broke.
+        MalformedStreamError: The input is not an answer in that API.
+        LimitExceededError: The input exceeds a limit.
     """
     aggregator = _aggregator_for(source, api, limits)
     if _http.is_response(source):
@@ -155,7 +166,24 @@ def aggregate_chunks(
 def aggregate_chunks(
     chunks: Iterable[Any], *, api: ReadApi | None = None, limits: Limits | None = None
 ) -> ChatCompletion | Completion:
-    """Joins decoded chunks: dicts, `Annotated` items or objects of the `openai` package."""
+    """Joins chunks that have already been decoded, and returns the response.
+
+    If you have the bytes, or an SDK's stream that has not been iterated, `aggregate` is faster.
+
+    Args:
+        chunks: Dicts, `Annotated` items, or objects of the `openai` or `anthropic` package. In chat
+            and completions, no chunks give an empty response.
+        api: The API of the chunks, or `"auto"` to tell it from them. `None` takes chat and
+            completions.
+        limits: The bounds on the input. The default is `Limits()`.
+
+    Raises:
+        TypeError: A chunk is none of those.
+        TruncatedStreamError: The chunks of an API other than chat and completions ended early.
+        UpstreamError: The server reported an error.
+        MalformedStreamError: The input is not an answer in the expected API.
+        LimitExceededError: The input exceeds a limit.
+    """
     aggregator = _chunk_aggregator(api, limits)
     for chunk in chunks:
         aggregator.push(chunk)
@@ -177,7 +205,22 @@ async def aggregate_chunks_async(
 async def aggregate_chunks_async(
     chunks: AsyncIterable[Any], *, api: ReadApi | None = None, limits: Limits | None = None
 ) -> ChatCompletion | Completion:
-    """Like `aggregate_chunks`, for an async iterable."""
+    """Like `aggregate_chunks`, for chunks that arrive asynchronously.
+
+    Args:
+        chunks: An async iterable of dicts, `Annotated` items, or objects of the `openai` or
+            `anthropic` package.
+        api: The API of the chunks, or `"auto"` to tell it from them. `None` takes chat and
+            completions.
+        limits: The bounds on the input. The default is `Limits()`.
+
+    Raises:
+        TypeError: A chunk is none of those.
+        TruncatedStreamError: The chunks of an API other than chat and completions ended early.
+        UpstreamError: The server reported an error.
+        MalformedStreamError: The input is not an answer in the expected API.
+        LimitExceededError: The input exceeds a limit.
+    """
     aggregator = _chunk_aggregator(api, limits)
     async for chunk in chunks:
         aggregator.push(chunk)

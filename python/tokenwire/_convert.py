@@ -32,10 +32,18 @@ def convert(
     to: WrittenApi | None = None,
     **options: Unpack[RelayOptions],
 ) -> bytes:
-    """Returns all the bytes that a `Relay(to, **options)` would write for `source`.
+    """Translates a whole response, and returns all the bytes that a `Relay` would write for it.
 
-    The source is a stream or an unstreamed body, given as `aggregate` takes it, or a response
-    object. A failure in it becomes the stream's error event, or is raised with `stream=False`.
+    Args:
+        source: A stream or an unstreamed body, as bytes, text, a binary file or an iterable of
+            bytes. It may also be a response object, so a cached answer can be streamed again.
+        to: The API to write. `None` keeps the source's.
+        **options: The keyword arguments of `Relay`, such as `stream=False` for an unstreamed body.
+
+    Raises:
+        StreamError: With `stream=False`, the source failed or was cut. In a stream, such a failure
+            becomes the API's error event instead.
+        ValueError: An option has a wrong value.
     """
     relay = Relay(to, **options)
     if isinstance(source, ChatCompletion | Completion):

@@ -14,15 +14,21 @@ __all__ = ["DroppedConnectionError", "Engine", "StatusError"]
 
 @runtime_checkable
 class Engine(Protocol):
-    """Anything with this method, which is usually an async generator. See docs/serving.md.
+    """What `create_app` serves: any object with a `generate` method. See docs/serving.md.
 
-    It may also have `stop_choice(request, index)`, sync or async. The app calls that when it has
-    ended one choice while others go on.
+    An engine may also have `stop_choice(request, index)`, sync or async. The app calls that when it
+    has ended one choice while others go on.
     """
 
     def generate(self, request: Request, /) -> AsyncIterator[Any]:
-        """Yields token ids, what `DeltaGenerator.push` takes, or `Annotated` OpenAI chunks.
+        """Answers one request. It is usually written as an async generator.
 
         The iterator is closed as soon as the answer is complete or the client has left.
+
+        Args:
+            request: The client's request, which has already been checked.
+
+        Yields:
+            Token ids, the steps that `DeltaGenerator.push` takes, or OpenAI's chunks.
         """
         ...

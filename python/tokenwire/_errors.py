@@ -15,13 +15,24 @@ class TokenwireError(Exception):
 
 
 class StreamError(TokenwireError):
-    """A stream failed. `partial` is the response so far, where one was being built."""
+    """The base of the errors that say why a stream or a response body failed.
+
+    Attributes:
+        partial: The response up to the failure, or `None` if none was being built.
+    """
 
     partial: ChatCompletion | Completion | None = None
 
 
 class UpstreamError(StreamError):
-    """The server reported an error. `body` is the JSON that carried it, if any."""
+    """The server reported an error, in the stream or as an HTTP status.
+
+    Attributes:
+        message: The server's explanation.
+        type: The server's name for this kind of error, if it gave one.
+        code: The server's code for it, or the HTTP status, if there was one.
+        body: The decoded JSON that carried the error, if there was any.
+    """
 
     def __init__(
         self,
@@ -38,15 +49,20 @@ class UpstreamError(StreamError):
 
 
 class TruncatedStreamError(StreamError):
-    """The bytes ended before the response did."""
+    """The bytes ended before the response did. `partial` has what arrived."""
 
 
 class MalformedStreamError(StreamError):
-    """The input is not SSE, not JSON or not a chunk."""
+    """The input is not an answer in the expected API. The message says where and why."""
 
 
 class LimitExceededError(StreamError):
-    """The input is past one of the `Limits`; `limit` is that field's name."""
+    """The input exceeds one of the `Limits`.
+
+    Args:
+        message: The text of the exception.
+        limit: The name of the field of `Limits` that was exceeded. It is kept as `limit`.
+    """
 
     def __init__(self, message: str, limit: str | None = None) -> None:
         super().__init__(message)
@@ -54,7 +70,14 @@ class LimitExceededError(StreamError):
 
 
 class InvalidRequestError(TokenwireError, ValueError):
-    """A request that cannot be served. `param` names the field at fault."""
+    """A request cannot be served. The exception has all that is needed to refuse it.
+
+    Attributes:
+        message: What is wrong, in words that are fit for the client.
+        param: The field that is at fault, if there is one.
+        code: OpenAI's code for the error, such as `model_not_found`, if it has one.
+        status: The HTTP status to answer with.
+    """
 
     def __init__(
         self, message: str, param: str | None = None, *, code: str | None = None, status: int = 400
@@ -66,7 +89,7 @@ class InvalidRequestError(TokenwireError, ValueError):
         self.status = status
 
     def to_json(self) -> bytes:
-        """OpenAI's error body."""
+        """Returns the body of the error response, in OpenAI's form."""
         return error_body(self.message, "invalid_request_error", self.code, self.param)
 
 

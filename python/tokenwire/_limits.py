@@ -11,7 +11,27 @@ _CEILINGS = {"json_depth": 512, "stop_bytes": 1 << 30}
 @stored
 @dataclass(frozen=True, slots=True)
 class Limits:
-    """Pass as `limits=` to anything that reads outside input. See docs/limits.md."""
+    """Bounds on everything that outside input can make grow. See docs/limits.md.
+
+    Pass it as `limits=` to anything that reads such input. Input that exceeds a limit raises
+    `LimitExceededError`, or for a request `InvalidRequestError`.
+
+    Attributes:
+        event_bytes: The size of one SSE event, and of the text that a tool parser holds back.
+        response_bytes: The memory that one response may keep, and that each view of its logprobs
+            may take.
+        choices: The number of choices in a stream, a request or a generator.
+        tool_calls: The number of calls in one choice.
+        json_depth: How deeply JSON may nest. It can be at most 512.
+        stops: The number of stop strings.
+        stop_bytes: The size of all stop strings together. It can be at most 1 GiB.
+        top_logprobs: The number of alternatives for one token.
+        request_bytes: The size of a request's body.
+
+    Raises:
+        TypeError: A limit is not an int.
+        ValueError: A limit is negative, or is above the most that it can be.
+    """
 
     event_bytes: int = 64 << 20
     response_bytes: int = 1 << 30

@@ -10,8 +10,15 @@ from tokenwire.protocol import ParsingOptions
 def parse_output(text: str, options: ParsingOptions) -> Message:
     """Splits all that a model has written into its reasoning, its content and its calls.
 
-    The message is the one that a generator with these options would stream. No text is an error.
-    An unknown parser in `options` raises `ValueError`.
+    Args:
+        text: The model's whole output. Any text is accepted, however broken its markup is.
+        options: The parsers to use, and the request's tools.
+
+    Returns:
+        The message that a generator with these options would stream.
+
+    Raises:
+        ValueError: A parser in `options` is unknown.
     """
     generator = DeltaGenerator("", parsing=options, stream=False)
     generator.text(text, finish_reason="stop")

@@ -22,17 +22,25 @@ class _Part:
     _required: ClassVar[tuple[str, ...]] = ()
 
     def to_dict(self) -> dict[str, Any]:
-        """The wire form, with extras in place."""
+        """Returns the unstreamed wire form as Python values, with the `extra` fields in place."""
         return wire_dict(self)
 
     def to_json(self) -> bytes:
-        """The wire form as compact, strict JSON."""
+        """Returns the unstreamed wire form as compact, strict JSON."""
         return wire_json(self)
 
 
 @stored
 @dataclass(slots=True)
 class PromptTokensDetails(_Part):
+    """The kinds of tokens within a usage's `prompt_tokens`. A count that was not sent is `None`.
+
+    Attributes:
+        cached_tokens: The tokens that came from the prompt cache.
+        audio_tokens: The tokens of audio.
+        extra: The fields that OpenAI does not define. They are written back in place.
+    """
+
     cached_tokens: int | None = None
     audio_tokens: int | None = None
     extra: dict[str, Any] = field(default_factory=dict)
@@ -41,6 +49,16 @@ class PromptTokensDetails(_Part):
 @stored
 @dataclass(slots=True)
 class CompletionTokensDetails(_Part):
+    """The kinds of tokens within a usage's `completion_tokens`. A count not sent is `None`.
+
+    Attributes:
+        reasoning_tokens: The tokens of reasoning.
+        audio_tokens: The tokens of audio.
+        accepted_prediction_tokens: The tokens of a predicted output that the answer used.
+        rejected_prediction_tokens: The tokens of a predicted output that it did not use.
+        extra: The fields that OpenAI does not define. They are written back in place.
+    """
+
     reasoning_tokens: int | None = None
     audio_tokens: int | None = None
     accepted_prediction_tokens: int | None = None
@@ -51,7 +69,18 @@ class CompletionTokensDetails(_Part):
 @stored
 @dataclass(slots=True)
 class CompletionUsage(_Part):
-    """Token counts as the server sent them: never summed or filled in."""
+    """The token counts of a response, in chat's terms.
+
+    Those of a chat or completions server are as it sent them, and are never summed or filled in.
+
+    Attributes:
+        prompt_tokens: The tokens of the prompt, including cached ones.
+        completion_tokens: The tokens of all choices, including their reasoning.
+        total_tokens: The tokens of both.
+        prompt_tokens_details: The kinds of tokens in the prompt.
+        completion_tokens_details: The kinds of tokens in the choices.
+        extra: The fields that OpenAI does not define. They are written back in place.
+    """
 
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
@@ -66,6 +95,14 @@ class CompletionUsage(_Part):
 @stored
 @dataclass(slots=True)
 class FunctionCall(_Part):
+    """The function that a model called, and its arguments.
+
+    Attributes:
+        name: The function's name.
+        arguments: The arguments as JSON text, which may be invalid if the model erred or was cut.
+        extra: The fields that OpenAI does not define. They are written back in place.
+    """
+
     name: str = ""
     arguments: str = ""
     extra: dict[str, Any] = field(default_factory=dict)
@@ -74,7 +111,14 @@ class FunctionCall(_Part):
 @stored
 @dataclass(slots=True)
 class ToolCall(_Part):
-    """For a call of type `custom`, `function` holds its name and input."""
+    """One call of a tool in a `Message`.
+
+    Attributes:
+        id: The id by which the tool's result refers to this call.
+        type: The kind of tool, usually `function`.
+        function: The name and arguments. For a call of type `custom`, they are its name and input.
+        extra: The fields that OpenAI does not define. They are written back in place.
+    """
 
     id: str | None = None
     type: str = "function"
@@ -87,6 +131,16 @@ class ToolCall(_Part):
 @stored
 @dataclass(slots=True)
 class Audio(_Part):
+    """The spoken answer in a `Message`.
+
+    Attributes:
+        id: The id by which a later request can refer to this audio.
+        data: The audio, in base64.
+        transcript: Its words as text.
+        expires_at: When the server forgets it, in seconds since 1970.
+        extra: The fields that OpenAI does not define. They are written back in place.
+    """
+
     id: str | None = None
     data: str | None = None
     transcript: str | None = None
@@ -97,7 +151,21 @@ class Audio(_Part):
 @stored
 @dataclass(slots=True)
 class Message(_Part):
-    """`reasoning_field` is the key that `reasoning_content` came under and is written under."""
+    """What the model said in one choice of a `ChatCompletion`.
+
+    Attributes:
+        role: Who spoke, which is nearly always `assistant`.
+        content: The text of the answer, or `None` if it has none.
+        reasoning_content: The text of the reasoning, under whichever key it came.
+        refusal: The model's explanation of why it will not answer.
+        tool_calls: The tools that it called.
+        function_call: The one call of OpenAI's older `functions` interface.
+        audio: The spoken answer.
+        annotations: Citations, as plain dicts.
+        extra: The fields that OpenAI does not define. Signed or encrypted reasoning is in
+            `reasoning_details`, and blocks that chat has no place for are in `content_parts`.
+        reasoning_field: The key that the reasoning came under, and is written under.
+    """
 
     role: str = "assistant"
     content: str | None = None
@@ -127,6 +195,20 @@ class Message(_Part):
 @stored
 @dataclass(slots=True)
 class ChatChoice(_Part):
+    """One answer in a `ChatCompletion`.
+
+    Attributes:
+        index: The number of the choice.
+        message: What the model said.
+        finish_reason: Why it ended, in chat's words, or `None` if the server did not say.
+        logprobs: The logprobs of its tokens, if the server sent them.
+        stop_reason: The stop string, token id or run of ids that ended the choice.
+        token_ids: The ids of its tokens, if the server sent them.
+        prompt_token_ids: The ids of the prompt, if the server sent them.
+        extra: The fields that OpenAI does not define, such as the server's own word for the finish
+            in `native_finish_reason`. They are written back in place.
+    """
+
     index: int = 0
     message: Message = field(default_factory=Message)
     finish_reason: str | None = None
@@ -142,6 +224,19 @@ class ChatChoice(_Part):
 @stored
 @dataclass(slots=True)
 class CompletionChoice(_Part):
+    """One answer in a `Completion`.
+
+    Attributes:
+        index: The number of the choice.
+        text: What the model wrote.
+        finish_reason: Why it ended, or `None` if the server did not say.
+        logprobs: The logprobs of its tokens, if the server sent them.
+        stop_reason: The stop string, token id or run of ids that ended the choice.
+        token_ids: The ids of its tokens, if the server sent them.
+        prompt_token_ids: The ids of the prompt, if the server sent them.
+        extra: The fields that OpenAI does not define. They are written back in place.
+    """
+
     index: int = 0
     text: str = ""
     finish_reason: str | None = None
@@ -164,6 +259,20 @@ class _Response(_Part):
 @stored
 @dataclass(slots=True)
 class ChatCompletion(_Response):
+    """The response to a chat request. Messages, Responses and Gemini are read into it too.
+
+    Attributes:
+        id: The server's id for the response.
+        model: The name of the model that answered.
+        created: When it was made, in seconds since 1970.
+        choices: The answers.
+        usage: The token counts, or `None` if the server sent none.
+        system_fingerprint: The server's name for the configuration that ran the model.
+        service_tier: The tier of service that the request got.
+        extra: The fields that OpenAI does not define. They are written back in place.
+        object: Always `chat.completion`.
+    """
+
     id: str = ""
     model: str = ""
     created: int = 0
@@ -179,6 +288,20 @@ class ChatCompletion(_Response):
 @stored
 @dataclass(slots=True)
 class Completion(_Response):
+    """The response to a completions request, in which each answer is plain text.
+
+    Attributes:
+        id: The server's id for the response.
+        model: The name of the model that answered.
+        created: When it was made, in seconds since 1970.
+        choices: The answers.
+        usage: The token counts, or `None` if the server sent none.
+        system_fingerprint: The server's name for the configuration that ran the model.
+        service_tier: The tier of service that the request got.
+        extra: The fields that OpenAI does not define. They are written back in place.
+        object: Always `text_completion`.
+    """
+
     id: str = ""
     model: str = ""
     created: int = 0

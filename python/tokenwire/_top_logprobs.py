@@ -14,10 +14,23 @@ if TYPE_CHECKING:
 def top_logprobs(
     logits: ArrayLike, k: int, *, normalized: bool = False
 ) -> tuple[NDArray[Any], NDArray[Any], Any]:
-    """The best `k` of `[vocab]` or `[rows, vocab]` logits: ids, logprobs and the log-sum-exp.
+    """Finds the `k` likeliest tokens and their logprobs, in one log-softmax and top-k.
 
-    Any other token's logprob is its logit minus the last. With `normalized`, the input is taken
-    to be logprobs already. Results are float64 for float64 input, and otherwise float32.
+    Args:
+        logits: An array of shape `[vocab]` or `[rows, vocab]`. NaN and masked items rank as -inf.
+            Do not write to it from another thread during the call.
+        k: How many tokens to find in each row. Ties go to the lower id.
+        normalized: Whether the input is logprobs already.
+
+    Returns:
+        The ids, their logprobs, and each row's log-sum-exp. Any other token's logprob is its logit
+        minus the log-sum-exp. The floats are float32 for float32 or float16 input, and otherwise
+        float64.
+
+    Raises:
+        TypeError: The logits are not real numbers, or `k` is not an int.
+        ValueError: The shape is wrong, `k` is not from 0 to `vocab`, or a row has +inf or no finite
+            logit.
     """
     import numpy as np
 

@@ -25,10 +25,20 @@ def parse_request(
     limits: Limits | None = None,
     max_logprobs: int = 20,
 ) -> Request:
-    """Reads a request. Whatever is wrong with it is an `InvalidRequestError`.
+    """Reads and checks a client's request.
 
     A Messages or Responses request becomes a chat request that remembers its `client_api`.
-    `max_logprobs` is the most alternatives that it may ask for at each token.
+
+    Args:
+        body: The request's JSON, as bytes or text, or already decoded.
+        api: The API that the client spoke.
+        limits: The bounds on the request. The default is `Limits()`.
+        max_logprobs: The most alternatives that the request may ask for at each token.
+
+    Raises:
+        InvalidRequestError: Something is wrong with the request, or it exceeds a limit. The
+            exception has the status and the body to refuse it with.
+        ValueError: `api` is unknown, or `max_logprobs` is negative.
     """
     translate.check_api(api)
     if limits is None:

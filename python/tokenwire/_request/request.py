@@ -26,9 +26,18 @@ _UNWRITABLE = {"chat": ("echo",), "completions": ("top_logprobs", "tools")}
 @stored
 @dataclass(slots=True)
 class Request:
-    """What `parse_request` gives. `body` is the whole JSON object, unknown fields included.
+    """A request that has been checked. `parse_request` makes one.
 
-    For a client of Messages or Responses, `api` is `"chat"` and `body` is the chat form.
+    Attributes:
+        api: `"chat"` or `"completions"`. It is `"chat"` for a client of Messages or Responses too.
+        model: The name of the model that was asked for.
+        messages: The conversation of a chat request, and otherwise `None`.
+        prompt: The prompt of a completions request as it was sent, and otherwise `None`.
+        stream: Whether the client asked for a stream.
+        body: The whole JSON object, unknown fields included. For a client of Messages or Responses,
+            it is the chat form.
+        limits: The bounds on the request and on its answer.
+        max_logprobs: The most alternatives that it may ask for at each token.
     """
 
     api: Api
@@ -61,40 +70,79 @@ class Request:
 
     @property
     def echo(self) -> bool:
+        """Whether this is a completions request that wants its prompt before the answer."""
         return self.api == "completions" and bool(self.body.get("echo"))
 
     @property
     def annotations(self) -> list[str]:
-        """The names in `nvext.annotations`."""
+        """The names of the events that a client of Dynamo asks for in `nvext.annotations`."""
         return nvext(self.body, "annotations", list[str]) or []
 
     def sampling_options(self) -> SamplingOptions:
+        """Returns how the engine should pick tokens. What the request leaves unset is `None`."""
         return extract.sampling_options(self.body)
 
     def stop_conditions(self) -> StopConditions:
+        """Returns when a choice should end. What the request leaves unset is `None`."""
         return extract.stop_conditions(self.body, self.echo, self.limits)
 
     def output_options(self) -> OutputOptions:
+        """Returns what the response should hold. What the request leaves unset is `None`."""
         most = min(self.max_logprobs, self.limits.top_logprobs)
         return extract.output_options(self.body, self.api, self.echo, most)
 
     def to_dict(self, api: ClientApi) -> dict[str, Any]:
-        """This request for an upstream of that API, as a copy that the caller may change."""
+        """Returns this request for an upstream server, as a copy that you may change.
+
+        Args:
+            api: The upstream's API. `dropped` lists what that API cannot carry.
+
+        Raises:
+            InvalidRequestError: That API cannot take the request, as when `n` is above 1 for
+                Messages, or a part of the conversation is malformed.
+            ValueError: `api` is unknown, or only one of the two APIs is completions.
+        """
         body: dict[str, Any] = copied(translate.body(self, api))
         return body
 
     def to_json(self, api: ClientApi) -> bytes:
-        """`to_dict(api)` as JSON."""
+        """Returns this request for an upstream server, as JSON.
+
+        Args:
+            api: The upstream's API. `dropped` lists what that API cannot carry.
+
+        Raises:
+            InvalidRequestError: As for `to_dict`, or the request has NaN or an infinity.
+            ValueError: `api` is unknown, or only one of the two APIs is completions.
+        """
         return translate.to_json(self, api)
 
     def dropped(self, api: ClientApi) -> list[str]:
-        """The paths, in the body as it came, of all that `to_dict(api)` cannot carry."""
+        """Lists what `to_dict` leaves out, as paths in the body that the client sent.
+
+        Args:
+            api: The upstream's API.
+
+        Raises:
+            InvalidRequestError: A part of the conversation is malformed.
+            ValueError: `api` is unknown, or only one of the two APIs is completions.
+        """
         return translate.dropped(self, api)
 
     def response_generator(
         self, vocabulary: _native.Vocabulary | None = None, **options: Any
     ) -> _native.DeltaGenerator:
-        """A generator for this request's answer. `options` add to or replace its arguments."""
+        """Returns a `DeltaGenerator` that writes the answer as this client asked for it.
+
+        Args:
+            vocabulary: The model's tokens. It is needed to turn ids into text.
+            **options: Arguments of `DeltaGenerator`, which add to or replace the request's own. A
+                `parsing` option gets the request's tools, and is not used for completions.
+
+        Raises:
+            InvalidRequestError: The request asks for something that its API cannot hold, such as
+                `echo` in chat or `tools` in completions.
+        """
         self._refuse_unwritable()
         usage = self.body.get("stream_options") or {}
         output = self.output_options()
@@ -123,9 +171,13 @@ class Request:
         return generator
 
     def relay(self, **options: Any) -> _native.Relay:
-        """A relay that gives any upstream's answer to this client as it asked for it.
+        """Returns a `Relay` that gives any upstream's answer to this client as it asked for it.
 
-        `options` add to or replace the arguments of `Relay`.
+        Args:
+            **options: Arguments of `Relay`, which add to or replace the request's own.
+
+        Raises:
+            ValueError: An option has a wrong value.
         """
         arguments: dict[str, Any] = {
             "to": self.client_api,

@@ -47,11 +47,30 @@ def create_app(
     native_finish_reasons: bool = False,
     max_logprobs: int = 20,
 ) -> Starlette:
-    """An ASGI app that serves `engine` under one or more model names. See docs/serving.md.
+    """Returns an ASGI app that serves an engine over OpenAI's and Anthropic's HTTP APIs.
 
-    `vocabulary` defaults to the engine's attribute of that name. A stream that has begun is
-    never silent for more than `keep_alive` seconds. With `any_model`, no name is unknown.
-    `native_finish_reasons` is passed to `DeltaGenerator`, and `max_logprobs` to `parse_request`.
+    The app checks requests, detokenizes, applies stops, parses calls and writes each response. Run
+    it with a server such as uvicorn, or mount it in Starlette or FastAPI. See docs/serving.md.
+
+    Args:
+        engine: What makes the tokens: any object with the `generate` method of `Engine`.
+        model: The name to serve, or a list of names.
+        vocabulary: The model's tokens. The default is the engine's attribute of this name.
+        eos: The ids with which the model ends an answer.
+        reasoning_parser: The name of the format in which the model marks its reasoning.
+        tool_call_parser: The name of the format in which the model writes its calls.
+        api_key: The key that clients must send, on every route that serves or lists a model.
+        limits: The bounds on requests and on what a response may keep. The default is `Limits()`.
+        keep_alive: The longest silence in a stream that has begun, in seconds. With `None`, no
+            keep-alives are sent.
+        any_model: Whether requests for other model names are accepted too.
+        native_finish_reasons: Whether `abort`, `cancelled` and `repetition` are sent as the
+            `finish_reason`. By default they are sent as `stop`.
+        max_logprobs: The most alternatives that a request may ask for at each token.
+
+    Raises:
+        TypeError: The engine has no `generate` method, or an option has the wrong type.
+        ValueError: An option has a wrong value, such as an unknown parser.
     """
     if not isinstance(engine, Engine):
         raise TypeError(f"engine must have a generate method; {type(engine).__name__} has none")

@@ -42,10 +42,38 @@ def calibrate(
     plot: FilePath | None = None,
     progress: bool = False,
 ) -> CalibrationResults:
-    """Times each prompt length `repeats` times, one request at a time. See docs/load.md.
+    """Fits the timing of an OpenAI-compatible server to the length of the prompt.
 
-    Raises `EndpointError` unless two lengths were measured. On `KeyboardInterrupt`, the files
-    are written from the requests so far before it goes on.
+    The call sends one request at a time, and blocks until the last has ended. On a
+    `KeyboardInterrupt`, the files are written from the requests so far before it goes on. See
+    docs/load.md.
+
+    Args:
+        url: The server's URL, with or without `/v1`.
+        model: The model to ask for. The default is the first that the server lists.
+        api: The API to call, `"chat"` or `"completions"`.
+        prompt_tokens: The prompt lengths to measure. At least two must differ.
+        repeats: How many requests to send for each length.
+        max_tokens: The most tokens to ask for in each answer. It must be at least 2.
+        parameters: The model's number of active parameters. It is needed to estimate the server's
+            compute and memory bandwidth.
+        bytes_per_parameter: The size of one parameter, for the estimate of the bandwidth.
+        api_key: The key to send. The default is `$OPENAI_API_KEY`, and `""` sends none.
+        headers: Headers to add to each request.
+        extra_body: Fields to add to each request. A value of `None` removes that field.
+        timeout: The most seconds to wait for each request.
+        output: A file to write the results to, as JSON.
+        plot: A `.png`, `.svg` or `.pdf` file to draw the results in.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The fitted lines and their points, which a `MockEngine` can replay.
+
+    Raises:
+        EndpointError: The server cannot be measured, or fewer than two lengths were measured.
+        ValueError: An argument has a wrong value.
+        OSError: A file cannot be written.
+        ImportError: The `loadgen` extra is not installed.
     """
     require_extra("loadgen", "aiohttp", "tqdm")
     from tokenwire.loadgen._run import run

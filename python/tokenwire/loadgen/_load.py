@@ -36,10 +36,37 @@ def load(
     plot: FilePath | None = None,
     progress: bool = False,
 ) -> LoadReport:
-    """Streams `requests` answers, `concurrency` at a time or `rate` a second. See docs/load.md.
+    """Measures the throughput and latency of an OpenAI-compatible server under load.
 
-    Failed requests are counted. An endpoint that cannot be measured raises `EndpointError`.
-    The files are written if any request succeeded, also before a `KeyboardInterrupt` goes on.
+    The call blocks until all requests have ended. The files are written if any request succeeded,
+    also before a `KeyboardInterrupt` goes on. See docs/load.md.
+
+    Args:
+        url: The server's URL, with or without `/v1`.
+        model: The model to ask for. The default is the first that the server lists.
+        api: The API to call, `"chat"` or `"completions"`.
+        concurrency: How many requests are open at once. The default is 8.
+        rate: In place of `concurrency`, how many requests start each second, however slow the
+            answers are.
+        requests: How many requests to send. The default is 100, or the concurrency if that is more.
+        prompt_tokens: About how many tokens each prompt has.
+        max_tokens: The most tokens to ask for in each answer.
+        api_key: The key to send. The default is `$OPENAI_API_KEY`, and `""` sends none.
+        headers: Headers to add to each request.
+        extra_body: Fields to add to each request. A value of `None` removes that field.
+        timeout: The most seconds to wait for each request.
+        output: A file to write the `LoadgenResults` to, as JSON.
+        plot: A `.png`, `.svg` or `.pdf` file to draw the results in.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The figures of the run. Requests that failed are counted in it, even if all did.
+
+    Raises:
+        EndpointError: The server cannot be measured, as when it is unreachable or refuses the key.
+        ValueError: An argument has a wrong value, or both `concurrency` and `rate` are given.
+        OSError: A file cannot be written.
+        ImportError: The `loadgen` extra is not installed.
     """
     require_extra("loadgen", "aiohttp", "tqdm")
     from tokenwire.loadgen._run import run

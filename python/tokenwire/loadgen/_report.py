@@ -14,10 +14,17 @@ PERCENTILES = (50, 90, 99)
 @stored
 @dataclass(slots=True, kw_only=True)
 class LoadReport:
-    """What `load` measured. `str()` gives the command's table.
+    """What `load` measured. `str()` gives the table that `tokenwire load` prints.
 
-    `failures` counts requests by kind, and `first_errors` has each kind's first message.
-    Every other figure but `seconds` is of the requests that succeeded.
+    Attributes:
+        model: The name of the model that was asked for.
+        results: The timing of each request that succeeded, and the server's own statistics.
+        seconds: How long the run took.
+        completion_tokens: The tokens in the answers of the requests that succeeded.
+        failures: How many requests failed, for each kind of failure.
+        first_errors: The first message of each kind of failure.
+        client_limited: Whether the client, and not the server, was the limit. The latencies are
+            then too high.
     """
 
     model: str
@@ -30,18 +37,34 @@ class LoadReport:
 
     @property
     def requests_per_second(self) -> float:
+        """How many requests succeeded each second, over the whole run."""
         return len(self.results.traces) / self.seconds if self.seconds else 0.0
 
     @property
     def tokens_per_second(self) -> float:
+        """How many tokens the successful requests got each second, over the whole run."""
         return self.completion_tokens / self.seconds if self.seconds else 0.0
 
     def ttft_ms(self, percentile: float, /) -> float:
-        """A percentile, from 0 to 100, of the time to the first token. NaN without data."""
+        """Returns a percentile of the time to the first token in milliseconds, or NaN if none.
+
+        Args:
+            percentile: A number from 0 to 100.
+
+        Raises:
+            ValueError: The percentile is outside that range.
+        """
         return _in_ms([trace.time_to_first_token for trace in self.results.traces], percentile)
 
     def itl_ms(self, percentile: float, /) -> float:
-        """A percentile, from 0 to 100, of all gaps between tokens. NaN without data."""
+        """Returns a percentile of all gaps between tokens in milliseconds, or NaN if none.
+
+        Args:
+            percentile: A number from 0 to 100.
+
+        Raises:
+            ValueError: The percentile is outside that range.
+        """
         gaps = [gap for trace in self.results.traces for gap in trace.token_to_token]
         return _in_ms(gaps, percentile)
 

@@ -1,4 +1,11 @@
-"""The types that engines and frontends exchange, with NVIDIA Dynamo's JSON shapes."""
+"""The types that engines and frontends exchange, with NVIDIA Dynamo's JSON shapes.
+
+Attributes:
+    TEMPERATURE_RANGE: The lowest and highest `temperature` that a request may have.
+    TOP_P_RANGE: The same for `top_p`.
+    FREQUENCY_PENALTY_RANGE: The same for `frequency_penalty`.
+    PRESENCE_PENALTY_RANGE: The same for `presence_penalty`.
+"""
 
 from tokenwire.protocol._annotated import Annotated
 from tokenwire.protocol._backend import BackendOutput, LLMEngineOutput

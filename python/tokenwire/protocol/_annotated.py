@@ -19,7 +19,15 @@ U = TypeVar("U")
 @stored
 @dataclass(slots=True)
 class Annotated(Wire, Generic[T]):
-    """Data, a named annotation or an error. `error` is Dynamo's structured error object."""
+    """One item of a stream between Dynamo's parts: data, a named annotation or an error.
+
+    Attributes:
+        data: What the item carries, such as a chunk or a `BackendOutput`.
+        id: The id of its SSE event.
+        event: The name of an annotation, or `error` for an error.
+        comment: An annotation's values as JSON, or an error's messages.
+        error: Dynamo's structured error object.
+    """
 
     data: T | None = field(default=None, metadata=OMITTED)
     id: str | None = field(default=None, metadata=OMITTED)
@@ -29,56 +37,97 @@ class Annotated(Wire, Generic[T]):
 
     @classmethod
     def from_data(cls, data: T) -> Self:
+        """Makes an item that only carries data.
+
+        Args:
+            data: What the item carries.
+        """
         return cls(data)
 
     @classmethod
     def from_error(cls, message: str) -> Self:
+        """Makes an item that reports an error.
+
+        Args:
+            message: What went wrong.
+        """
         return cls(event="error", comment=[message])
 
     @classmethod
     def from_annotation(cls, name: str, value: object) -> Self:
-        """A named event whose comment is `value` as JSON."""
+        """Makes a named event whose comment is a value as JSON.
+
+        Args:
+            name: The name of the event.
+            value: What the event says.
+
+        Raises:
+            TypeError: The value cannot be written as JSON.
+        """
         return cls(event=name, comment=[dumps(value).decode()])
 
     def is_error(self) -> bool:
+        """Returns whether the item reports an error."""
         return self.event == "error"
 
     def is_err(self) -> bool:
+        """Returns whether the item reports an error. It is another name for `is_error`."""
         return self.is_error()
 
     def is_ok(self) -> bool:
+        """Returns whether the item is anything but an error."""
         return not self.is_error()
 
     def is_event(self) -> bool:
+        """Returns whether the item has a name, as an annotation or an error does."""
         return self.event is not None
 
     def ok(self) -> Self:
-        """The item itself. An error item raises `UpstreamError`.
+        """Returns the item itself, unless it is an error.
 
-        For one of Dynamo's errors, `code` is the HTTP status of its class and `message` is fit
-        for a client. The private diagnostic is only in `body`.
+        Raises:
+            UpstreamError: The item is an error. For one of Dynamo's errors, `code` is the HTTP
+                status of its class and `message` is fit for a client. The private diagnostic is
+                only in `body`.
         """
         if self.is_error():
             raise upstream_error(self.error, self.comment)
         return self
 
     def into_result(self) -> T | None:
-        """The data, if any. An error item raises as in `ok`, even if it has data."""
+        """Returns the item's data, or `None` if it has none.
+
+        Raises:
+            UpstreamError: The item is an error, even if it has data too. See `ok`.
+        """
         return self.ok().data
 
     def transfer(self, data: U | None) -> Annotated[U]:
-        """The same envelope around other data."""
+        """Returns a new item that has other data and is otherwise the same.
+
+        Args:
+            data: What the new item carries.
+        """
         return Annotated(data, self.id, self.event, self.comment, self.error)
 
     def map_data(self, function: Callable[[T], U]) -> Annotated[U]:
-        """Transforms the data. If `function` raises, the result is an error item."""
+        """Returns a new item whose data has been transformed.
+
+        Args:
+            function: What to apply to the data, if there is any. If it raises, the new item is an
+                error with the exception's text.
+        """
         try:
             return self.transfer(None if self.data is None else function(self.data))
         except Exception as error:
             return Annotated.from_error(str(error))
 
     def to_sse(self) -> bytes:
-        """The item as one SSE event for a client, so without Dynamo's private diagnostic."""
+        """Returns the item as one SSE event for a client, without Dynamo's private diagnostic.
+
+        Raises:
+            ValueError: `event` or `id` has a line break.
+        """
         if self.error and is_from_dynamo(self.error):
             error = upstream_error(self.error, None)
             body = error_body(error.message, error.type or "server_error", error.code)

@@ -14,7 +14,27 @@ from tokenwire.protocol._logprobs import TopTokenLogprob
 @stored
 @dataclass(slots=True)
 class BackendOutput(Step):
-    """The new tokens of one choice, with one entry for each in `tokens` and the logprob lists."""
+    """One step of an engine: the new tokens of one choice. `DeltaGenerator.push` takes it.
+
+    Attributes:
+        token_ids: The new ids.
+        tokens: The engine's own spelling of each id.
+        text: The new text, if the engine detokenizes. It is used in place of the vocabulary.
+        cum_log_probs: The sum of the choice's logprobs so far.
+        log_probs: The logprob of each id.
+        top_logprobs: The alternatives for each id.
+        finish_reason: Why the choice ended, if this is its last step.
+        stop_reason: The stop string, token id or run of ids that ended the choice.
+        index: The number of the choice. `None` means 0.
+        completion_usage: The engine's token counts for this choice, with OpenAI's keys.
+        engine_data: Whatever else the engine reports, such as the prompt's logprobs or the
+            `status_code` of an error.
+        disaggregated_params: What Dynamo passes from a prefill worker to a decode worker.
+        encoder_result: What Dynamo's multimodal encoder produced.
+        worker_trace_link: Dynamo's link to the worker's trace.
+        routing_data: What Dynamo's router reports about the request.
+        jailed_text: Text that Dynamo is holding back because it could start a stop string.
+    """
 
     # The native module builds these by position, so new fields go last. They are keyword-only,
     # which keeps the positions of `LLMEngineOutput`'s own.
@@ -57,25 +77,41 @@ class BackendOutput(Step):
 
     @classmethod
     def stop(cls) -> Self:
+        """Makes a step without tokens that ends choice 0 with `stop`."""
         return cls(finish_reason=FinishReason.STOP)
 
     @classmethod
     def length(cls) -> Self:
+        """Makes a step without tokens that ends choice 0 with `length`."""
         return cls(finish_reason=FinishReason.LENGTH)
 
     @classmethod
     def cancelled(cls) -> Self:
+        """Makes a step without tokens that ends choice 0 with `cancelled`."""
         return cls(finish_reason=FinishReason.CANCELLED)
 
     @classmethod
     def error(cls, message: str) -> Self:
+        """Makes a step without tokens that ends the whole answer with an error.
+
+        Args:
+            message: What the client is told.
+        """
         return cls(finish_reason=FinishReason.error(message))
 
 
 @stored
 @dataclass(slots=True)
 class LLMEngineOutput(BackendOutput):
-    """A step before detokenization. An unset `output_type` means text."""
+    """A step as a Dynamo worker sends it, before detokenization.
+
+    It has the fields of `BackendOutput`, and these.
+
+    Attributes:
+        extra_args: Further values from the engine, as plain JSON.
+        content_parts: Output that is not text, as plain JSON.
+        output_type: The kind of output. `None` means text.
+    """
 
     extra_args: Any = field(default=None, metadata=OMITTED)
     content_parts: Any = field(default=None, metadata=OMITTED)

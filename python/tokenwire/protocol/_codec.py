@@ -45,7 +45,7 @@ class Wire:
     __slots__ = ()
 
     def to_dict(self) -> Any:
-        """The JSON form as Python values."""
+        """Returns the JSON form as Python values."""
         wire = {}
         for field in _plan(type(self)):  # type: ignore[arg-type]
             if (value := getattr(self, field.name)) is not None:
@@ -55,16 +55,34 @@ class Wire:
         return wire
 
     def to_json(self) -> bytes:
+        """Returns the JSON form as bytes. NaN and the infinities are written as null."""
         return _native.dumps(self.to_dict())
 
     @classmethod
     def from_dict(cls, data: Any) -> Self:
-        """Reads the JSON form. A `ValueError` names the field at fault."""
+        """Reads the JSON form from Python values.
+
+        Args:
+            data: The decoded JSON. Keys that this type does not have are ignored.
+
+        Raises:
+            ValueError: A field is missing or wrong. The message names it.
+        """
         return cls._read(data, cls.__name__)
 
     @classmethod
     def from_json(cls, text: bytes | str, *, limits: Limits | None = None) -> Self:
-        """As `from_dict`. JSON deeper than `limits.json_depth` is a `LimitExceededError`."""
+        """Reads the JSON form from its text.
+
+        Args:
+            text: The JSON. Keys that this type does not have are ignored.
+            limits: The bounds on the input, of which `json_depth` applies. The default is
+                `Limits()`.
+
+        Raises:
+            ValueError: The text is not JSON, or a field is missing or wrong.
+            LimitExceededError: The JSON is nested too deeply.
+        """
         data = text.encode() if isinstance(text, str) else text
         return cls.from_dict(_native.loads(data, limits))
 

@@ -18,7 +18,25 @@ _ALIASES = {"abort": "cancelled", "error": _ERROR + "unknown error"}
 
 
 class FinishReason(str, Wire):
-    """A string in Dynamo's text form: one of the constants, or `error: <message>`."""
+    """Why an engine ended a choice. It is a string, and a plain one of the same text works too.
+
+    Args:
+        value: The text of one of the constants, `abort` for `cancelled`, `error: <message>`, or the
+            JSON form of an error.
+
+    Attributes:
+        EOS: The model produced its end token.
+        LENGTH: The choice reached its most tokens.
+        STOP: A stop string or a stop id ended it.
+        CANCELLED: The request was given up.
+        CONTENT_FILTER: A filter withheld the rest.
+        TOOL_CALLS: The model called tools.
+        FUNCTION_CALL: The model called a function, in OpenAI's older interface.
+        REPETITION: The engine ended a choice that kept repeating itself.
+
+    Raises:
+        ValueError: The value is none of those.
+    """
 
     __slots__ = ()
 
@@ -36,15 +54,24 @@ class FinishReason(str, Wire):
 
     @classmethod
     def error(cls, message: str) -> Self:
+        """Makes the reason for a choice that failed, whose text is `error: <message>`.
+
+        Args:
+            message: What went wrong.
+        """
         return cls(_ERROR + message)
 
     @property
     def message(self) -> str | None:
-        """An error's message; `None` for the other reasons."""
+        """The message of an error, or `None` for any other reason."""
         return self[len(_ERROR) :] if self.startswith(_ERROR) else None
 
     def to_openai(self) -> str:
-        """OpenAI's `finish_reason`. An error has none, and raises `UpstreamError`."""
+        """Returns the `finish_reason` that OpenAI's chat API has for this reason.
+
+        Raises:
+            UpstreamError: The reason is an error, for which OpenAI has no word.
+        """
         if (reason := wire_finish_reason(self)) is None:
             raise UpstreamError(self.removeprefix(_ERROR))
         return reason

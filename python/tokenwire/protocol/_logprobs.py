@@ -28,6 +28,16 @@ class _Alternative(Wire):
 @stored
 @dataclass(slots=True)
 class TopLogprob(_Alternative):
+    """One alternative in a `ChatCompletionTokenLogprob`, as an engine reports it.
+
+    A response that has been read has `tokenwire.TopLogprob` instead.
+
+    Attributes:
+        token: The token's text.
+        logprob: Its logprob. In JSON, -inf is written as -9999.
+        bytes: The token's true bytes, which may be only part of a character.
+    """
+
     token: str
     logprob: float
     bytes: list[U8] | None = None
@@ -36,6 +46,15 @@ class TopLogprob(_Alternative):
 @stored
 @dataclass(slots=True)
 class ChatCompletionTokenLogprob(Wire):
+    """One sampled token with its alternatives, as an engine reports it in chat's form.
+
+    Attributes:
+        token: The token's text.
+        logprob: Its logprob.
+        bytes: The token's true bytes, which may be only part of a character.
+        top_logprobs: The alternatives.
+    """
+
     token: str
     logprob: float
     bytes: list[U8] | None = None
@@ -45,6 +64,13 @@ class ChatCompletionTokenLogprob(Wire):
 @stored
 @dataclass(slots=True)
 class ChatCompletionLogprobs(Wire):
+    """The logprobs of a `StreamingCompletionResponse`.
+
+    Attributes:
+        content: An entry for each token of the content.
+        refusal: An entry for each token of a refusal.
+    """
+
     content: list[ChatCompletionTokenLogprob] | None = field(default=None, metadata=OMITTED)
     refusal: list[ChatCompletionTokenLogprob] | None = field(default=None, metadata=OMITTED)
 
@@ -52,7 +78,15 @@ class ChatCompletionLogprobs(Wire):
 @stored
 @dataclass(slots=True)
 class TopTokenLogprob(_Alternative):
-    """An alternative in `BackendOutput.top_logprobs`. Without `token`, the vocabulary spells it."""
+    """One alternative in `BackendOutput.top_logprobs`.
+
+    Attributes:
+        rank: Its place among the alternatives, where 1 is the likeliest.
+        token_id: The token's id.
+        token: The token's text. Without it, the vocabulary spells the id.
+        logprob: Its logprob. In JSON, -inf is written as -9999.
+        bytes: The token's true bytes, which may be only part of a character.
+    """
 
     rank: U32
     token_id: U32
@@ -62,7 +96,16 @@ class TopTokenLogprob(_Alternative):
 
 
 class Logits(Tagged):
-    """`all`, a value for each id of the vocabulary, or `sparse`, pairs of id and value."""
+    """A model's scores for the tokens at one position.
+
+    Attributes:
+        kind: `"all"` or `"sparse"`.
+        value: For `all`, a list or an array with a score for each id of the vocabulary. For
+            `sparse`, pairs of an id and its score.
+
+    Raises:
+        ValueError: The kind is unknown.
+    """
 
     __slots__ = ()
     _variants: ClassVar[dict[str, Any]] = {"all": list[float], "sparse": list[tuple[U32, float]]}
@@ -73,7 +116,17 @@ class Logits(Tagged):
 
 
 class LogProbs(Tagged):
-    """`Logits` that are `normalized` (logprobs already) or `raw` (before the log-softmax)."""
+    """The `Logits` of one position, and whether they are logprobs yet.
+
+    The logprobs of a response that has been read are in `tokenwire.Logprobs` instead.
+
+    Attributes:
+        kind: `"normalized"` for logprobs, or `"raw"` for scores before the log-softmax.
+        value: The `Logits`.
+
+    Raises:
+        ValueError: The kind is unknown.
+    """
 
     __slots__ = ()
     _variants: ClassVar[dict[str, Any]] = {"normalized": Logits, "raw": Logits}
@@ -82,7 +135,12 @@ class LogProbs(Tagged):
 @stored
 @dataclass(slots=True)
 class SequencePositionData(Wire):
-    """One sampled token, with the distribution it was drawn from."""
+    """One sampled token, with the distribution that it was drawn from.
+
+    Attributes:
+        token_id: The token's id.
+        logprobs: The distribution, in which a generator finds the token's logprob and alternatives.
+    """
 
     token_id: U32
     logprobs: LogProbs | None = None

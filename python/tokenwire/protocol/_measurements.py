@@ -22,7 +22,15 @@ class _Stored(Wire):
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Self:
-        """Reads JSON in UTF-8, UTF-16 or UTF-32. A `ValueError` names the line or the field."""
+        """Reads the results from a JSON file.
+
+        Args:
+            path: The file, which may be in UTF-8, UTF-16 or UTF-32.
+
+        Raises:
+            OSError: The file cannot be read.
+            ValueError: It does not hold such results. The message names the line or the field.
+        """
         with open(os.fspath(path), "rb") as file:
             data = file.read()
         if not (text := data.decode(json.detect_encoding(data), "replace")).strip():
@@ -41,26 +49,59 @@ class _Stored(Wire):
 @stored
 @dataclass(slots=True, order=True)
 class SystemTime(Wire):
-    """A wall-clock time, not before 1970."""
+    """A wall-clock time, not before 1970.
+
+    Attributes:
+        secs_since_epoch: The whole seconds since the start of 1970, in UTC.
+        nanos_since_epoch: The nanoseconds beyond those seconds.
+    """
 
     secs_since_epoch: U64
     nanos_since_epoch: _Nanoseconds
 
     @classmethod
     def from_ns(cls, nanoseconds: int) -> Self:
-        """From a reading of `time.time_ns()`."""
+        """Makes a time from a reading of `time.time_ns()`.
+
+        Args:
+            nanoseconds: The nanoseconds since the start of 1970.
+
+        Raises:
+            ValueError: The number is negative.
+        """
         if nanoseconds < 0:
             raise ValueError(f"a SystemTime cannot be before 1970: {nanoseconds} ns")
         return cls(*divmod(nanoseconds, 10**9))
 
     def to_ns(self) -> int:
+        """Returns the nanoseconds since the start of 1970."""
         return self.secs_since_epoch * 10**9 + self.nanos_since_epoch
 
 
 @stored
 @dataclass(slots=True)
 class Stats(Wire):
-    """An engine's state at one iteration. Memory is in bytes."""
+    """An engine's requests, cache and memory at one iteration.
+
+    Attributes:
+        time_since_last_forward_pass_us: The microseconds since the model last ran, if known.
+        request_active_count: The requests in flight.
+        request_context_count: Those that are still reading their prompt.
+        request_generation_count: Those that are generating tokens.
+        request_scheduled_count: Those that run in this iteration.
+        request_max_count: The most requests that the engine runs at once.
+        kv_free_cache_blocks: The blocks of the KV cache that are free.
+        kv_max_cache_blocks: All the blocks of the KV cache.
+        kv_used_cache_blocks: The blocks that are in use.
+        kv_tokens_per_cache_block: The tokens that one block holds.
+        runtime_cpu_memory_usage: The host memory in use, in bytes.
+        runtime_gpu_memory_usage: The GPU memory in use, in bytes.
+        runtime_pinned_memory_usage: The pinned host memory in use, in bytes.
+        iteration_counter: The number of this iteration.
+        microbatch_id: The number of its microbatch.
+        total_context_tokens: The prompt tokens of the requests that are still reading their prompt.
+        timestamp: When this was measured, as text.
+    """
 
     time_since_last_forward_pass_us: U64 | None = field(default=None, kw_only=True)
     request_active_count: U32
@@ -84,7 +125,19 @@ class Stats(Wire):
 @stored
 @dataclass(slots=True)
 class Trace(Wire):
-    """One request's timing. `initial_tokens` is the length of its prompt."""
+    """The timing of one request that succeeded.
+
+    Attributes:
+        time_to_first_token: The wait for the first token, in microseconds.
+        token_to_token: The wait for each later token, in microseconds.
+        start: When the request began.
+        complete: When its answer ended.
+        initial_tokens: The length of its prompt.
+        max_tokens: The most tokens that it asked for.
+        t2ft_iteration_count: The engine's iterations up to the first token. A client cannot see
+            them, so `load` and `calibrate` give 0.
+        t2t_iteration_count: The same for each later token. They leave it empty.
+    """
 
     time_to_first_token: U64
     token_to_token: list[U64]
@@ -99,6 +152,13 @@ class Trace(Wire):
 @stored
 @dataclass(slots=True)
 class ScatterData(Wire, Generic[T]):
+    """The points to which a line is fitted.
+
+    Attributes:
+        x: Each point's prompt length, in tokens.
+        y: Each point's time, in microseconds.
+    """
+
     x: list[T]
     y: list[T]
 
@@ -106,7 +166,16 @@ class ScatterData(Wire, Generic[T]):
 @stored
 @dataclass(slots=True)
 class PerformanceModel(Wire):
-    """Time to first token (t2ft) and between tokens (t2tl), as lines over the prompt's length."""
+    """The time to the first token and between tokens, each as a line over the prompt's length.
+
+    Attributes:
+        t2ft_intercept: The time to the first token for an empty prompt, in microseconds.
+        t2ft_slope: The microseconds that each token of the prompt adds to it.
+        t2tl_intercept: The time between tokens for an empty prompt, in microseconds.
+        t2tl_slope: The microseconds that each token of the prompt adds to it.
+        t2ft_fit_r2: How well the first line fits, as R² from 0 to 1.
+        t2tl_fit_r2: How well the second line fits.
+    """
 
     t2ft_intercept: float
     t2ft_slope: float
@@ -121,6 +190,14 @@ class PerformanceModel(Wire):
 
         Constant `y` gives a flat line with an R² of 1. Otherwise constant `x` gives a flat line
         through the mean with an R² of 0.
+
+        Args:
+            t2ft: The measured times to the first token.
+            t2tl: The measured times between tokens.
+
+        Raises:
+            ValueError: A set has no points, unequal numbers of `x` and `y`, or a number that is not
+                finite.
         """
         first, between = _fit_line(t2ft, "t2ft"), _fit_line(t2tl, "t2tl")
         return cls(*first[:2], *between[:2], first[2], between[2])
@@ -149,7 +226,18 @@ def _fit_line(points: ScatterData[float], name: str) -> tuple[float, float, floa
 @stored
 @dataclass(slots=True)
 class CalibrationResults(_Stored):
-    """A sweep over prompt lengths: the fits, their points and the rates derived from them."""
+    """What `calibrate` measured over a sweep of prompt lengths.
+
+    Attributes:
+        effective_flops: The server's operations a second on a prompt, or 0 if that is unknown.
+        effective_memory_bandwidth: The bytes of weights that it reads a second, or 0 if that is
+            unknown.
+        max_q: How many requests the sweep had open at once, which is 1.
+        performance_model: The two fitted lines.
+        traces: The timing of each request that succeeded.
+        t2ft_scatter_data: The points of the line for the time to the first token.
+        t2tl_scatter_data: The points of the line for the time between tokens.
+    """
 
     effective_flops: float
     effective_memory_bandwidth: float
@@ -163,7 +251,13 @@ class CalibrationResults(_Stored):
 @stored
 @dataclass(slots=True)
 class LoadgenResults(_Stored):
-    """A load run: the engine's state by iteration, and a trace for each request."""
+    """The raw measurements of a `load` run.
+
+    Attributes:
+        stats_by_iteration: The engine's state by the number of its iteration. It is empty unless
+            the server has `GET /stats`.
+        traces: The timing of each request that succeeded.
+    """
 
     stats_by_iteration: dict[U64, Stats]
     traces: list[Trace]

@@ -12,9 +12,13 @@ from tokenwire._stored import stored
 from tokenwire.protocol._codec import OMITTED, U32, Wire
 
 TEMPERATURE_RANGE = (0.0, 2.0)
+"""The lowest and highest `temperature` that a request may have."""
 TOP_P_RANGE = (0.0, 1.0)
+"""The lowest and highest `top_p` that a request may have."""
 FREQUENCY_PENALTY_RANGE = (-2.0, 2.0)
+"""The lowest and highest `frequency_penalty` that a request may have."""
 PRESENCE_PENALTY_RANGE = (-2.0, 2.0)
+"""The lowest and highest `presence_penalty` that a request may have."""
 
 RANGES: dict[str, tuple[float, float]] = {
     "n": (1, 128),
@@ -32,7 +36,22 @@ RANGES: dict[str, tuple[float, float]] = {
 @stored
 @dataclass(slots=True)
 class StopConditions(Wire):
-    """When a choice ends. The text of a `stop_token_ids_visible` token stays in the output."""
+    """When a choice ends. A field that is `None` is not set.
+
+    Attributes:
+        max_tokens: The most tokens that a choice may have. It then ends with `length`.
+        min_tokens: Within this many tokens, a stop string, a stop id or the end token is plain
+            output.
+        stop: Strings that end a choice.
+        stop_token_ids_hidden: Ids that end a choice. Their text is not sent.
+        ignore_eos: Whether the choice goes on after the model's end token.
+        include_stop_str_in_output: Whether the stop string stays in the text.
+        stop_token_ids: More ids that end a choice without their text. `apply_ignore_eos` never
+            removes these.
+        stop_token_ids_visible: Ids that end a choice after their text is sent.
+        max_thinking_tokens: The most tokens of reasoning. It is carried for the engine, and a
+            generator does not apply it.
+    """
 
     max_tokens: U32 | None = None
     min_tokens: U32 | None = None
@@ -45,10 +64,13 @@ class StopConditions(Wire):
     max_thinking_tokens: U32 | None = field(default=None, metadata=OMITTED)
 
     def apply_ignore_eos(self, eos: Iterable[int] | None = None) -> None:
-        """If `ignore_eos` is set, takes the `eos` ids out of `stop_token_ids_hidden`.
+        """If `ignore_eos` is set, takes the model's end ids out of `stop_token_ids_hidden`.
 
-        Without `eos` that whole list counts as the model's EOS ids, which is what Dynamo puts
-        there. Stop strings, `stop_token_ids` and `min_tokens` always stay.
+        Stop strings, `stop_token_ids` and `min_tokens` always stay.
+
+        Args:
+            eos: The model's end ids. Without it, all of `stop_token_ids_hidden` counts as those,
+                since that is what Dynamo puts there.
         """
         if self.ignore_eos and self.stop_token_ids_hidden:
             ignored = set(self.stop_token_ids_hidden if eos is None else eos)
@@ -59,7 +81,31 @@ class StopConditions(Wire):
 @stored
 @dataclass(slots=True)
 class SamplingOptions(Wire):
-    """How an engine picks tokens. tokenwire checks and carries these; it does not sample."""
+    """How an engine picks tokens. tokenwire checks and carries these, but does not sample.
+
+    A field that is `None` is not set, so the engine's default applies.
+
+    Attributes:
+        n: The number of choices for each prompt.
+        best_of: How many candidates to generate, of which the best `n` are returned.
+        presence_penalty: What is taken from the logit of a token that has appeared.
+        frequency_penalty: What is taken from it for each time that it has appeared.
+        repetition_penalty: The factor by which such a token is penalized. 1 is no penalty.
+        temperature: How random the sampling is. 0 always picks the likeliest token.
+        top_p: Only the likeliest tokens that add up to this probability are sampled.
+        top_k: Only this many of the likeliest tokens are sampled. -1 means all.
+        min_p: Only tokens with at least this share of the best one's probability are sampled.
+        use_beam_search: Whether to search with beams in place of sampling.
+        length_penalty: How a beam's length weighs on its score.
+        seed: The seed of the random numbers.
+        include_stop_str_in_output: Whether the stop string stays in the text. Dynamo has it here,
+            but a generator reads it from `StopConditions`.
+        guided_decoding: The form that the output must have, under one of the keys `json`, `regex`,
+            `choice`, `grammar` and `structural_tag`.
+        logit_bias: What to add to the logits of these ids.
+        allowed_token_ids: The only ids that may be sampled.
+        bad_words: Words that must not be generated.
+    """
 
     n: int | None = None
     best_of: int | None = None
@@ -87,7 +133,11 @@ class SamplingOptions(Wire):
         self.temperature = 0.0
 
     def validate(self) -> None:
-        """Raises `InvalidRequestError` for the first value that is out of range or NaN."""
+        """Checks that each value is within the range that requests are held to.
+
+        Raises:
+            InvalidRequestError: A value is out of range or NaN. `param` names the first such field.
+        """
         for name, (low, high) in RANGES.items():
             if (value := getattr(self, name)) is not None and not low <= value <= high:
                 raise InvalidRequestError(f"{name} must be from {low} to {high}, not {value}", name)
@@ -103,7 +153,18 @@ class SamplingOptions(Wire):
 @stored
 @dataclass(slots=True)
 class OutputOptions(Wire):
-    """What a response holds. `logprobs` is the number of alternatives for each token."""
+    """What a response holds beside its text. A field that is `None` is not set.
+
+    Attributes:
+        logprobs: How many alternatives each token gets. With 0, a token has only its own logprob.
+        prompt_logprobs: The same for the tokens of the prompt.
+        skip_special_tokens: Whether special tokens are left out of the text. They are unless this
+            is `False`.
+        formatted_prompt: Whether the prompt of a `Prologue` is streamed as an annotation.
+        return_token_ids: Whether to add vLLM's `token_ids` and `prompt_token_ids`.
+        return_tokens_as_token_ids: Whether logprobs spell each token as `token_id:N`.
+        no_stop_trim: Whether the text of the stop string or stop id stays in the output.
+    """
 
     logprobs: U32 | None = None
     prompt_logprobs: U32 | None = None
@@ -117,11 +178,20 @@ class OutputOptions(Wire):
 @stored
 @dataclass(slots=True)
 class ParsingOptions(Wire):
-    """The parsers that split a model's text, by name, and what a request wants of them.
+    """The parsers that split a model's text, and what a request wants of them.
 
-    `tools` and `tool_choice` are as in a chat request. `prompt_end` is the last few words of the
-    prompt, which show whether it has opened the reasoning. With `parallel_tool_calls=False` only
-    the first call is sent, and with `include_reasoning=False` no reasoning is.
+    A field that is `None` is not set. See docs/parsers.md for the names of the formats.
+
+    Attributes:
+        reasoning_parser: The name of the format in which the model marks its reasoning.
+        tool_call_parser: The name of the format in which the model writes its calls.
+        tools: The tools, as in a chat request. Some formats need their schemas to give each
+            argument its type.
+        prompt_end: The last few words of the prompt, special tokens included. They show whether the
+            prompt has opened the reasoning.
+        tool_choice: As in a chat request. With `"none"`, the markup of a call stays content.
+        parallel_tool_calls: With `False`, only the first call is sent.
+        include_reasoning: With `False`, the reasoning is counted but not sent.
     """
 
     reasoning_parser: str | None = None

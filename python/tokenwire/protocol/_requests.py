@@ -15,26 +15,50 @@ from tokenwire.protocol._options import OutputOptions, SamplingOptions, StopCond
 @stored
 @dataclass(slots=True)
 class CompletionContext(Wire):
-    """A single turn, to be put through the model's template."""
+    """A single turn, to be put through the model's template.
+
+    Attributes:
+        prompt: What the user says.
+        system_prompt: The instructions that come before it.
+    """
 
     prompt: str
     system_prompt: str | None = None
 
     @classmethod
     def from_prompt(cls, prompt: str) -> Self:
+        """Makes a turn without a system prompt.
+
+        Args:
+            prompt: What the user says.
+        """
         return cls(prompt)
 
     @classmethod
     def with_system_prompt(cls, prompt: str, system_prompt: str) -> Self:
+        """Makes a turn with a system prompt.
+
+        Args:
+            prompt: What the user says.
+            system_prompt: The instructions that come before it.
+        """
         return cls(prompt, system_prompt)
 
     def to_prompt_type(self) -> PromptType:
+        """Returns this turn as a `PromptType` of the kind `completion`."""
         return PromptType("completion", self)
 
 
 @stored
 @dataclass(slots=True)
 class ChatTurn(Wire):
+    """One earlier exchange in a `ChatContext`.
+
+    Attributes:
+        user: What the user said.
+        assistant: What the model answered.
+    """
+
     user: str
     assistant: str
 
@@ -42,16 +66,32 @@ class ChatTurn(Wire):
 @stored
 @dataclass(slots=True)
 class ChatContext(CompletionContext):
-    """A turn with the turns before it, oldest first."""
+    """A turn with the turns before it.
+
+    Attributes:
+        prompt: What the user says now.
+        system_prompt: The instructions that come before the conversation.
+        context: The earlier turns, oldest first.
+    """
 
     context: list[ChatTurn] = field(default_factory=list, metadata=REQUIRED)
 
     def to_prompt_type(self) -> PromptType:
+        """Returns this conversation as a `PromptType` of the kind `chat_completion`."""
         return PromptType("chat_completion", self)
 
 
 class PromptType(Tagged):
-    """`token_ids`, `raw` text, a `completion` or `chat_completion` context, or `custom_json`."""
+    """A prompt in one of the forms that an engine may get.
+
+    Attributes:
+        kind: `"token_ids"`, `"raw"`, `"completion"`, `"chat_completion"` or `"custom_json"`.
+        value: For those kinds in turn, a list of ids, text that needs no template, a
+            `CompletionContext`, a `ChatContext`, or any JSON.
+
+    Raises:
+        ValueError: The kind is unknown.
+    """
 
     __slots__ = ()
     _variants: ClassVar[dict[str, Any]] = {
@@ -66,7 +106,16 @@ class PromptType(Tagged):
 @stored
 @dataclass(slots=True)
 class CompletionRequest(Wire):
-    """`mdc_sum` is the checksum of the model's deployment card; `annotations` are wanted names."""
+    """A request to an engine, whose prompt may still need its template and tokenizer.
+
+    Attributes:
+        prompt: What the model is to continue.
+        stop_conditions: When a choice ends.
+        sampling_options: How tokens are picked.
+        mdc_sum: The checksum of the model's deployment card in Dynamo.
+        annotations: The names of the annotation events that the client wants.
+        output_options: What the response holds beside its text.
+    """
 
     prompt: PromptType
     stop_conditions: StopConditions
@@ -91,7 +140,41 @@ class CompletionRequest(Wire):
 @stored
 @dataclass(slots=True)
 class PreprocessedRequest(Wire):
-    """A request after its template and tokenizer, as a Dynamo worker receives it."""
+    """A request after its template and tokenizer, as a Dynamo worker receives it.
+
+    tokenwire only carries the fields from `routing` on, as plain JSON. Dynamo defines their
+    contents.
+
+    Attributes:
+        model: The name of the model.
+        token_ids: The ids of the prompt.
+        stop_conditions: When a choice ends.
+        sampling_options: How tokens are picked.
+        output_options: What the response holds beside its text.
+        eos_token_ids: The ids with which the model ends an answer.
+        mdc_sum: The checksum of the model's deployment card.
+        annotations: The names of the annotation events that the client wants.
+        routing: Hints on which worker should get the request.
+        router_config_override: Settings of the router for this request alone.
+        extra_args: Further arguments for the engine.
+        prompt_embeds: The prompt as encoded embeddings.
+        multi_modal_data: The prompt's media, by kind.
+        multi_modal_uuids: The ids under which those media are cached.
+        mm_routing_info: What the router needs to know about the media.
+        prefill_result: What the prefill worker produced for the decode worker.
+        encoder_result: What the multimodal encoder produced.
+        migration_link: The link to the trace of the worker that had the request before.
+        bootstrap_info: How the prefill and decode workers find each other.
+        kv_hint: A hint about the KV cache.
+        require_reasoning: Whether the model must reason before a constraint applies to its output.
+        router: Parameters for the router.
+        agent_context: The agent's session that the request belongs to.
+        image_cache_scope: The scope within which cached images are shared.
+        mm_processor_kwargs: Arguments for the engine's multimodal processor.
+        media_io_kwargs: Arguments for loading the media.
+        request_timestamp_ms: When the request arrived, in milliseconds.
+        is_probe: Whether the request is a health check. Its JSON key is `_HEALTH_CHECK`.
+    """
 
     model: str
     token_ids: list[U32]

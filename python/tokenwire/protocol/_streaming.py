@@ -14,6 +14,13 @@ from tokenwire.protocol._logprobs import ChatCompletionLogprobs
 @stored
 @dataclass(slots=True)
 class Usage(Wire):
+    """The token counts in an engine's `Delta`. A response has a `CompletionUsage` instead.
+
+    Attributes:
+        input_tokens_count: The tokens of the prompt.
+        output_tokens_count: The tokens that have been generated.
+    """
+
     input_tokens_count: U64
     output_tokens_count: U64
 
@@ -21,7 +28,23 @@ class Usage(Wire):
 @stored
 @dataclass(slots=True)
 class Delta(Step):
-    """What is new in one choice. The lists' lengths are not checked against each other."""
+    """What is new in one choice, in Dynamo's first streaming protocol.
+
+    The lengths of its lists are not checked against each other.
+
+    Attributes:
+        is_complete: Whether the choice has ended. Without a `finish_reason`, that means `stop`.
+        finish_reason: Why the choice ended.
+        token_ids: The new ids.
+        tokens: The text of each new token.
+        text: The new text.
+        sequence_length: The length of the sequence so far, in tokens.
+        index: The number of the choice. `None` means 0.
+        cum_log_probs: The sum of the choice's logprobs so far.
+        err_msg: The message of an error, which ends the whole answer.
+        usage: The token counts so far.
+        stop_reason: The stop string, token id or run of ids that ended the choice.
+    """
 
     is_complete: bool = field(default=False, metadata=REQUIRED)
     finish_reason: Reason | None = None
@@ -39,6 +62,13 @@ class Delta(Step):
 @stored
 @dataclass(slots=True)
 class StreamingCompletionResponse(Wire):
+    """One step of Dynamo's first streaming protocol.
+
+    Attributes:
+        delta: What is new in one choice.
+        logprobs: The logprobs of the new tokens.
+    """
+
     delta: Delta
     logprobs: ChatCompletionLogprobs | None = field(default=None, metadata=OMITTED)
 
@@ -46,7 +76,12 @@ class StreamingCompletionResponse(Wire):
 @stored
 @dataclass(slots=True)
 class Prologue(Wire):
-    """The prompt as the engine prepared it, sent before the first step."""
+    """The prompt as the engine prepared it, sent before the first step.
+
+    Attributes:
+        formatted_prompt: The prompt's text after the chat template.
+        input_token_ids: The prompt's ids. A generator needs them for the usage and for `echo`.
+    """
 
     formatted_prompt: str | None = None
     input_token_ids: list[U32] | None = None
@@ -59,7 +94,16 @@ class Epilogue(Wire):
 
 
 class StreamingResponse(Tagged):
-    """`Initialize`, `Step` or `Finalize`. The first and the last may hold `None`."""
+    """One message of Dynamo's first streaming protocol.
+
+    Attributes:
+        kind: `"Initialize"`, `"Step"` or `"Finalize"`.
+        value: For those kinds in turn, a `Prologue` or `None`, a `StreamingCompletionResponse`, and
+            an `Epilogue` or `None`.
+
+    Raises:
+        ValueError: The kind is unknown.
+    """
 
     __slots__ = ()
     _variants: ClassVar[dict[str, Any]] = {
@@ -70,7 +114,15 @@ class StreamingResponse(Tagged):
 
 
 class StreamState(Tagged):
-    """`Active`, or `Finished` with a `FinishReason`."""
+    """Whether a stream goes on, and why it ended if it does not.
+
+    Attributes:
+        kind: `"Active"` or `"Finished"`.
+        value: The `FinishReason` of a finished stream, and otherwise `None`.
+
+    Raises:
+        ValueError: The kind is unknown.
+    """
 
     __slots__ = ()
     _variants: ClassVar[dict[str, Any]] = {"Active": None, "Finished": Reason}

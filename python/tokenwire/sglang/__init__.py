@@ -1,4 +1,8 @@
-"""SGLang's native `/generate` protocol. See docs/sglang.md."""
+"""SGLang's native `/generate` protocol. See docs/sglang.md.
+
+Attributes:
+    MAX_TOP_LOGPROBS: The most alternatives that `LogprobOptions` may ask for.
+"""
 
 from tokenwire._native import StreamReader
 from tokenwire.sglang._metadata import MAX_TOP_LOGPROBS, LogprobOptions, ResponseMetadata

@@ -10,12 +10,24 @@ from tokenwire._mock_logprobs import alternatives, logprob
 from tokenwire._stored import stored
 
 MAX_TOP_LOGPROBS = 20
+"""The most alternatives that `LogprobOptions` may ask for."""
 
 
 @stored
 @dataclass(frozen=True, slots=True)
 class LogprobOptions:
-    """The logprob fields of a request. A `logprob_start_len` of -1 leaves the prompt out."""
+    """The fields of a `/generate` request that ask for logprobs.
+
+    Attributes:
+        return_logprob: Whether the response has logprobs.
+        top_logprobs_num: How many alternatives each token gets, at most `MAX_TOP_LOGPROBS`.
+        logprob_start_len: The position in the prompt from which its tokens get logprobs too. With
+            -1, none of them does.
+
+    Raises:
+        TypeError: One of the two numbers is not an int.
+        ValueError: One of them is out of range.
+    """
 
     return_logprob: bool = False
     top_logprobs_num: int = 0
@@ -35,7 +47,15 @@ class LogprobOptions:
 @stored
 @dataclass(frozen=True, slots=True)
 class ResponseMetadata:
-    """Builds one request's responses, with logprobs that follow from the ids. Keeps no state."""
+    """Builds the frames with which a mock answers one `/generate` request.
+
+    Its logprobs are made up from the token ids. It keeps no state between calls.
+
+    Attributes:
+        request_id: The id that each frame carries.
+        prompt_tokens: The ids of the prompt.
+        options: Which logprobs the request asked for.
+    """
 
     request_id: str
     prompt_tokens: Sequence[int]
@@ -47,7 +67,13 @@ class ResponseMetadata:
     def response(
         self, output_ids: Sequence[int], completion_tokens: int, finish_reason: Any = None
     ) -> dict[str, Any]:
-        """A frame for the new `output_ids`. `completion_tokens` is the running total."""
+        """Returns one frame as a dict, with `output_ids` and `meta_info`.
+
+        Args:
+            output_ids: The ids that are new in this frame.
+            completion_tokens: The number of tokens so far, including these.
+            finish_reason: For the last frame, SGLang's reason, such as `{"type": "length"}`.
+        """
         ids = list(map(int, output_ids))
         return {
             "output_ids": ids,
@@ -57,7 +83,14 @@ class ResponseMetadata:
     def meta_info(
         self, output_ids: Sequence[int], completion_tokens: int, finish_reason: Any = None
     ) -> dict[str, Any]:
-        """The frame's `meta_info`. The prompt's logprobs come only with a `finish_reason`."""
+        """Returns only the `meta_info` of a frame.
+
+        Args:
+            output_ids: The ids that are new in this frame.
+            completion_tokens: The number of tokens so far, including these.
+            finish_reason: For the last frame, SGLang's reason, such as `{"type": "length"}`. Only
+                that frame has the prompt's logprobs.
+        """
         info = {
             "id": self.request_id,
             "finish_reason": finish_reason,

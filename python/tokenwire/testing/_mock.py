@@ -36,12 +36,22 @@ _LOGPROB_BYTES = 256
 
 
 class MockEngine:
-    """Recites a passage, from a place that the prompt, the seed and the choice decide.
+    """An engine that needs no model. It answers every request by reciting a passage.
 
-    An answer has exactly `max_tokens` tokens; without that, 16 or `min_tokens`, ending in `stop`.
-    Token `i` is due `ttft_ms + i * itl_ms` after the request, so delays do not add up.
-    With `calibration`, both delays come from its lines, at the length of the prompt.
-    If `tool_choice` forces a call, the answer is that call, with arguments that fit its schema.
+    The prompt, the seed and the choice decide where in the passage it starts. An answer has exactly
+    `max_tokens` tokens; without that, it has 16 or `min_tokens`, and ends in `stop`. If
+    `tool_choice` forces a call, the answer is that call, with arguments that fit its schema.
+
+    Args:
+        vocabulary: The tokens to answer in. The default is a small one that is built in.
+        ttft_ms: The time to the first token, in milliseconds.
+        itl_ms: The time between tokens. Token `i` is due `ttft_ms + i * itl_ms` after the request,
+            so late wake-ups do not add up.
+        calibration: In place of those two, a fit that gives both delays for the prompt's length.
+
+    Raises:
+        ValueError: A delay is negative or is given beside `calibration`, or the vocabulary cannot
+            spell English text.
     """
 
     def __init__(
@@ -63,9 +73,18 @@ class MockEngine:
     async def generate(
         self, request: Request
     ) -> AsyncIterator[Prologue | BackendOutput | dict[str, Any]]:
-        """Yields a `Prologue` for each prompt, then a token for each choice in turn.
+        """Answers one request, at the engine's pace.
 
-        A forced call comes as chat chunks, so that it needs no parser.
+        Args:
+            request: The client's request.
+
+        Yields:
+            A `Prologue` for each prompt, and then a token for each choice in turn. A forced call
+            comes as chat chunks, so that it needs no parser.
+
+        Raises:
+            InvalidRequestError: The prompt and the answer are too long, or the prompt's logprobs
+                would take too much memory.
         """
         arrival = time.monotonic()
         prologues = [self._prologue(each) for each in request.prompts or [_transcript(request)]]
@@ -121,7 +140,12 @@ class MockEngine:
                     yield step
 
     def stop_choice(self, request: Request, index: int) -> None:
-        """Makes no more tokens for this choice of a request that is running."""
+        """Makes no more tokens for one choice. The app calls this when it has ended that choice.
+
+        Args:
+            request: The request, which is ignored unless it is still running.
+            index: The number of the choice.
+        """
         self._stopped.get(id(request), set()).add(index)
 
     @cached_property
@@ -137,7 +161,7 @@ class MockEngine:
             self._stopped.pop(id(request), None)
 
     def stats(self) -> Stats:
-        """The requests in flight and the steps so far. A mock has no cache or memory to report."""
+        """Returns the requests in flight and the steps so far. Cache and memory figures are 0."""
         return self._activity.stats()
 
     def _delays(self, prompt_tokens: int) -> tuple[float, float]:

@@ -22,7 +22,16 @@ from tokenwire.protocol import Annotated
 @stored
 @dataclass(frozen=True, slots=True)
 class HTTPFault:
-    """A script item: an error response, or an error frame once the stream has begun."""
+    """A script item that gives an error response, or an error frame once the stream has begun.
+
+    Attributes:
+        status: The HTTP status, from 400 to 599.
+        message: The error's message.
+        headers: Headers to add to the response, such as `retry-after`.
+
+    Raises:
+        ValueError: The status is outside that range, or a header is not printable ASCII.
+    """
 
     status: int
     message: str = "scripted fault"
@@ -41,7 +50,7 @@ class HTTPFault:
 @stored
 @dataclass(frozen=True, slots=True)
 class DropConnection:
-    """A script item: the server hangs up without ending its response."""
+    """A script item at which the server hangs up without ending its response."""
 
 
 class ScriptGate:
@@ -57,6 +66,7 @@ class ScriptGate:
         weakref.finalize(self, _settle, self._released, False).atexit = False
 
     def release(self) -> None:
+        """Lets the stream go on. Call it from any thread, before or after the stream arrives."""
         _settle(self._released, True)
 
 
@@ -66,7 +76,18 @@ def _settle(future: Future[bool], released: bool) -> None:
 
 
 class ScriptedChatEngine:
-    """Answers each request with the next script: a list of chunks, steps, gates and faults."""
+    """An engine that answers each request with the next of its scripts, and records the requests.
+
+    Its methods are safe to call from any thread. See docs/testing.md.
+
+    Args:
+        scripts: One script for each request. A script is a list of chunks, such as `script`
+            returns, and may also hold steps, raw bytes, exceptions, an `HTTPFault`, a
+            `DropConnection` or a `ScriptGate`.
+
+    Raises:
+        TypeError: A script is not a list of items.
+    """
 
     def __init__(self, scripts: Iterable[Iterable[Any]] = ()) -> None:
         self._scripts = deque(map(_prepare, scripts))
@@ -75,7 +96,18 @@ class ScriptedChatEngine:
 
     @classmethod
     def with_gated_tail(cls, script: Iterable[Any], split_at: int) -> tuple[Self, ScriptGate]:
-        """An engine for one script, whose items from `split_at` on wait for the gate."""
+        """Makes an engine whose one script pauses, so that a test can look at half a stream.
+
+        Args:
+            script: The items of the answer.
+            split_at: The position of the first item that waits for the gate.
+
+        Returns:
+            The engine, and the gate that lets it go on.
+
+        Raises:
+            ValueError: The script has no item at `split_at`.
+        """
         items, gate = list(script), ScriptGate()
         if not 0 <= split_at < len(items):
             raise ValueError(
@@ -85,7 +117,14 @@ class ScriptedChatEngine:
         return cls([[*items[:split_at], gate, *items[split_at:]]]), gate
 
     def generate(self, request: Request) -> AsyncIterator[Any]:
-        """Records the request and takes its script now, not on the first read."""
+        """Returns the items of the next script. It takes the script now, not on the first read.
+
+        Args:
+            request: The client's request, which is recorded for `take_requests`.
+
+        Raises:
+            UpstreamError: No script is left. The client then gets status 500.
+        """
         with self._lock:
             self._requests.append(request)
             if not self._scripts:
@@ -93,12 +132,13 @@ class ScriptedChatEngine:
             return _play(self._scripts.popleft())
 
     def take_requests(self) -> list[Request]:
-        """The requests since the last call, in the order they came."""
+        """Returns the requests since the last call, in the order in which they came."""
         with self._lock:
             requests, self._requests = self._requests, []
         return requests
 
     def remaining_scripts(self) -> int:
+        """Returns the number of scripts that no request has taken yet."""
         with self._lock:
             return len(self._scripts)
 

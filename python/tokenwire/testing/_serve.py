@@ -19,10 +19,21 @@ _CLEANUP_SECONDS = 10
 
 
 def serve(engine: Engine, *, model: str | Sequence[str] | None = None, **options: Any) -> Server:
-    """Runs `create_app(engine, **options)` on a free loopback port, in a thread of its own.
+    """Serves an engine on a free loopback port, in a thread of its own, for the length of a test.
 
-    Use it in `with` or `async with`, which gives the URL. That is Anthropic's base URL, and
-    OpenAI's is that plus `/v1`. Without `model`, any name is accepted.
+    Args:
+        engine: What answers the requests, such as a `MockEngine` or a `ScriptedChatEngine`.
+        model: The name to serve, or a list of names. By default any name is accepted.
+        **options: The other arguments of `create_app`. For a `MockEngine`, `incremental=True` makes
+            each frame of `/generate` hold only what is new.
+
+    Returns:
+        A context manager for `with` or `async with`, which gives the server's URL. That is
+        Anthropic's base URL, and OpenAI's is that plus `/v1`. Leaving it hangs up on open streams.
+
+    Raises:
+        ValueError: An option has a wrong value.
+        ImportError: The `serve` extra is not installed.
     """
     require_extra("serve", "starlette", "uvicorn")
     from tokenwire.testing._app import create_test_app

@@ -35,7 +35,13 @@ enum View {
     TextOffset,
 }
 
-/// A choice's logprobs, immutable and in columns: a row for each token.
+/// The logprobs of one choice, kept in columns with a row for each token.
+///
+/// It is a choice's `logprobs`, for chat and completions alike, and it is immutable. `len()` gives
+/// the number of tokens, which is `n` below; `k` is the most alternatives that a token has.
+///
+/// Arrays are read-only. Each read of a list gives a new copy, so keep it in a variable before a
+/// loop. A list or a table that would exceed `Limits.response_bytes` raises `LimitExceededError`.
 #[pyclass(frozen, module = "tokenwire")]
 pub struct Logprobs {
     segments: Segments,
@@ -184,20 +190,22 @@ impl Logprobs {
         Ok((LOAD.get(py)?.clone(), arguments))
     }
 
-    /// The logprobs of the sampled tokens: float64 `[n]`, NaN where the wire had null.
+    /// The logprobs of the sampled tokens, as float64 `[n]`. A null on the wire is NaN.
     #[getter]
     fn values<'py>(&self, py: Python<'py>) -> PyResult<Any<'py>> {
         Self::array(py, "f8", self.columns().len(), self.columns().values().map(f64::to_ne_bytes))
     }
 
-    /// The logprobs of the alternatives: float64 `[n, k]` in wire order, padded with -inf.
+    /// The logprobs of the alternatives in wire order, as float64 `[n, k]` padded with -inf.
     #[getter]
     fn top_values<'py>(&self, py: Python<'py>) -> PyResult<Any<'py>> {
         let value = |entry: Entry<'_>| entry.logprob.unwrap_or(f64::NAN).to_ne_bytes();
         self.matrix(py, "f8", f64::NEG_INFINITY.to_ne_bytes(), value)
     }
 
-    /// int64 `[n]`, -1 where unknown; `None` if the server gave no ids.
+    /// The ids of the sampled tokens, as int64 `[n]`, or `None` if the server gave no ids.
+    ///
+    /// An id that is not known is -1.
     #[getter]
     fn token_ids<'py>(&self, py: Python<'py>) -> PyResult<Option<Any<'py>>> {
         let entries = || self.columns().rows().map(Row::sampled);
@@ -209,7 +217,9 @@ impl Logprobs {
         known.then(|| Self::array(py, "i8", self.columns().len(), entries().map(id))).transpose()
     }
 
-    /// int64 `[n, k]`, padded with -1; `None` if the server gave no ids.
+    /// The ids of the alternatives, as int64 `[n, k]`, or `None` if the server gave no ids.
+    ///
+    /// Padding, and an id that is not known, is -1.
     #[getter]
     fn top_ids<'py>(&self, py: Python<'py>) -> PyResult<Option<Any<'py>>> {
         let known =
@@ -217,38 +227,45 @@ impl Logprobs {
         known.then(|| self.matrix(py, "i8", (-1i64).to_ne_bytes(), id)).transpose()
     }
 
+    /// The sampled tokens, as the server spelled them.
     #[getter]
     fn tokens<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
         self.view(py, View::Tokens, self.columns().rows().map(|row| token(py, &row.sampled())))
     }
 
+    /// The bytes of each sampled token, which may be only part of a character.
     #[getter]
     fn token_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
         let bytes = |row: Row<'_>| Ok(PyBytes::new(py, &row.sampled().true_bytes()));
         self.view(py, View::TokenBytes, self.columns().rows().map(bytes))
     }
 
+    /// The alternatives of each token, as the server spelled them. Rows may be ragged.
     #[getter]
     fn top_tokens<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
         let tokens = |row: Row<'_>| row.top().map(|e| token(py, &e)).collect::<PyResult<Vec<_>>>();
         self.view(py, View::TopTokens, self.columns().rows().map(tokens))
     }
 
+    /// Chat's entries for the tokens of the content, or `None` if the server sent none.
     #[getter]
     fn content<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyList>>> {
         self.section(py, Section::Content)
     }
 
+    /// Chat's entries for the tokens of a refusal, or `None` if the server sent none.
     #[getter]
     fn refusal<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyList>>> {
         self.section(py, Section::Refusal)
     }
 
+    /// Chat's entries for the tokens of the reasoning, or `None` if the server sent none.
     #[getter]
     fn reasoning_content<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyList>>> {
         self.section(py, Section::Reasoning)
     }
 
+    /// The logprob of each sampled token, as completions list them. A null is `None`.
     #[getter]
     fn token_logprobs<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
         self.view(
@@ -258,6 +275,7 @@ impl Logprobs {
         )
     }
 
+    /// For each token, the map from alternative to logprob that completions have, or `None`.
     #[getter]
     fn top_logprobs<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
         let maps =
@@ -265,6 +283,9 @@ impl Logprobs {
         self.view(py, View::TopLogprobs, maps)
     }
 
+    /// Where each token starts in the text, in characters.
+    ///
+    /// They are counted from the tokens if the server's were missing or restarted with each chunk.
     #[getter]
     fn text_offset<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
         let offsets = std::iter::once(()).flat_map(|()| self.columns().text_offsets());

@@ -16,7 +16,30 @@ use crate::response;
 use crate::shortcut::{Original, Shortcut};
 use crate::to_json::{Dialect, encode};
 
-/// Reads an upstream's bytes and writes them back for a client, changed as the options say.
+/// Reads an upstream server's response and writes it for a client, in the same API or another.
+///
+/// Give it the upstream's bytes with `feed`, end with `close`, and send the client what both
+/// return. With no options, the client gets the upstream's events byte for byte. While streaming, a
+/// failure of the upstream is never raised: the client gets its API's error event, and `error`
+/// keeps the failure.
+///
+/// Args:
+///     to: The client's API. `None` keeps the upstream's.
+///     api: The upstream's API. `"auto"` tells it from the bytes, and a name refuses any other.
+///     stream: Whether the client gets a stream. With `False`, `feed` returns `b""` and `close`
+///         returns the unstreamed body. The input may be a stream or a body either way.
+///     model: The model name that the client sees, in place of the upstream's.
+///     id: The response id that the client sees, in place of the upstream's.
+///     include_usage: `False` keeps chat's usage from a streaming client, and `True` ends the
+///         stream with a usage chunk if the upstream gave any usage. `None` follows the upstream.
+///     stop: The stop strings to apply to the upstream's text.
+///     parsing: The parsers that split the upstream's text into reasoning, content and calls.
+///     limits: The bounds on the upstream's bytes. The default is `Limits()`.
+///
+/// Raises:
+///     ValueError: An API or a parser is unknown, or `stop` has a condition that needs tokens, such
+///         as `max_tokens`.
+///     LimitExceededError: The stop strings exceed a limit.
 #[pyclass(module = "tokenwire")]
 pub struct Relay {
     core: relay::Relay,
@@ -58,7 +81,13 @@ impl Relay {
         Ok(Self { core: core.or_raise(py)?, exception: None, is_closed: false })
     }
 
-    /// Takes the upstream's next bytes, cut anywhere, and returns whole events for the client.
+    /// Takes the upstream's next bytes, and returns what to send to the client.
+    ///
+    /// Args:
+    ///     data: The next bytes, which may be cut anywhere.
+    ///
+    /// Returns:
+    ///     Whole events, or `b""` if none is complete yet.
     fn feed<'py>(&mut self, data: &Any<'py>) -> PyResult<Bound<'py, PyBytes>> {
         let (py, bytes) = (data.py(), arguments::bytes("data", data)?);
         Ok(frames(py, |out| match bytes.len() < DETACH_BYTES {
@@ -67,7 +96,17 @@ impl Relay {
         }))
     }
 
-    /// Tells the client that the connection to the upstream broke, and returns that event.
+    /// Reports that the connection to the upstream broke.
+    ///
+    /// After a complete answer it changes nothing.
+    ///
+    /// Args:
+    ///     message: What the client is told.
+    ///     type: The error's `type`.
+    ///     code: The error's `code`.
+    ///
+    /// Returns:
+    ///     The error event to send to the client.
     #[pyo3(
         signature = (message, *, r#type=None, code=None),
         text_signature = "($self, message, *, type='server_error', code=None)"
@@ -89,8 +128,13 @@ impl Relay {
         Ok(frames(message.py(), |out| self.core.fail(&Failure { kind, code, ..usual }, out)))
     }
 
-    /// Ends the upstream's bytes, and returns the client's last events. With `stream=False` it
-    /// returns the whole body, or raises why there is none.
+    /// Says that the upstream's bytes have ended, and returns the client's last ones.
+    ///
+    /// Returns:
+    ///     The last events, or with `stream=False` the whole body. Later calls return `b""`.
+    ///
+    /// Raises:
+    ///     StreamError: With `stream=False`, the upstream's response failed or was cut.
     fn close<'py>(&mut self, py: Python<'py>) -> PyResult<Any<'py>> {
         let events = frames(py, |out| self.core.close(out)).into_any();
         if !self.core.wants_body() {
@@ -108,7 +152,11 @@ impl Relay {
         }
     }
 
-    /// Returns the response that the client was told, or raises why it is not complete.
+    /// Returns the response that the client was told, as `aggregate` would read it.
+    ///
+    /// Raises:
+    ///     StreamError: The response failed or is not complete. The error's `partial` is what the
+    ///         client has been told so far.
     fn response<'py>(&mut self, py: Python<'py>) -> PyResult<Any<'py>> {
         let Some(shortfall) = self.core.shortfall() else { return self.partial(py) };
         let raised = match self.error(py)? {
@@ -118,7 +166,7 @@ impl Relay {
         Err(PyErr::from_value(raised))
     }
 
-    /// The latest usage that the upstream gave, or `None`.
+    /// The upstream's latest token counts, even if the client does not see them, or `None`.
     #[getter]
     fn usage<'py>(&self, py: Python<'py>) -> PyResult<Option<Any<'py>>> {
         crate::usage::usage(py, &self.core.upstream().response().usage)
@@ -130,7 +178,7 @@ impl Relay {
         self.core.upstream().is_done()
     }
 
-    /// The first error, or `None`.
+    /// The first failure of the upstream, or `None`. Reading it does not raise it.
     #[getter]
     fn error<'py>(&mut self, py: Python<'py>) -> PyResult<Option<Any<'py>>> {
         if let (Some(error), None) = (self.core.upstream().error(), &self.exception) {

@@ -15,6 +15,11 @@ static FINISH_REASON: Import = Import::new("tokenwire.protocol", "FinishReason")
 static ALTERNATIVE: Record<5> = Record::new("tokenwire.protocol", "TopTokenLogprob");
 
 /// Turns the bytes of SGLang's `/generate` into engine steps that hold only what is new.
+///
+/// Args:
+///     cumulative: Whether each frame repeats all the output so far. The stream does not say, so
+///         pass `False` for a server that runs with `incremental_streaming_output`.
+///     limits: The bounds on the input. The default is `Limits()`.
 #[pyclass(module = "tokenwire.sglang")]
 pub struct StreamReader(core::StreamReader);
 
@@ -26,14 +31,28 @@ impl StreamReader {
         Ok(Self(core::StreamReader::new(cumulative, arguments::limits(limits)?)))
     }
 
-    /// Returns one output for each frame that `data` completes.
+    /// Takes the next bytes, and returns a `BackendOutput` for each frame that they complete.
+    ///
+    /// If outputs came before a failure, they are returned, and the next call raises.
+    ///
+    /// Args:
+    ///     data: The next bytes, which may be cut anywhere.
+    ///
+    /// Raises:
+    ///     UpstreamError: The server reported an error.
+    ///     MalformedStreamError: The input is not an answer in the expected API.
+    ///     LimitExceededError: The input exceeds a limit.
     fn feed<'py>(&mut self, data: &Any<'py>) -> PyResult<Vec<Any<'py>>> {
         let mut outputs = Vec::new();
         self.0.feed(&arguments::bytes("data", data)?, &mut outputs);
         self.convert(data.py(), outputs)
     }
 
-    /// Ends the input, and returns a last frame that lacks its blank line. A cut stream raises.
+    /// Ends the input, and returns the output of a last frame that lacks its blank line.
+    ///
+    /// Raises:
+    ///     TruncatedStreamError: The stream was cut.
+    ///     StreamError: The stream had failed before, as for `feed`.
     fn flush<'py>(&mut self, py: Python<'py>) -> PyResult<Vec<Any<'py>>> {
         let mut outputs = Vec::new();
         self.0.flush(&mut outputs);

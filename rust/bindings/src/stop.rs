@@ -8,7 +8,19 @@ use crate::arguments::{self, Any};
 use crate::errors::OrRaise;
 use crate::shortcut::{Original, Shortcut};
 
-/// Finds stop strings in text that arrives in pieces, holding back only what could become one.
+/// Finds stop strings in text that arrives in pieces.
+///
+/// It holds back only an ending that could still become a stop string. The match that ends first
+/// wins, and of those that end together, the longest. How the text is cut never changes the result.
+///
+/// Args:
+///     stops: One stop string, or several.
+///     include_stop: Whether the stop string stays in the text. Nothing is then held back.
+///     limits: The bounds on the number and size of the stops. The default is `Limits()`.
+///
+/// Raises:
+///     ValueError: A stop string is empty.
+///     LimitExceededError: The stop strings exceed a limit.
 #[pyclass(module = "tokenwire")]
 pub struct StopMatcher(decode::StopMatcher);
 
@@ -21,13 +33,16 @@ impl StopMatcher {
         decode::StopMatcher::new(&strings, include_stop, &limits).map(Self).or_raise(stops.py())
     }
 
-    /// Takes more text and returns what is now safe to send; nothing after a match.
+    /// Takes more text, and returns the text that is now safe to send.
+    ///
+    /// Args:
+    ///     text: The next piece. After a match it is ignored, and the result is `""`.
     fn push<'py>(&mut self, text: &Any<'py>) -> PyResult<Any<'py>> {
         let (piece, halves) = arguments::piece("text", text)?;
         Ok(PyString::new(text.py(), &self.0.push(&piece, halves)).into_any())
     }
 
-    /// At the end of the text: what was being held.
+    /// Ends the text, and returns what was being held back.
     fn flush(&mut self) -> String {
         self.0.flush()
     }

@@ -24,7 +24,10 @@ static KEYS_VIEW: Import = Import::new("collections.abc", "KeysView");
 /// Each unused id takes room in the table, so one wild id in a mapping must not size it.
 const MAX_UNUSED_IDS: usize = 1 << 20;
 
-/// A tokenizer flattened to a table from id to bytes. Immutable, so threads can share it.
+/// A tokenizer flattened to a table from each id to its bytes. It cannot encode text.
+///
+/// Make one with `from_file`, `from_tokenizer` or `from_bytes`, once for each model. It is
+/// immutable, so threads can share it, and it can be pickled. `len()` gives the number of ids.
 #[pyclass(frozen, module = "tokenwire")]
 pub struct Vocabulary(pub Arc<core::Vocabulary>);
 
@@ -123,7 +126,13 @@ impl Vocabulary {
         Ok(Self(Arc::new(vocabulary.or_raise(tokens.py())?)))
     }
 
-    /// A token's bytes as they stand within a text; empty for an id beyond the vocabulary.
+    /// Returns the bytes that a token has in the middle of a text.
+    ///
+    /// Args:
+    ///     id: The token's id. An id beyond the vocabulary has no bytes.
+    ///
+    /// Raises:
+    ///     ValueError: The id is negative.
     fn token_bytes(&self, id: &Any<'_>) -> PyResult<&[u8]> {
         Ok(self.0.bytes(arguments::count("id", id)?))
     }
@@ -189,6 +198,15 @@ pub fn load_vocabulary(py: Python<'_>, stored: &[u8]) -> PyResult<Vocabulary> {
 }
 
 /// Turns token ids into text as they come, holding back only an unfinished character.
+///
+/// Args:
+///     vocabulary: The model's tokens.
+///     prompt: The ids that came before. After a prompt, the first token keeps its leading space.
+///     skip_special_tokens: Whether special tokens are left out of the text.
+///
+/// Raises:
+///     TypeError: `vocabulary` is not a `Vocabulary`, or `prompt` is not ids.
+///     ValueError: An id of the prompt is negative.
 #[pyclass(module = "tokenwire")]
 pub struct Detokenizer {
     vocabulary: Arc<core::Vocabulary>,
@@ -214,7 +232,14 @@ impl Detokenizer {
         Ok(Self { vocabulary, state, skip_special_tokens })
     }
 
-    /// The text that one id, or several, complete.
+    /// Takes more ids, and returns the text that they complete.
+    ///
+    /// Args:
+    ///     ids: One id, a sequence of ids, or an array of any integer type.
+    ///
+    /// Raises:
+    ///     TypeError: The ids are not integers.
+    ///     ValueError: An id is negative, or the ids have more than one dimension.
     fn push<'py>(&mut self, ids: &Any<'py>) -> PyResult<Bound<'py, PyString>> {
         let (shows, scratch) = (|_: &[u8]| !self.skip_special_tokens, &mut String::new());
         if let Some(id @ 0..) = plain_number(ids) {
@@ -230,7 +255,7 @@ impl Detokenizer {
         Ok(PyString::new(ids.py(), &text))
     }
 
-    /// At the end: U+FFFD for an unfinished character.
+    /// Ends the text. Returns U+FFFD if a character is unfinished, and otherwise `""`.
     fn flush(&mut self) -> &'static str {
         self.state.flush()
     }

@@ -28,6 +28,21 @@ static PUSH_ANNOTATED: Import = Import::new("tokenwire._aggregate", "push_annota
 pub const DETACH_BYTES: usize = 1 << 20;
 
 /// Builds the final response from a stream or an unstreamed body.
+///
+/// Give it the bytes with `feed` as they arrive, and then call `finish`. How the bytes are cut
+/// never changes the result. One aggregator reads one response, and takes one call at a time.
+///
+/// Args:
+///     api: The API of the input, or `"auto"` to tell it from the bytes. `None` takes chat and
+///         completions. The result is a `Completion` for completions, and otherwise a
+///         `ChatCompletion`.
+///     limits: The bounds on the input. The default is `Limits()`.
+///     errors: With `"raise"`, a bad event raises at once, and so does every later call that takes
+///         input. With `"record"`, it is skipped: `error` keeps the first one, and `finish` raises
+///         it.
+///
+/// Raises:
+///     ValueError: `api` or `errors` is not one of the known names.
 #[pyclass(module = "tokenwire", generic)]
 pub struct DeltaAggregator {
     pub core: Aggregator,
@@ -63,7 +78,15 @@ impl DeltaAggregator {
         Ok(Self::of(core))
     }
 
-    /// Takes the stream's next bytes, cut anywhere.
+    /// Takes the next bytes of the response. This is the fastest way in.
+    ///
+    /// Args:
+    ///     data: The next bytes, which may be cut anywhere.
+    ///
+    /// Raises:
+    ///     UpstreamError: The server reported an error.
+    ///     MalformedStreamError: The input is not an answer in the expected API.
+    ///     LimitExceededError: The input exceeds a limit.
     fn feed(&mut self, data: &Any<'_>) -> PyResult<()> {
         let bytes = arguments::bytes("data", data)?;
         if bytes.len() < DETACH_BYTES {
@@ -74,20 +97,48 @@ impl DeltaAggregator {
         self.check(data.py())
     }
 
-    /// Like `feed`, and returns what is new.
+    /// Takes the next bytes as `feed` does, and returns what they added.
+    ///
+    /// Call `flush` at the end of the input, to get the last deltas.
+    ///
+    /// Args:
+    ///     data: The next bytes, which may be cut anywhere.
+    ///
+    /// Returns:
+    ///     A `ChoiceDelta` for each choice of each chunk that said something.
+    ///
+    /// Raises:
+    ///     StreamError: As for `feed`. If deltas came before the failure, they are returned, and
+    ///         the next call raises.
     fn deltas<'py>(&mut self, data: &Any<'py>) -> PyResult<Bound<'py, PyList>> {
         let bytes = arguments::bytes("data", data)?;
         self.core.feed_to(&bytes, &mut self.deltas);
         self.new_deltas(data.py())
     }
 
-    /// Ends the input, and returns the deltas of a last event that lacks its blank line.
+    /// Ends the input, and returns the deltas that only its end could settle.
+    ///
+    /// These are the deltas of a last event that lacks its blank line, and the finish of a Gemini
+    /// stream.
+    ///
+    /// Raises:
+    ///     StreamError: The stream failed or was cut, and no deltas are left to return.
     fn flush<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
         _ = self.core.finish_to(&mut self.deltas);
         self.new_deltas(py)
     }
 
-    /// Takes a decoded chunk: a dict, an `Annotated` or an object of the `openai` package.
+    /// Takes one chunk that has already been decoded.
+    ///
+    /// Args:
+    ///     chunk: A dict, an `Annotated`, or an object of the `openai` or `anthropic` package.
+    ///         `None` is ignored.
+    ///
+    /// Raises:
+    ///     TypeError: The chunk is none of those. Bytes go to `feed`.
+    ///     UpstreamError: The server reported an error.
+    ///     MalformedStreamError: The input is not an answer in the expected API.
+    ///     LimitExceededError: The input exceeds a limit.
     fn push(this: &Bound<'_, Self>, chunk: &Any<'_>) -> PyResult<()> {
         if !chunk.is_instance_of::<PyDict>() && ANNOTATED.is_class_of(chunk)? {
             return PUSH_ANNOTATED.call(this.py(), (this, chunk)).map(drop);
@@ -116,12 +167,20 @@ impl DeltaAggregator {
         self.check(name.py())
     }
 
-    /// The response so far.
+    /// Returns the response so far. Later input does not change what was returned.
     fn snapshot<'py>(&self, py: Python<'py>) -> PyResult<Any<'py>> {
         response::response(py, self.core.response(), self.core.limits())
     }
 
-    /// Ends the input and returns the response, or raises why there is none.
+    /// Ends the input and returns the response.
+    ///
+    /// Each error has the response so far as its `partial`.
+    ///
+    /// Raises:
+    ///     TruncatedStreamError: The bytes ended before the response did, or there were none.
+    ///     UpstreamError: The server reported an error.
+    ///     MalformedStreamError: The input is not an answer in the expected API.
+    ///     LimitExceededError: The input exceeds a limit.
     fn finish<'py>(&mut self, py: Python<'py>) -> PyResult<Any<'py>> {
         if self.core.finish().is_ok() { self.snapshot(py) } else { Err(self.failure(py)) }
     }
@@ -132,7 +191,7 @@ impl DeltaAggregator {
         self.core.api().map(Api::name)
     }
 
-    /// The latest usage, or `None`.
+    /// The latest token counts that the server sent, or `None` if it has sent none.
     #[getter]
     fn usage<'py>(&self, py: Python<'py>) -> PyResult<Option<Any<'py>>> {
         crate::usage::usage(py, &self.core.response().usage)
@@ -144,7 +203,7 @@ impl DeltaAggregator {
         self.core.is_done()
     }
 
-    /// The first error, or `None`.
+    /// The first failure of the stream, or `None`. Reading it does not raise it.
     #[getter]
     fn error<'py>(&mut self, py: Python<'py>) -> PyResult<Option<Any<'py>>> {
         if let (Some(error), None) = (self.core.error(), &self.exception) {
@@ -155,7 +214,9 @@ impl DeltaAggregator {
         Ok(self.exception.as_ref().map(|raised| raised.bind(py).clone()))
     }
 
-    /// Named events that were not chunks, such as Dynamo's annotations.
+    /// The named events that were not chunks, such as Dynamo's annotations.
+    ///
+    /// A list that you hold never grows. Copy it before you edit it.
     #[getter]
     fn events<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
         self.events.list(py, self.core.events())

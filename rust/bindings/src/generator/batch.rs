@@ -65,7 +65,29 @@ impl Batch {
     }
 }
 
-/// Applies one engine step. Returns each row's frames, and the rows that ended a choice.
+/// Applies one step of an engine to many generators, in one call.
+///
+/// Each row does what `DeltaGenerator.step` does. All rows are checked first, and then applied in
+/// order.
+///
+/// Args:
+///     generators: The generator of each row. One generator may stand in several rows.
+///     ids: One id for each row. With `counts`, the ids of all rows end to end, or as padded rows.
+///     counts: How many ids each row has, as in speculative decoding.
+///     indexes: The choice of each row. The default is choice 0.
+///     logprobs: One array with a value for each id, or a list that has an array or `None` for each
+///         row.
+///     top_ids: A row of alternative ids for each id, given in either of those two ways.
+///     top_logprobs: The logprobs of those alternatives, in the same shape.
+///     finish_reasons: For each row, why the engine ended its choice, or `None`.
+///     stop_reasons: For each row, the stop string or ids at which the engine ended it, or `None`.
+///
+/// Returns:
+///     A list with the frames of each row, and a list of the rows that ended a choice.
+///
+/// Raises:
+///     TypeError: An argument has the wrong type.
+///     ValueError: An argument has a wrong value or shape. Nothing has changed.
 #[pyfunction]
 #[pyo3(signature = (
     generators, ids, *, counts=None, indexes=None, logprobs=None, top_ids=None, top_logprobs=None,

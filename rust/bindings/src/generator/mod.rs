@@ -60,7 +60,43 @@ fn json_object(name: &str, given: Option<&Any<'_>>) -> PyResult<Option<Vec<u8>>>
     given.map(object).transpose()
 }
 
-/// Turns an engine's output for one request into OpenAI's SSE frames or response.
+/// Turns an engine's output for one request into the frames of a stream, or into a response.
+///
+/// Give it the engine's tokens with `step` until `finished` is true, end with `close`, and send the
+/// client what each call returns. It detokenizes, applies the stops, runs the parsers and counts
+/// the usage. Output for a choice that has ended is ignored. It takes one call at a time.
+///
+/// Args:
+///     model: The model name that the response carries.
+///     api: The API to write. Messages and Responses hold only one choice.
+///     vocabulary: The model's tokens. It is needed to turn ids into text.
+///     prompt: The ids of the prompt, or a list of ids for each of several prompts.
+///     prompt_tokens: The prompt's size in the usage. The default is the length of `prompt`.
+///     eos: The ids with which the model ends an answer.
+///     n: The number of choices for each prompt. Choice `i` of prompt `p` has the index `p * n +
+///         i`.
+///     stop: The conditions that end a choice.
+///     output: What the response holds beside its text, such as logprobs.
+///     parsing: The parsers that split the text into reasoning, content and calls.
+///     stream: Whether to write a stream. With `False`, the steps return `b""` and `response` gives
+///         the result.
+///     stream_interval: How many tokens go into one frame. A choice's first and last frames go out
+///         at once.
+///     include_usage: Whether the stream ends with a chunk of usage.
+///     continuous_usage: Whether every chunk has the usage so far.
+///     reasoning_field: The key under which chat sends reasoning.
+///     id: The response's id. The default is random.
+///     created: The response's time, in seconds since 1970. The default is now.
+///     system_fingerprint: The value of the response's field of that name.
+///     limits: The bounds on choices, stops and what is kept. The default is `Limits()`.
+///     native_finish_reasons: Whether `abort`, `cancelled` and `repetition` are sent as the
+///         `finish_reason`, as vLLM does. OpenAI's schema lacks them, so by default they are sent
+///         as `stop`, with the cause in `native_finish_reason`.
+///
+/// Raises:
+///     TypeError: An argument has the wrong type.
+///     ValueError: An argument has a wrong value, such as an unknown API or parser.
+///     LimitExceededError: The choices or the stop strings exceed a limit.
 #[pyclass(module = "tokenwire")]
 pub struct DeltaGenerator {
     core: Generator,
@@ -145,7 +181,23 @@ impl DeltaGenerator {
         Ok(Self { core, annotates, formatted_prompt })
     }
 
-    /// Takes one choice's new token ids and returns the frames that are due.
+    /// Takes the new token ids of one choice.
+    ///
+    /// Args:
+    ///     ids: One id, a sequence of ids, or an array of any integer type.
+    ///     index: The choice that this belongs to.
+    ///     logprobs: The logprob of each id. It is needed if `output` asks for logprobs.
+    ///     top_ids: A row of alternative ids for each token. An id of -1 is padding.
+    ///     top_logprobs: The logprobs of those alternatives, in the same shape.
+    ///     finish_reason: Why the engine ended the choice, as a `FinishReason` or its text.
+    ///     stop_reason: The stop string or ids at which the engine ended the choice.
+    ///
+    /// Returns:
+    ///     The whole SSE frames that are now due, or `b""` if there are none.
+    ///
+    /// Raises:
+    ///     TypeError: An argument has the wrong type.
+    ///     ValueError: An argument has a wrong value or shape. Nothing has changed.
     #[pyo3(
         signature = (
             ids, *, index=None, logprobs=None, top_ids=None, top_logprobs=None, finish_reason=None, stop_reason=None,
@@ -189,7 +241,20 @@ impl DeltaGenerator {
         frames(py, |out| self.core.step(&step, out))
     }
 
-    /// Takes text from an engine that detokenizes. Stops and parsers still apply.
+    /// Takes text from an engine that detokenizes. Stop strings and parsers still apply.
+    ///
+    /// Args:
+    ///     piece: The new text.
+    ///     index: The choice that this belongs to.
+    ///     tokens: How many tokens the piece counts for in the usage.
+    ///     finish_reason: Why the engine ended the choice, as a `FinishReason` or its text.
+    ///
+    /// Returns:
+    ///     The whole SSE frames that are now due, or `b""` if there are none.
+    ///
+    /// Raises:
+    ///     TypeError: An argument has the wrong type.
+    ///     ValueError: An argument has a wrong value or shape. Nothing has changed.
     #[pyo3(
         signature = (piece, *, index=None, tokens=None, finish_reason=None),
         text_signature = "($self, piece, *, index=0, tokens=1, finish_reason=None)"
@@ -214,6 +279,18 @@ impl DeltaGenerator {
     }
 
     /// Takes reasoning from an engine that parses its own output.
+    ///
+    /// Args:
+    ///     piece: The new text of the reasoning.
+    ///     index: The choice that this belongs to.
+    ///     tokens: How many tokens the piece counts for in the usage.
+    ///
+    /// Returns:
+    ///     The whole SSE frames that are now due, or `b""` if there are none.
+    ///
+    /// Raises:
+    ///     TypeError: An argument has the wrong type.
+    ///     ValueError: An argument has a wrong value or shape. Nothing has changed.
     #[pyo3(signature = (piece, *, index=None, tokens=None), text_signature = "($self, piece, *, index=0, tokens=1)")]
     fn reasoning<'py>(
         &mut self,
@@ -227,6 +304,21 @@ impl DeltaGenerator {
     }
 
     /// Takes a piece of a tool call from an engine that parses its own output.
+    ///
+    /// Args:
+    ///     arguments: The next piece of the call's arguments, as JSON text.
+    ///     index: The choice that this belongs to.
+    ///     call: Which of the choice's calls this is, counted from 0.
+    ///     id: The call's id. It is taken from the call's first piece, or else made up.
+    ///     name: The name of the function.
+    ///     tokens: How many tokens the piece counts for in the usage.
+    ///
+    /// Returns:
+    ///     The whole SSE frames that are now due, or `b""` if there are none.
+    ///
+    /// Raises:
+    ///     TypeError: An argument has the wrong type.
+    ///     ValueError: An argument has a wrong value or shape. Nothing has changed.
     #[pyo3(
         signature = (arguments=None, *, index=None, call=None, id=None, name=None, tokens=None),
         text_signature = "($self, arguments='', *, index=0, call=0, id=None, name=None, tokens=1)"
@@ -261,7 +353,22 @@ impl DeltaGenerator {
         frames(py, |out| self.core.tool_call(index, &piece, out))
     }
 
-    /// Sends the prompt, and its logprobs if given, before a choice's first token.
+    /// Sends the prompt before a choice's first token. It passes neither stops nor parsers.
+    ///
+    /// Args:
+    ///     text: The prompt's text. By default it is decoded from the generator's `prompt`.
+    ///     index: The choice that this belongs to.
+    ///     logprobs: The logprob of each token of the prompt. The first token has none, and may be
+    ///         left out here and in the next two arguments.
+    ///     top_ids: A row of alternative ids for each token. An id of -1 is padding.
+    ///     top_logprobs: The logprobs of those alternatives, in the same shape.
+    ///
+    /// Returns:
+    ///     The whole SSE frames that are now due, or `b""` if there are none.
+    ///
+    /// Raises:
+    ///     TypeError: An argument has the wrong type.
+    ///     ValueError: An argument has a wrong value or shape. Nothing has changed.
     #[pyo3(
         signature = (text=None, *, index=None, logprobs=None, top_ids=None, top_logprobs=None),
         text_signature = "($self, text=None, *, index=0, logprobs=None, top_ids=None, top_logprobs=None)"
@@ -281,7 +388,22 @@ impl DeltaGenerator {
         frames(py, |out| self.core.echo(index, text.as_deref(), scores.as_ref(), out))
     }
 
-    /// Adds vLLM's `prompt_logprobs` for the prompt of choice `index` to the next chunk.
+    /// Adds vLLM's `prompt_logprobs` field to the next chunk.
+    ///
+    /// It needs `OutputOptions(prompt_logprobs=k)`. Call it before `close`: once for chat, and once
+    /// for each choice for completions.
+    ///
+    /// Args:
+    ///     logprobs: The logprob of each token of the prompt. The first token has none, and may be
+    ///         left out here and in the other arrays.
+    ///     index: The choice whose prompt this is.
+    ///     top_ids: A row of alternative ids for each token. An id of -1 is padding.
+    ///     top_logprobs: The logprobs of those alternatives, in the same shape.
+    ///     ranks: The rank of each token of the prompt. The default is its place in its row.
+    ///
+    /// Raises:
+    ///     TypeError: An argument has the wrong type.
+    ///     ValueError: An argument has a wrong value or shape. Nothing has changed.
     #[pyo3(
         signature = (logprobs, *, index=None, top_ids=None, top_logprobs=None, ranks=None),
         text_signature = "($self, logprobs, *, index=0, top_ids=None, top_logprobs=None, ranks=None)"
@@ -301,7 +423,19 @@ impl DeltaGenerator {
         self.core.prompt_logprobs(index, &scores.all(), ranks.as_deref()).or_raise(logprobs.py())
     }
 
-    /// Takes one of the step types of `tokenwire.protocol`.
+    /// Takes one step of an engine in one of the types of `tokenwire.protocol`.
+    ///
+    /// Args:
+    ///     output: A `BackendOutput`, `Delta`, `StreamingCompletionResponse`,
+    ///         `SequencePositionData`, `Prologue`, `Epilogue` or `StreamingResponse`, or an
+    ///         `Annotated` that holds one. An `Annotated` error ends the stream.
+    ///
+    /// Returns:
+    ///     The whole SSE frames that are now due, or `b""` if there are none.
+    ///
+    /// Raises:
+    ///     TypeError: The output is none of those, or one of its fields has the wrong type.
+    ///     ValueError: One of its fields has a wrong value or shape.
     fn push<'py>(this: &Bound<'py, Self>, output: &Any<'py>) -> Frames<'py> {
         if BACKEND_OUTPUT.is_class_of(output)? {
             return this.try_borrow_mut()?.push_backend_output(output);
@@ -309,7 +443,17 @@ impl DeltaGenerator {
         Ok(PUSH_OTHER.call(this.py(), (this, output))?.cast_into()?)
     }
 
-    /// Merges `usage` into the usage, and `extra` into the next chunk or its choice `index`.
+    /// Sets token counts or a vendor's own fields. Each is merged by key with what is there.
+    ///
+    /// Args:
+    ///     index: The choice that `extra` belongs to. With `None` it belongs to the whole chunk.
+    ///     usage: Counts for the whole response. They replace the generator's own, and are sent as
+    ///         given.
+    ///     extra: Fields to send once, with the next chunk. Null and empty values are left out.
+    ///
+    /// Raises:
+    ///     TypeError: An argument has the wrong type.
+    ///     ValueError: An argument has a wrong value or shape. Nothing has changed.
     #[pyo3(signature = (*, index=None, usage=None, extra=None))]
     fn update(
         &mut self,
@@ -324,7 +468,16 @@ impl DeltaGenerator {
             .or_raise(py)
     }
 
-    /// Ends the stream with held text, an error frame and `[DONE]`.
+    /// Ends the stream with an error.
+    ///
+    /// Args:
+    ///     message: What the client is told.
+    ///     type: The error's `type`.
+    ///     code: The error's `code`.
+    ///     param: The field of the request that is at fault.
+    ///
+    /// Returns:
+    ///     The text that was being held back, and then the API's error ending.
     #[pyo3(
         signature = (message, *, r#type=None, code=None, param=None),
         text_signature = "($self, message, *, type='server_error', code=None, param=None)"
@@ -354,8 +507,14 @@ impl DeltaGenerator {
         }))
     }
 
-    /// Ends the stream with usage, if asked for, and `[DONE]`.
-    /// With `stream=False` and `api="messages"` or `"responses"`, it returns that API's body.
+    /// Ends the stream. If a choice has not finished, it ends with an error, as `error` does.
+    ///
+    /// Returns:
+    ///     The last frames, with the usage if that was asked for. Closing a stream again returns
+    ///     `b""`. With `stream=False`, Messages and Responses return their whole body here.
+    ///
+    /// Raises:
+    ///     StreamError: Such a body was due, but the answer failed or is not finished.
     fn close<'py>(&mut self, py: Python<'py>) -> PyResult<Any<'py>> {
         let ending = frames(py, |out| {
             self.core.close(out);
@@ -368,7 +527,15 @@ impl DeltaGenerator {
         }
     }
 
-    /// With `stream=False`: the response.
+    /// Returns the response of a generator that was made with `stream=False`.
+    ///
+    /// It is a `Completion` for completions, and a `ChatCompletion` for every other API.
+    ///
+    /// Raises:
+    ///     ValueError: The generator streams, and so keeps no response.
+    ///     TruncatedStreamError: A choice has not finished. The error's `partial` has the text so
+    ///         far.
+    ///     UpstreamError: The answer ended with an error.
     fn response<'py>(&mut self, py: Python<'py>) -> PyResult<Any<'py>> {
         let limits = *self.core.limits();
         let (response, failure) = self.core.response().or_raise(py)?;
@@ -379,7 +546,13 @@ impl DeltaGenerator {
         Err(PyErr::from_value(raised))
     }
 
-    /// How choice `index` stands.
+    /// Returns how many tokens a choice has, and why it ended if it has.
+    ///
+    /// Args:
+    ///     index: The choice to ask about.
+    ///
+    /// Raises:
+    ///     ValueError: There is no such choice.
     #[pyo3(signature = (index=None), text_signature = "($self, index=0)")]
     fn status<'py>(&self, py: Python<'py>, index: Option<&Any<'py>>) -> PyResult<Any<'py>> {
         let status = self.core.status(count_or("index", index, 0)?).or_raise(py)?;
@@ -400,7 +573,7 @@ impl DeltaGenerator {
         self.core.is_finished()
     }
 
-    /// The usage so far.
+    /// The token counts so far.
     #[getter]
     fn usage<'py>(&self, py: Python<'py>) -> PyResult<Option<Any<'py>>> {
         crate::usage::usage(py, &self.core.usage())

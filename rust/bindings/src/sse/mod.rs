@@ -32,7 +32,11 @@ impl SharedId {
     }
 }
 
-/// Turns SSE bytes, cut anywhere, into events.
+/// Turns the bytes of server-sent events (SSE) into `SSEEvent`s, by the WHATWG rules.
+///
+/// Args:
+///     limits: The bounds on the input, of which `event_bytes` applies. The default is `Limits()`.
+///     comments: Whether to return blocks that have no data too, such as keep-alive comments.
 #[pyclass(module = "tokenwire")]
 pub struct SSEDecoder {
     decoder: Decoder,
@@ -57,12 +61,22 @@ impl SSEDecoder {
         })
     }
 
-    /// The events that `data` completes.
+    /// Takes the next bytes, and returns the events that they complete.
+    ///
+    /// Args:
+    ///     data: The next bytes, which may be cut anywhere.
+    ///
+    /// Raises:
+    ///     LimitExceededError: An event is larger than `event_bytes`. If whole events came before
+    ///         it, they are returned, and the next call raises.
     fn feed<'py>(&mut self, data: &Any<'py>) -> PyResult<Bound<'py, PyList>> {
         self.read(data.py(), &arguments::bytes("data", data)?)
     }
 
-    /// At the end of the input: a last event that lacks its blank line.
+    /// Ends the input, and returns a last event that lacks its blank line, if there is one.
+    ///
+    /// Raises:
+    ///     LimitExceededError: An earlier event was larger than `event_bytes`.
     fn flush<'py>(&mut self, py: Python<'py>) -> PyResult<Vec<Any<'py>>> {
         let last =
             if self.error.is_none() && self.decoder.flush() { self.event(py)? } else { None };
@@ -140,7 +154,18 @@ impl Shortcut for SSEDecoder {
     }
 }
 
-/// One SSE event as bytes. No text can start a field or an event of its own.
+/// Returns one server-sent event as bytes. No text can start a field or an event of its own.
+///
+/// Args:
+///     data: The event's data, or `None` for an event without any. Each of its lines becomes a
+///         `data:` line.
+///     event: The event's name.
+///     id: The event's id.
+///     retry: How many milliseconds the client should wait before it reconnects.
+///     comment: A comment, which may have several lines.
+///
+/// Raises:
+///     ValueError: `event` or `id` has a line break, or `retry` is negative.
 #[pyfunction]
 #[pyo3(signature = (data, *, event=None, id=None, retry=None, comment=None))]
 pub fn encode_sse<'py>(
