@@ -11,7 +11,7 @@ RUST_SOURCES := Cargo.toml Cargo.lock $(shell find rust/core rust/bindings -name
 export PYO3_PYTHON := $(abspath $(BIN)/python)
 
 .PHONY: build demo test lint format bench bench-serving chart fuzz fuzzers lint-workflow package-check
-.PHONY: test-vllm bench-vllm
+.PHONY: test-vllm bench-vllm valgrind
 
 $(VENV)/.dependencies: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -94,6 +94,15 @@ bench-vllm: $(VLLM_VENV)/.ready target/site/.built
 
 chart: build
 	$(BIN)/python benches/chart.py
+
+# Python's own allocator would hide a freed object from memcheck. Python 3.11 leaves a digit of
+# zero unset, which memcheck reports all over the interpreter. So unset memory is not tracked, but
+# filled with a byte that the tests' comparisons would see.
+valgrind: build
+	PYTHONMALLOC=malloc PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 OPENBLAS_NUM_THREADS=1 \
+	valgrind --error-exitcode=1 --undef-value-errors=no --malloc-fill=0xa5 \
+	--suppressions=tests/robustness/valgrind.supp \
+	$(BIN)/python -m pytest --quiet --assert=plain tests/robustness/test_unsafe_paths.py
 
 fuzz:
 	SEED=1 rust/fuzz/run $(FUZZ_SECONDS)
