@@ -252,8 +252,8 @@ class DeltaGenerator:
         system_fingerprint: str | None = None,
         limits: Limits | None = None,
         native_finish_reasons: bool = False,
-        usage_per_choice: bool = False,
-        count_reasoning_markers: bool = True,
+        _usage_per_choice: bool = False,
+        _count_reasoning_markers: bool = True,
     ) -> Self: ...
     def step(
         self,
@@ -265,7 +265,7 @@ class DeltaGenerator:
         top_logprobs: _Numbers | None = None,
         finish_reason: str | None = None,
         stop_reason: str | int | list[int] | None = None,
-        sampled_first: bool = False,
+        _sampled_first: bool = False,
     ) -> bytes: ...
     def text(
         self, piece: str, *, index: int = 0, tokens: int = 1, finish_reason: str | None = None

@@ -2,7 +2,7 @@
 
 Each line is one promise that programs may rely on. A compatible change only adds lines, and a
 change that breaks programs makes a listed line untrue. Annotations are left out, so a type can
-be widened.
+be widened. An argument whose name starts with an underscore is private, like any other such name.
 """
 
 import argparse
@@ -29,7 +29,7 @@ def describe_call(path, function):
     parameters = [
         each.replace(annotation=each.empty)
         for each in inspect.signature(function).parameters.values()
-        if each.name not in ("self", "cls")
+        if each.name not in ("self", "cls") and is_public(each.name)
     ]
     required = []
     for position, each in enumerate(parameters):

@@ -37,6 +37,7 @@ def function(parameters):
     [
         ("a: int | str, b, c=1, d=2, *, e=3, f=4", "none"),
         ("a: int, b, c=1, d=2, *, f=4, e=3", "none"),
+        ("a: int, b, c=1, d=2, *, e=3, f=4, _private=0", "none"),
         ("a: int, b, c=1, d=2, *, new=0, e=3, f=4", "addition"),
         ("a: int, b, c=1, d=2, new=0, *, e=3, f=4", "addition"),
         ("a: int, b, c=1, d=2, *, e=3, f=4, **options", "addition"),

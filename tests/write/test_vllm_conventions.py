@@ -28,7 +28,7 @@ def test_rows_with_the_sampled_token_first_give_what_a_dict_of_them_holds(api, s
     values = [[-id / 4 for id in row] for row in top_ids]
     if seed % 2:
         top_ids, values = np.array(top_ids, np.int32), np.array(values, np.float32)
-    frames = scored(api, k).step(ids, top_ids=top_ids, top_logprobs=values, sampled_first=True)
+    frames = scored(api, k).step(ids, top_ids=top_ids, top_logprobs=values, _sampled_first=True)
     logprobs = chunks_of(frames)[0]["choices"][0]["logprobs"]
     rows = [list({"abcdefgh"[id]: -id / 4 for id in row[: k + 1]}.items()) for row in top_ids]
     if api == "chat":
@@ -57,12 +57,12 @@ def test_rows_with_the_sampled_token_first_give_what_a_dict_of_them_holds(api, s
 def test_rows_that_do_not_start_with_the_sampled_token_are_refused(arguments, message):
     writer = scored("chat", 1)
     with pytest.raises(ValueError, match=message):
-        writer.step(1, sampled_first=True, **arguments)
+        writer.step(1, _sampled_first=True, **arguments)
     assert writer.status().tokens == 0
 
 
 def test_usage_for_each_choice_counts_its_own_prompt_and_ends_with_the_sum():
-    options = {"include_usage": True, "continuous_usage": True, "usage_per_choice": True}
+    options = {"include_usage": True, "continuous_usage": True, "_usage_per_choice": True}
     vocabulary = tw.Vocabulary.from_bytes(LETTERS)
     writer = tw.DeltaGenerator(
         "m", api="completions", vocabulary=vocabulary, prompt=[[0], [0, 0, 0]], **options
@@ -82,7 +82,7 @@ def test_reasoning_is_counted_with_or_without_its_markers(ids, with_markers, wit
         writer = generator(
             ["<think>", "</think>", "a"],
             parsing=tw.ParsingOptions("deepseek_r1"),
-            count_reasoning_markers=counts,
+            _count_reasoning_markers=counts,
         )
         writer.step(ids)
         assert writer.usage.completion_tokens_details.reasoning_tokens == expected

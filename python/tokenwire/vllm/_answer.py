@@ -94,7 +94,7 @@ class Answer:
                 index=index,
                 top_ids=rows[0] if has_rows else None,
                 top_logprobs=rows[1] if has_rows else None,
-                sampled_first=has_rows,
+                _sampled_first=has_rows,
                 finish_reason=finish,
                 stop_reason=stop_reason,
             )

@@ -109,6 +109,7 @@ pub struct DeltaGenerator {
 
 #[pymethods]
 impl DeltaGenerator {
+    // The private arguments here and in `step` give the vLLM plugin that server's conventions.
     #[new]
     #[pyo3(
         signature = (
@@ -116,13 +117,13 @@ impl DeltaGenerator {
             stop=None, output=None, parsing=None, stream=true, stream_interval=None, include_usage=false,
             continuous_usage=false, reasoning_field="reasoning_content", id=None, created=None,
             system_fingerprint=None, limits=None, native_finish_reasons=false,
-            usage_per_choice=false, count_reasoning_markers=true
+            _usage_per_choice=false, _count_reasoning_markers=true
         ),
         text_signature = "(model, *, api='chat', vocabulary=None, prompt=(), prompt_tokens=None, eos=(), \
             n=1, stop=None, output=None, parsing=None, stream=True, stream_interval=1, include_usage=False, \
             continuous_usage=False, reasoning_field='reasoning_content', id=None, created=None, \
-            system_fingerprint=None, limits=None, native_finish_reasons=False, usage_per_choice=False, \
-            count_reasoning_markers=True)"
+            system_fingerprint=None, limits=None, native_finish_reasons=False, _usage_per_choice=False, \
+            _count_reasoning_markers=True)"
     )]
     #[allow(clippy::too_many_arguments)]
     fn new<'py>(
@@ -146,8 +147,8 @@ impl DeltaGenerator {
         system_fingerprint: Option<&Any<'py>>,
         limits: Option<&Any<'py>>,
         native_finish_reasons: bool,
-        usage_per_choice: bool,
-        count_reasoning_markers: bool,
+        _usage_per_choice: bool,
+        _count_reasoning_markers: bool,
     ) -> PyResult<Self> {
         let (limits, (output, formatted_prompt)) =
             (arguments::limits(limits)?, options::output(output)?);
@@ -167,12 +168,12 @@ impl DeltaGenerator {
             stop: stop_conditions(stop)?,
             output: OutputOptions { native_finish_reasons, ..output },
             parsers: parsers(parsing, &limits)?
-                .map(|parsers| parsers.counting_markers(count_reasoning_markers)),
+                .map(|parsers| parsers.counting_markers(_count_reasoning_markers)),
             stream,
             stream_interval: count_or("stream_interval", stream_interval, 1)?,
             include_usage,
             continuous_usage,
-            usage_per_choice,
+            usage_per_choice: _usage_per_choice,
             reasoning_keys: one_of("reasoning_field", reasoning_field, reasoning_keys)?,
             limits,
         };
@@ -201,10 +202,10 @@ impl DeltaGenerator {
     #[pyo3(
         signature = (
             ids, *, index=None, logprobs=None, top_ids=None, top_logprobs=None, finish_reason=None, stop_reason=None,
-            sampled_first=false
+            _sampled_first=false
         ),
         text_signature = "($self, ids, *, index=0, logprobs=None, top_ids=None, top_logprobs=None, \
-            finish_reason=None, stop_reason=None, sampled_first=False)"
+            finish_reason=None, stop_reason=None, _sampled_first=False)"
     )]
     #[allow(clippy::too_many_arguments)]
     fn step<'py>(
@@ -216,17 +217,17 @@ impl DeltaGenerator {
         top_logprobs: Option<&Any<'py>>,
         finish_reason: Option<&Any<'py>>,
         stop_reason: Option<&Any<'py>>,
-        sampled_first: bool,
+        _sampled_first: bool,
     ) -> Frames<'py> {
         let (py, index) = (ids.py(), count_or("index", index, 0)?);
         if let (Some(id), [None, None, None, None, None]) =
             (lone_id(ids), [logprobs, top_ids, top_logprobs, finish_reason, stop_reason])
-            && !sampled_first
+            && !_sampled_first
         {
             return self.step_one(py, index, id);
         }
         let (ids, scores) = (Array::read_flat("ids", ids)?, [logprobs, top_ids, top_logprobs]);
-        let scores = match sampled_first {
+        let scores = match _sampled_first {
             true => Some(OwnedScores::read_sampled_first(scores)?),
             false => OwnedScores::read(scores)?,
         };
