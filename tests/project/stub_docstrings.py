@@ -5,21 +5,23 @@ The text is written in the `///` comments of rust/bindings. Build, and then run 
 
 import ast
 import inspect
+import re
 import textwrap
 from pathlib import Path
+
+from public_api import listed
 
 from tokenwire import _native
 
 STUB = Path(__file__).parents[2] / "python/tokenwire/_native.pyi"
+PUBLIC_PATHS = sorted({re.match(r"[\w.]+", line)[0] for line in listed() if line[0] != "$"})
 
 
 def definitions(node, owner=_native):
-    """Yields each class and function of the stub, with its docstring at run time.
-
-    Special methods are left out, since their docstrings are Python's own.
-    """
+    """Yields each public class and function of the stub, with its docstring at run time."""
+    names = {path.rpartition(".")[2] for path in PUBLIC_PATHS}
     for child in node.body:
-        if isinstance(child, ast.ClassDef | ast.FunctionDef) and not child.name.startswith("__"):
+        if isinstance(child, ast.ClassDef | ast.FunctionDef) and child.name in names:
             member = getattr(owner, child.name)
             yield child, inspect.cleandoc(member.__doc__ or "")
             if isinstance(child, ast.ClassDef):

@@ -8,13 +8,11 @@ import re
 from functools import cache
 
 import pytest
-from public_api import command_parsers, is_ours, is_public, listed
-from stub_docstrings import STUB, definitions, with_docstrings
+from public_api import command_parsers, is_ours, is_public
+from stub_docstrings import PUBLIC_PATHS, STUB, definitions, with_docstrings
 
 import tokenwire
 from tokenwire import loadgen
-
-PATHS = sorted({re.match(r"[\w.]+", line)[0] for line in listed() if line[0] != "$"})
 
 
 def entries(text, *sections):
@@ -67,7 +65,7 @@ def faults(owner, name):
 
 def test_every_public_name_has_a_docstring_that_explains_its_arguments():
     found = {}
-    for path in PATHS:
+    for path in PUBLIC_PATHS:
         owner, _, name = path.rpartition(".")
         found[path] = faults(pkgutil.resolve_name(owner), name)
     assert len(found) > 100
