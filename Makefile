@@ -62,6 +62,11 @@ lint: build
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest tokenwire._native
 
+# mkdocstrings lays out long signatures with ruff, which it looks for on the PATH.
+.PHONY: docs
+docs: $(VENV)/.dependencies
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/mkdocs build --strict
+
 format: $(VENV)/.dependencies
 	cargo fmt --all
 	cargo fmt $(FUZZ)
