@@ -186,6 +186,8 @@ def test_the_streams_of_both_sdks(served):
     ):
         texts = [tw.aggregate(it).choices[0].message.content for it in streams_of(chat, messages)]
         assert texts == ["Hello there"] * 8
+        events = messages.messages.create(**ASKED, max_tokens=9, stream=True)
+        assert tw.aggregate_chunks(events, api="messages").choices[0].message.content == texts[0]
         stream = chat.chat.completions.create(**ASKED, stream=True)
         with pytest.raises(tw.MalformedStreamError):
             tw.aggregate(stream, api="messages")
