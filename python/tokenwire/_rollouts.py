@@ -27,9 +27,15 @@ if TYPE_CHECKING:
 class RolloutBatch:
     """A row for each choice. Arrays are `[rows, longest]`, padded on the right, or `[rows]`.
 
-    The prompt's arrays are `None` if no server sent them. A token without a logprob, such as the
-    first of a prompt, has NaN. `finish_reasons` has the servers' own words, and `extra` has each
-    row's other fields, such as `weight_version`.
+    Attributes:
+        token_ids: The ids of each answer's tokens.
+        logprobs: Their logprobs. A token without one has NaN.
+        lengths: How many tokens each row has.
+        prompt_token_ids: The ids of each prompt, or `None` if no server sent them.
+        prompt_logprobs: Their logprobs, or `None` if no server sent them. The first is NaN.
+        prompt_lengths: How many tokens each prompt has, or `None` without either of those.
+        finish_reasons: Why each row ended, in its server's own word.
+        extra: Each row's other fields, such as `weight_version`.
     """
 
     token_ids: NDArray[np.int64]
@@ -53,10 +59,19 @@ def stack_rollouts(
     dtype: DTypeLike = "float32",
     limits: Limits | None = None,
 ) -> RolloutBatch:
-    """Stacks the token ids and logprobs of answers, given as bytes or as fed aggregators.
+    """Stacks the token ids and logprobs of answers into padded arrays, with a row for each choice.
 
-    An answer that failed or was cut raises a `StreamError` that names its source, and so does one
-    whose ids and logprobs do not line up. `limits` apply to each source.
+    Args:
+        sources: The answers, each as its bytes or as a `DeltaAggregator` that has been fed.
+        api: The API of the answers that are bytes, or `"auto"` to tell it from them.
+        pad_id: The id that fills the rows of ids. Logprobs are padded with 0.
+        dtype: The floating-point type of the logprobs.
+        limits: The bounds on each source. The default is `Limits()`.
+
+    Raises:
+        StreamError: An answer failed or was cut, or its ids and logprobs do not line up. The
+            message names the source.
+        TypeError: An argument has the wrong type.
     """
     import numpy as np
 

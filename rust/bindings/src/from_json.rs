@@ -16,7 +16,7 @@ pub fn trusted_value<'py>(py: Python<'py>, text: &[u8]) -> PyResult<Bound<'py, P
 }
 
 /// A string of UTF-8 `text`, in which what is invalid becomes U+FFFD. ASCII is only copied, which
-/// takes half as long as Python's decoder.
+/// spares it Python's general decoder.
 #[inline]
 pub fn string<'py>(py: Python<'py>, text: &[u8]) -> PyResult<Bound<'py, PyString>> {
     // Python keeps the shortest strings ready made.
