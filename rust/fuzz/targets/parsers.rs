@@ -4,4 +4,6 @@
 #[path = "../../core/tests/support/parsing.rs"]
 mod parsing;
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = parsing::check(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    parsing::check(input);
+});

@@ -1,8 +1,8 @@
 //! Turns a model's marked-up text into the events of reasoning, content and tool calls.
 //!
-//! The text passes two stages. The first takes out the [reasoning], or is the [router] of a format
-//! with headers. The second finds the calls in the [answer], and gives each to a reader of its
-//! [body]. What the markers are is in the [table].
+//! The text passes two stages. The first takes out the `reasoning`, or is the `router` of a format
+//! with headers. The second finds the calls in the `answer`, and gives each to a reader of its
+//! `body`. What the markers are is in the `table`.
 //!
 //! Each byte is read a bounded number of times, and the result does not depend on how the text is
 //! cut. Nothing is an error: what does not parse goes out as content. A call is closed when it is

@@ -133,7 +133,7 @@ impl Parsers {
         self.has_reasoning() && self.prompt_end.is_none()
     }
 
-    /// Every marker that the parsers look for, as a [pattern](super::pattern).
+    /// Every marker that the parsers look for, as a pattern of the tables.
     pub fn markers(&self) -> impl Iterator<Item = &'static str> {
         let reasoning = self.reasoning.into_iter().flat_map(ReasoningFormat::patterns);
         let messages = self.messages.into_iter().flat_map(MessageFormat::patterns);
