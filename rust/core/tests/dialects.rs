@@ -99,7 +99,7 @@ fn a_keep_alive_between_deltas_changes_no_response() {
 
 #[test]
 fn translating_changes_no_answer() {
-    let seeds = ["chat", "messages", "responses", "gemini"].map(seeds);
+    let seeds = ["chat", "messages", "responses", "gemini", "sglang"].map(seeds);
     for seed in 0..1_000 {
         let rng = &mut Rng::with_seed(seed);
         let stream = match seeds.get(rng.usize(..=seeds.len())) {

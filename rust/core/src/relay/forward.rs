@@ -176,6 +176,9 @@ impl Forwarder {
                 (is_sent, self.missing_ending) = (false, b"");
                 if self.state == State::Going {
                     self.end(upstream, out);
+                } else {
+                    // The client has its error. What follows may be the rest of this very event.
+                    self.state = State::Closed;
                 }
             }
             Outcome::Read | Outcome::Reported | Outcome::ReportedOutsideSse => {
