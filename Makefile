@@ -75,6 +75,7 @@ format: $(VENV)/.dependencies
 
 bench: build
 	$(BIN)/python -m pytest benches --quiet $(ARGS)
+	$(BIN)/python benches/real_streams.py
 
 bench-serving: build
 	$(BIN)/python benches/serving.py

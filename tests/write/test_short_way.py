@@ -28,7 +28,7 @@ def options_of(rng):
         "stream_interval": rng.choice([1, 1, 1, 3]),
         "include_usage": rng.random() < 0.7,
         "continuous_usage": rng.random() < 0.6,
-        "usage_per_choice": rng.random() < 0.3,
+        "_usage_per_choice": rng.random() < 0.3,
     }
 
 

@@ -1,0 +1,40 @@
+"""Each real stream against the tuned reader by itself, so that long ones do not outweigh the rest.
+
+python benches/real_streams.py
+"""
+
+import math
+import timeit
+from functools import partial
+from statistics import geometric_mean
+
+import read_peers as peers
+import tokenwire as tw
+from bench_read import recordings
+
+TURNS, CALLS_A_TURN = 25, 6
+
+
+def ratios(bodies):
+    """For each stream, the peer's best time over ours. The two take turns."""
+    readers = tw.aggregate, peers.tuned_any_provider
+    best = {(name, read): math.inf for name in bodies for read in readers}
+    for _ in range(TURNS):
+        for name, read in best:
+            times = timeit.repeat(partial(read, bodies[name]), repeat=CALLS_A_TURN, number=1)
+            best[name, read] = min(best[name, read], *times)
+    return {name: best[name, readers[1]] / best[name, readers[0]] for name in bodies}
+
+
+def main():
+    for length in ("long", "short"):
+        if not (found := ratios(recordings(length == "long"))):
+            print(f"There are no {length} recordings of other projects in ../shared/streams.")
+            continue
+        slowest = min(found, key=found.get)
+        print(f"{len(found)} {length} real streams: {geometric_mean(found.values()):.2f}x as a")
+        print(f"  geometric mean, and {found[slowest]:.2f}x for the slowest, {slowest}")
+
+
+if __name__ == "__main__":
+    main()
