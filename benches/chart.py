@@ -6,17 +6,17 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 DOCS = Path(__file__).parent.parent / "docs"
-COLOURS = {"Reading": "#2a6f97", "Writing": "#c8553d"}
+COLOURS = {"Reading": "#2a6f97", "Real streams": "#5b8c5a", "Writing": "#c8553d"}
 
 
 def ratios(section):
     text = (DOCS / "benchmarks.md").read_text("utf-8").split(f"\n## {section}\n")[1]
-    rows = re.findall(r"^\| (.+?) \|.* ([\d.]+)x \|", text.split("\n## ")[0], re.M)
+    rows = re.findall(r"^\| (.+?) \|.*? ([\d.]+)x \|", text.split("\n## ")[0], re.M)
     return {name.replace("`", ""): float(ratio) for name, ratio in rows}
 
 
 def main():
-    figure = Figure(figsize=(8, 4.6), layout="constrained")
+    figure = Figure(figsize=(8, 6.4), layout="constrained")
     axes = figure.subplots()
     for section, colour in COLOURS.items():
         found = ratios(section)
