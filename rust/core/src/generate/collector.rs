@@ -48,7 +48,8 @@ impl Generator {
         let Some(collector) = &self.request.collector else {
             return refuse("response() needs stream=False; aggregate the frames instead");
         };
-        let failure = collector.0.error().or(self.request.failure.as_ref()).cloned().or(truncation);
+        let failure =
+            collector.0.error().or(self.request.failure.as_deref()).cloned().or(truncation);
         let held = if failure.is_some() { self.held_frames() } else { Vec::new() };
         if !held.is_empty() {
             // Held text joins a copy, because the engine may yet go on and change what it means.
@@ -77,7 +78,7 @@ impl Generator {
         let truncation = self.truncation(out);
         self.send_all(out);
         let failure =
-            self.writer.failure().or(self.request.failure.as_ref()).cloned().or(truncation);
+            self.writer.failure().or(self.request.failure.as_deref()).cloned().or(truncation);
         let ending = &mut Writing { writer: &mut self.writer.clone(), out };
         for choice in self.choices.iter().filter(|choice| !choice.decoder.has_ended()) {
             choice.decoder.clone().end(&self.rules, Cause::Error(Box::default()), None, ending);

@@ -25,7 +25,7 @@ impl Generator {
         self.unfinished = 0;
         self.end_with(Event::Error(*failure), out);
         if self.request.collector.is_some() {
-            self.request.failure = Some(self.as_upstream_error(failure));
+            self.request.failure = Some(Box::new(self.as_upstream_error(failure)));
         }
     }
 
@@ -37,7 +37,7 @@ impl Generator {
         match self.truncation(out) {
             Some(truncation) => {
                 self.fail(&Failure::new(&truncation.to_string()), out);
-                self.request.failure = Some(truncation);
+                self.request.failure = Some(Box::new(truncation));
             }
             None => self.end_with(Event::End, out),
         }

@@ -67,7 +67,7 @@ impl Choice {
 #[derive(Debug)]
 struct RequestState {
     id: Box<str>,
-    prompts: Vec<Prompt>,
+    prompts: Box<[Prompt]>,
     n: usize,
     /// The caller's top-level fields for the next frame.
     extra: Fields,
@@ -80,7 +80,7 @@ struct RequestState {
     has_fingerprint: bool,
     interval: u64,
     collector: Option<Box<Collector>>,
-    failure: Option<Error>,
+    failure: Option<Box<Error>>,
     is_closed: bool,
 }
 

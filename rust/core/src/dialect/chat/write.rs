@@ -187,6 +187,8 @@ impl Writer {
             }
             Event::Usage(usage) => {
                 self.response.usage.clear();
+                // Running counts gain digits, and this room spares them a doubling of the buffer.
+                self.response.usage.reserve_exact(usage.len() + 24);
                 self.response.usage.one_line(usage);
                 (self.response.is_usage_unsent, self.has_riders) = (true, true);
             }
