@@ -232,14 +232,16 @@ def test_requests_with_one_id_keep_their_own_answers(server):
 
 @both_ways
 def test_a_stream_that_is_dropped_aborts_all_its_choices(server, way):
-    known, before = aborts_so_far(server), load(server)
+    known = aborts_so_far(server)
+    # An earlier request leaves the load only after its client has had the last byte.
+    eventually(lambda: load(server) == 0)
     body = completion(fields={"n": 2, "prompt": ["a", "b"]}, end="hang")
     with streaming(server, way, body) as response:
         lines = response.iter_lines()
         next(line for line in lines if '"index":3' in line)
-        assert load(server) == before + 1
+        assert load(server) == 1
     eventually(lambda: len(aborts(server)) == known + 4)
-    eventually(lambda: probe(server)["left_behind"] == 0 and load(server) == before)
+    eventually(lambda: probe(server)["left_behind"] == 0 and load(server) == 0)
 
 
 @both_ways
