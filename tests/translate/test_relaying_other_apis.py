@@ -165,3 +165,9 @@ def test_an_unstreamed_message_never_has_part_of_a_finished_calls_arguments(argu
         tw.convert(stream(call, chunk(finish="tool_calls")), "messages", stream=False)
     cut = tw.convert(stream(call, chunk(finish="length")), "messages", stream=False)
     assert json.loads(cut)["stop_reason"] == "max_tokens"
+
+
+def test_an_unknown_event_before_the_start_does_not_reach_a_chat_client():
+    body = b'data: {"choices":[{"delta":{"content":"Hi"},"finish_reason":"stop"}]}\n\n'
+    upstream = b'data: {"type":"response.warming_up"}\n\n' + tw.convert(body, "responses")
+    assert tw.aggregate(tw.convert(upstream, "chat")).choices[0].message.content == "Hi"

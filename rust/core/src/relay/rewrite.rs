@@ -11,6 +11,7 @@ use super::held::Held;
 use super::short_way::Run;
 use crate::aggregate::Expected;
 use crate::dialect::Writer;
+use crate::dialect::detect::detect;
 use crate::event::{
     Api, Block, CallHead, ChoiceEvent, ChoiceId, Event, Failure, Header, Member, Note, Sink,
     state_of,
@@ -184,6 +185,9 @@ impl Output {
                 held.take_usage(usage, &mut self.writer, out)
             }
             (Event::Native(_), None) if !self.has_started && !is_for_chunks => {}
+            // Another API's unknown event may come before the start shows that this is a translation.
+            (Event::Native(native), None)
+                if !self.has_started && detect(native.data.as_bytes(), &self.limits).is_some() => {}
             (Event::Native(_) | Event::Choice(_, ChoiceEvent::Note(Note::Native(_))), Some(_)) => {}
             (Event::Choice(choice, event), Some(translation)) => {
                 translation.write(choice, event, &self.limits, &mut self.writer, out)
