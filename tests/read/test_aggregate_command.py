@@ -8,6 +8,7 @@ import pytest
 import tokenwire as tw
 from support import DONE, chunk, cuts, frame, stream
 from tokenwire._cli.capture import Capture
+from tokenwire._cli.terminal import CommandError
 
 COMMAND = [sys.executable, "-m", "tokenwire", "aggregate"]
 CHUNKS = [chunk({"content": "thé "}), chunk({"content": "🍵"}, finish="stop")]
@@ -20,6 +21,8 @@ CAPTURES = {
     "powershell": (HEADERS + BODY.replace(b"\n", b"\r\n")).decode().encode("utf-16"),
     "utf-16-be": BODY.decode().encode("utf-16-be"),
     "curl -i": HEADERS + BODY,
+    "curl -iL": b"HTTP/1.1 307 Temporary Redirect\r\n\r\n" + HEADERS + BODY,
+    "trimmed": BODY.rstrip(),
     "json lines": "\n".join(map(json.dumps, CHUNKS)).encode(),
     "markdown": f"```json\n{json.dumps(CHUNKS)}\n```\n".encode(),
     "json list": json.dumps(CHUNKS, indent=2).encode(),
@@ -39,6 +42,21 @@ def test_captures_as_people_save_them(name, tmp_path):
     (tmp_path / "capture").write_bytes(CAPTURES[name])
     result = run(b"", str(tmp_path / "capture"))
     assert (result.returncode, json.loads(result.stdout)) == (0, expected.to_dict())
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        b"  % Total    % Received\n\r  0     0 --:--:--     0",
+        b"\r######## 100.0%",
+        b"Note: Unnecessary use of -X or --request, POST is already inferred.\n",
+        b"* Host localhost:8000 was resolved.\n",
+    ],
+)
+def test_curls_own_messages_are_refused_since_they_hide_events(message):
+    for pieces in cuts(message + BODY):
+        with pytest.raises(CommandError, match="curl's progress meter or -v trace"):
+            list(Capture(filter(None, pieces)))
 
 
 def test_text_is_printed_as_it_arrives():
@@ -62,7 +80,11 @@ def test_a_failure_prints_one_line_and_what_had_arrived(arguments):
     [
         (b"", (), b"empty"),
         (b"HTTP/1.1 502 Bad Gateway\r\n\r\n<html>", (), b"502 Bad Gateway"),
+        (b"HTTP/1.1 307 Temporary Redirect\r\n\r\n", (), b"307 Temporary Redirect"),
+        (b"\x1f\x8b\x08\x00\x01\x02", (), b"gzip"),
+        (b"*   Trying 127.0.0.1:8000...\n< HTTP/1.1 200 OK\n" + BODY, (), b"2>&1"),
         (b"", ("no-such-file",), b"cannot read no-such-file"),
+        (b"", (".",), b"cannot read ."),
     ],
 )
 def test_nothing_is_printed_when_nothing_came(data, arguments, words):

@@ -16,11 +16,13 @@ from tokenwire._cli.terminal import INTERRUPTED, CommandError, complain
 _STATUS_LINE = re.compile(rb"HTTP/[\d.]+ +(\d{3})[^\r\n]*")
 _END_OF_HEADERS = re.compile(rb"\r*\n\r*\n|\r\r(?=[^\r\n])")
 _MAX_HEADER_BYTES = 1 << 20
+# How curl's standard error starts: with its meter, its bar, a note or the trace of `-v`.
+_CURL_MESSAGE = re.compile(rb"% Tot|#[#=]|# {4}|Note:|\* ")
 _API_ADVICE = re.compile(r'api="(\w+)"(?=( or api="auto")? to read it$)')
 
 
 class Capture:
-    """Iterates over the body. `failed_status` is the last status line, if it was an error."""
+    """Iterates over the body. `failed_status` is the last status line, unless it was a success."""
 
     def __init__(self, reads: Iterable[bytes]) -> None:
         self._reads = _as_utf8(iter(reads))
@@ -29,16 +31,22 @@ class Capture:
     def __iter__(self) -> Iterator[bytes]:
         head = b""
         # `curl -i` prints a block of headers for each redirect, proxy and 100 Continue.
-        while (head := _at_least(5, head.lstrip(), self._reads)).startswith(b"HTTP/"):
+        while (head := _start_of_text(head, self._reads)).startswith(b"HTTP/"):
             while not (end := _END_OF_HEADERS.search(head)) and len(head) < _MAX_HEADER_BYTES:
                 if not (more := next(self._reads, b"")):
                     break
                 head += more
             if not (status := _STATUS_LINE.match(head)):
                 break
-            failed = int(status[1]) >= 400
+            failed = int(status[1]) >= 300
             self.failed_status = status[0].decode("latin-1").strip() if failed else None
             head = head[end.end() :] if end else b""
+        if _CURL_MESSAGE.match(head):
+            # curl writes them in the middle of lines, where they would hide whole events.
+            raise CommandError(
+                "curl's progress meter or -v trace is mixed into the input; "
+                "save only its standard output, with -o FILE or without 2>&1"
+            )
         if head.startswith(b"```"):
             # Pasted from Markdown, and so not live.
             head = b"".join([head, *self._reads]).partition(b"\n")[2].rstrip().removesuffix(b"```")
@@ -88,13 +96,16 @@ def report_outcome(capture: Capture, problem: StreamError | KeyboardInterrupt | 
     return INTERRUPTED if isinstance(problem, KeyboardInterrupt) else 1
 
 
-def _at_least(count: int, head: bytes, reads: Iterator[bytes]) -> bytes:
-    while len(head) < count and (more := next(reads, b"")):
+def _start_of_text(head: bytes, reads: Iterator[bytes]) -> bytes:
+    """Skips white space, and reads enough to tell what follows it."""
+    while len(head := head.lstrip()) < 5 and (more := next(reads, b"")):
         head += more
     return head
 
 
 def _as_utf8(reads: Iterator[bytes]) -> Iterator[bytes]:
-    head = _at_least(4, b"", reads)
+    head = b""
+    while len(head) < 4 and (more := next(reads, b"")):
+        head += more
     texts = codecs.iterdecode(chain([head], reads), json.detect_encoding(head), "replace")
     yield from (text.encode() for text in texts)
