@@ -39,12 +39,15 @@ def read_file(path: str | os.PathLike[str]) -> tuple[str, bytes]:
             raise ValueError(f"{file}: this is a Git LFS pointer; run `git lfs pull`")
         _refuse_other_format(file, start)
         text = start + opened.read()
+    encoding = json.detect_encoding(text)
     try:
-        return str(file), text.decode(json.detect_encoding(text)).encode()
+        # UTF-8 is decoded only to check it, since the core would replace what is invalid.
+        decoded = text.decode(encoding)
     except UnicodeDecodeError as error:
         raise ValueError(
             f"{file}: {error}; the file is damaged or was not saved as UTF-8"
         ) from None
+    return str(file), text if encoding.startswith("utf-8") else decoded.encode()
 
 
 def _refuse_other_format(file: Path, start: bytes) -> None:
