@@ -75,13 +75,14 @@ def aggregate(
         TruncatedStreamError: The bytes ended early, or the connection broke.
         MalformedStreamError: The input is not an answer in that API.
         LimitExceededError: The input exceeds a limit.
+        ValueError: The stream or response has already been iterated or closed.
     """
     if type(source) is bytes and api is None and limits is None:
         return aggregate_bytes(source)
     if type(source) is not bytes and _http.is_response(source):
         return _http.read(source, _aggregator_for(source, api, limits))
     aggregator = DeltaAggregator(api=api, limits=limits)
-    for data in reads(cast(Source, source)):
+    for data in reads(cast(Source, source), "an SDK's stream, a response of httpx or requests"):
         aggregator.feed(data)
     return aggregator.finish()
 
@@ -91,8 +92,8 @@ def _aggregator_for(source: object, api: ReadApi | None, limits: Limits | None) 
     return DeltaAggregator(api="auto" if is_any_api else api, limits=limits)
 
 
-def reads(source: Source) -> Iterable[Bytes]:
-    """The bytes of any source that `aggregate` takes, in pieces."""
+def reads(source: Source, others: str) -> Iterable[Bytes]:
+    """The bytes of a source, in pieces. `others` names what else the caller takes."""
     if isinstance(source, Bytes):
         return [source]
     if isinstance(source, str):
@@ -101,7 +102,7 @@ def reads(source: Source) -> Iterable[Bytes]:
         hasattr(source, "read") or isinstance(source, Iterable)
     ):
         raise TypeError(
-            "source must be bytes, str, a binary file or an iterable of bytes such as "
+            f"source must be bytes, str, a binary file, {others}, or an iterable of bytes such as "
             f"response.iter_bytes(), not {type(source).__name__}"
         )
     read = getattr(source, "read1", None) or getattr(source, "read", None)
@@ -142,6 +143,7 @@ async def aggregate_async(
         TruncatedStreamError: The bytes ended early, or the connection broke.
         MalformedStreamError: The input is not an answer in that API.
         LimitExceededError: The input exceeds a limit.
+        ValueError: The stream or response has already been iterated or closed.
     """
     aggregator = _aggregator_for(source, api, limits)
     if _http.is_response(source):

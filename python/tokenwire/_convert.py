@@ -50,4 +50,5 @@ def convert(
         # A completions body looks like one chunk, so without this it would need a finish reason.
         is_open = isinstance(source, Completion) and options.get("stream", True)
         source = source.to_json() + (b"[DONE]" if is_open else b"")
-    return b"".join([*map(relay.feed, reads(source)), relay.close()])
+    pieces = reads(source, "a ChatCompletion, a Completion")
+    return b"".join([*map(relay.feed, pieces), relay.close()])

@@ -6,7 +6,7 @@ the objects that an SDK would build for each event, which are nearly all of its 
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterable, Iterable, Iterator
+from collections.abc import AsyncIterable, Iterator
 from contextlib import AsyncExitStack, ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +20,12 @@ _SDKS = frozenset({"openai", "anthropic"})
 _CLIENTS = frozenset({"httpx", "httpx2", "requests", "aiohttp"})
 # The base classes of what httpx and aiohttp raise for a broken connection. Others raise OSError.
 _BROKEN = frozenset({"RequestError", "ClientError"})
+# What httpx and requests raise for a body that is gone.
+_GONE = frozenset({"StreamConsumed", "StreamClosed", "StreamConsumedError"})
+_GONE_MESSAGE = (
+    "this stream has already been iterated or closed, and its bytes can be read only once; "
+    "pass it before iterating it, or pass the chunks that you kept to aggregate_chunks"
+)
 _READ_BYTES = 1 << 16
 _MAX_ERROR_BYTES = 1 << 20
 _MAX_MESSAGE_CHARACTERS = 500
@@ -47,15 +53,13 @@ def read(source: Any, aggregator: DeltaAggregator) -> ChatCompletion | Completio
             # What `client.messages.stream(...)` returns sends its request when it is entered.
             source = stack.enter_context(source)
         response = _http_response(source)
-        if hasattr(response, "iter_content"):
-            reads: Iterable[bytes] = response.iter_content(_READ_BYTES)
-        elif hasattr(response, "iter_bytes") and not _is_async_only(response):
-            reads = response.iter_bytes()
-        else:
+        is_requests = hasattr(response, "iter_content")
+        if not is_requests and (not hasattr(response, "iter_bytes") or _is_async_only(response)):
             raise TypeError("this response is asynchronous, so it needs aggregate_async")
         stack.callback(_close_httpx_or_requests, response)
         reading = _Reading(aggregator, response.status_code)
         with reading.watching_connection():
+            reads = response.iter_content(_READ_BYTES) if is_requests else response.iter_bytes()
             for data in reads:
                 reading.feed(data)
         return reading.finish()
@@ -112,8 +116,11 @@ def _close_httpx_or_requests(response: Any) -> None:
 
 async def _aiohttp_reads(response: Any) -> AsyncIterable[bytes]:
     if response.content.at_eof():
-        # The caller has read the body already, and aiohttp has kept it.
-        yield await response.read()
+        # aiohttp keeps a body that the caller has read, but not one that the caller has iterated.
+        body = await response.read()
+        if not body and getattr(response.content, "total_bytes", None):
+            raise ValueError(_GONE_MESSAGE)
+        yield body
     async for data in response.content.iter_any():
         yield data
 
@@ -139,8 +146,9 @@ class _Reading:
             yield
         except Exception as error:
             bases = {base.__name__ for base in type(error).__mro__}
-            # requests says that a body has been consumed with an error that is a TypeError too.
-            if isinstance(error, TypeError) or not (isinstance(error, OSError) or bases & _BROKEN):
+            if bases & _GONE:
+                raise ValueError(_GONE_MESSAGE) from error
+            if not (isinstance(error, OSError) or bases & _BROKEN):
                 raise
             self._break = error
 

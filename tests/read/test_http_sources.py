@@ -208,3 +208,46 @@ def test_the_async_streams_of_both_sdks(served):
             ]
 
     assert [it.choices[0].message.content for it in asyncio.run(texts())] == ["Hello there"] * 8
+
+
+def test_a_stream_that_has_been_iterated_is_refused(served, url):
+    with (
+        openai.OpenAI(base_url=f"{served}/v1", api_key="none") as chat,
+        anthropic.Anthropic(base_url=served, api_key="none") as messages,
+        httpx.stream("GET", f"{url}/whole") as closed,
+        requests.get(f"{url}/whole", stream=True, timeout=30) as response,
+    ):
+        begun = chat.chat.completions.create(**ASKED, stream=True)
+        next(begun)
+        ended = messages.messages.create(**ASKED, max_tokens=9, stream=True)
+        list(ended)
+        closed.close()
+        list(response.iter_lines())
+        for source in (begun, ended, closed, response):
+            with pytest.raises(ValueError, match="already been iterated or closed"):
+                tw.aggregate(source)
+
+
+def test_an_async_stream_that_has_been_iterated_is_refused(served, url):
+    async def check():
+        async with (
+            openai.AsyncOpenAI(base_url=f"{served}/v1", api_key="none") as chat,
+            anthropic.AsyncAnthropic(base_url=served, api_key="none") as messages,
+            aiohttp.ClientSession() as session,
+        ):
+            begun = await chat.chat.completions.create(**ASKED, stream=True)
+            await anext(begun)
+            ended = await messages.messages.create(**ASKED, max_tokens=9, stream=True)
+            response = await session.get(f"{url}/whole")
+            for items in (ended, response.content):
+                assert [item async for item in items]
+            for source in (begun, ended, response):
+                with pytest.raises(ValueError, match="already been iterated or closed"):
+                    await tw.aggregate_async(source)
+
+    asyncio.run(check())
+
+
+def test_another_source_is_told_what_is_taken():
+    with pytest.raises(TypeError, match=r"an SDK's stream, a response of httpx.*not int"):
+        tw.aggregate(7)

@@ -64,7 +64,7 @@ def test_convert_takes_what_aggregate_takes(source):
 
 @pytest.mark.parametrize("source", [None, 7, httpx.Response(200)], ids=type)
 def test_convert_refuses_other_sources(source):
-    with pytest.raises(TypeError, match="source"):
+    with pytest.raises(TypeError, match=r"source.*a ChatCompletion.*iter_bytes"):
         tw.convert(source)
 
 
