@@ -101,6 +101,10 @@ def test_openais_sdk_finishes_a_tool_loop(url, name, is_streamed):
             {"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": [WEATHER]}},
             {"name": "weather", "arguments": '{"city":"river","days":3}'},
         ),
+        (
+            {"type": "allowed_tools", "mode": "required", "tools": [WEATHER]},
+            {"name": "weather", "arguments": '{"city":"river","days":3}'},
+        ),
     ],
 )
 def test_each_choice_calls_the_tool_that_is_forced(url, choice, called):

@@ -71,7 +71,7 @@ def forced_schema(body: Body) -> dict[str, Any] | None:
     if not _is_forced(choice):
         return None
     functions = _functions(tools)
-    if (allowed := _allowed_tools(choice)) is not None:
+    if (allowed := allowed_tools(choice)) is not None:
         names = _functions(allowed.get("tools"))
         functions = {name: function for name, function in functions.items() if name in names}
     elif isinstance(choice, Mapping):
@@ -96,7 +96,7 @@ def _tools_and_choice(body: Body) -> tuple[Any, Any]:
     ) else choice
 
 
-def _allowed_tools(choice: Any) -> Body | None:
+def allowed_tools(choice: Any) -> Body | None:
     """The `mode` and `tools` of such a choice, which some clients put in the choice itself."""
     if not isinstance(choice, Mapping) or choice.get("type") != "allowed_tools":
         return None
@@ -104,7 +104,7 @@ def _allowed_tools(choice: Any) -> Body | None:
 
 
 def _is_forced(choice: Any) -> bool:
-    if (allowed := _allowed_tools(choice)) is not None:
+    if (allowed := allowed_tools(choice)) is not None:
         return allowed.get("mode") == "required"
     if isinstance(choice, Mapping):
         return (choice.get("type") or "function") == "function"

@@ -11,6 +11,7 @@ from typing import Any
 from tokenwire._errors import InvalidRequestError
 from tokenwire._native import dumps
 from tokenwire._request import Request
+from tokenwire._request.calling import allowed_tools
 from tokenwire.testing._example import NoExampleError, example_arguments
 
 # So many characters of the arguments count as one token.
@@ -32,9 +33,8 @@ class ForcedCall:
         if request.api != "chat" or choice in (None, "none", "auto"):
             return None
         wanted = tools if isinstance(choice, str) else [choice]
-        if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
-            allowed = choice.get("allowed_tools")
-            if not isinstance(allowed, dict) or allowed.get("mode") != "required":
+        if (allowed := allowed_tools(choice)) is not None:
+            if allowed.get("mode") != "required":
                 return None
             wanted = allowed["tools"] if isinstance(allowed.get("tools"), list) else []
         declared = {_identity(tool): position for position, tool in enumerate(tools)}
