@@ -71,10 +71,9 @@ impl Arguments {
     /// more fragments could still turn into JSON is left as it is.
     pub fn repaired(&self, complete: bool) -> Cow<'_, str> {
         match self.joined.whole() {
-            Cow::Borrowed(text) if !self.restarts.is_empty() && needs_repair(text, complete) => {
-                Cow::Borrowed(repair(text, &self.restarts))
-            }
-            text => text,
+            text if self.restarts.is_empty() || !needs_repair(&text, complete) => text,
+            Cow::Borrowed(text) => repair(text, &self.restarts).into(),
+            Cow::Owned(text) => repair(&text, &self.restarts).to_owned().into(),
         }
     }
 }
