@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use tokenwire_core::aggregate::{Aggregator, Expected, OnError};
 use tokenwire_core::decode::StopConditions;
 use tokenwire_core::dialect::ReaderOptions;
-use tokenwire_core::event::Api;
+use tokenwire_core::event::{Api, ChoiceEvent, Event, Sink};
 use tokenwire_core::relay::{Options, Relay};
 use tokenwire_core::response::{Call, Choice};
 use tokenwire_core::syntax::json;
@@ -14,7 +14,7 @@ use tokenwire_core::{Error, Limits};
 /// Checks, for each API that is written, that translating `body` and then aggregating gives its text
 /// and calls, that a failure stays a failure, and that `reads`, a cut of `body`, give the same bytes.
 pub fn check(body: &[u8], reads: &[&[u8]], limits: Limits) {
-    let direct = aggregated(body, Expected::Any, limits);
+    let (direct, late_ids) = (aggregated(body, Expected::Any, limits), LateIds::of(body, limits));
     for to in [Api::Chat, Api::Messages, Api::Responses] {
         let (output, relay) = translated(&[body], to, limits);
         let context = || format!("to {to:?}\n{}\n{}", body.escape_ascii(), output.escape_ascii());
@@ -35,7 +35,11 @@ pub fn check(body: &[u8], reads: &[&[u8]], limits: Limits) {
                 for position in 0..sent.len().max(received.len()) {
                     let [sent, received] =
                         [&sent, &received].map(|it| it.get(position).copied().unwrap_or(&empty));
-                    assert!(say_the_same(sent, received), "the answers differ: {}", context());
+                    assert!(
+                        say_the_same(sent, received, &late_ids),
+                        "the answers differ: {}",
+                        context()
+                    );
                 }
             }
         }
@@ -100,7 +104,35 @@ fn without_chance(output: &[u8]) -> Vec<u8> {
     output
 }
 
-fn say_the_same(sent: &Choice, received: &Choice) -> bool {
+/// The ids that came only after their call had begun, by when a writer has made one up.
+#[derive(Default)]
+struct LateIds {
+    begun: BTreeSet<(usize, usize)>,
+    ids: BTreeSet<String>,
+}
+
+impl LateIds {
+    fn of(body: &[u8], limits: Limits) -> BTreeSet<String> {
+        let mut late = Self::default();
+        let mut aggregator = Aggregator::new(limits, OnError::Raise)
+            .reading(Expected::Any, ReaderOptions::default());
+        aggregator.feed_to(body, &mut late);
+        let _ = aggregator.finish_to(&mut late);
+        late.ids
+    }
+}
+
+impl Sink for LateIds {
+    fn event(&mut self, event: Event<'_>) {
+        if let Event::Choice(choice, ChoiceEvent::OpenCall(head)) = event
+            && !self.begun.insert((choice.position, head.number))
+        {
+            self.ids.insert(head.id.to_owned());
+        }
+    }
+}
+
+fn say_the_same(sent: &Choice, received: &Choice, late_ids: &BTreeSet<String>) -> bool {
     // Messages has a refusal as text, in the order in which the two came.
     let text = |choice: &Choice| {
         let mut text = [choice.content.whole(), choice.refusal.whole()].concat().into_bytes();
@@ -112,9 +144,12 @@ fn say_the_same(sent: &Choice, received: &Choice) -> bool {
     // Blocks are in the order of arrival, which need not be that of chat's indexes.
     let mut unmatched = received.calls.listed();
     let mut calls = sent.calls.listed();
-    calls.sort_by_key(|call| call.id.is_empty());
+    let may_get_new_id = |call: &Call| call.id.is_empty() || late_ids.contains(&call.id);
+    calls.sort_by_key(|call| may_get_new_id(call));
     let has_each_call = calls.into_iter().all(|call| {
-        let found = unmatched.iter().position(|it| is_same_call(call, it, sent.is_complete()));
+        let found = unmatched.iter().position(|it| {
+            (may_get_new_id(call) || call.id == it.id) && is_same_call(call, it, sent.is_complete())
+        });
         found.map(|position| unmatched.remove(position)).is_some()
     });
     let has_legacy_call = sent.message_extra.iter().any(|(key, _)| key == b"function_call");
@@ -142,8 +177,7 @@ fn is_same_call(sent: &Call, received: &Call, is_complete: bool) -> bool {
     // Messages cannot show arguments that are no object. It fails unless they are null or were cut.
     let is_left_out =
         arguments == "{}" && (given == "null" || !(is_complete || given.starts_with('{')));
-    (sent.id.is_empty() || sent.id == received.id)
-        && sent.name == received.name
+    sent.name == received.name
         && (given == arguments || is_left_out || is_same_json(given, arguments))
 }
 
