@@ -140,6 +140,17 @@ def test_a_generators_stream_and_its_abort(api):
     assert plain(tw.stack_rollouts([data]))[:7] == expected
 
 
+@pytest.mark.parametrize("alternatives", ['{"a":-1.}', '{"a":01}', '{"\\x":-1}', '{"a":-1,}'])
+def test_alternatives_that_are_skipped_are_still_checked(alternatives):
+    def with_second(text):
+        listed = b'"top_logprobs":[{"a":-0.5},%b,null],"tokens"' % text.encode()
+        return body(answer("completions")).replace(b'"tokens"', listed)
+
+    assert tw.stack_rollouts([with_second('{"a":-2,"b":-3}')]).token_ids.tolist() == [IDS]
+    with pytest.raises(tw.MalformedStreamError):
+        tw.stack_rollouts([with_second(alternatives)])
+
+
 MISFITS = [
     *[(answer(form, values=VALUES[:2]), "logprobs") for form in FORMS],
     *[(answer(form, values=[]), "no logprobs") for form in FORMS],

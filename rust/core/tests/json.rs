@@ -40,3 +40,33 @@ fn strings_round_trip_with_any_character_at_any_offset() {
         }
     }
 }
+
+#[test]
+fn a_number_reads_as_serde_json_reads_it_whatever_follows() {
+    for seed in 0..100_000 {
+        let mut rng = Rng::with_seed(seed);
+        let number: String = (0..rng.usize(..12))
+            .map(|_| char::from(*rng.choice(b"0123456789901-.e/:").unwrap()))
+            .collect();
+        let text = format!(
+            "{number}{}{}",
+            rng.choice([",", "]", "}"]).unwrap(),
+            "7".repeat(rng.usize(..9))
+        );
+        let read = |read: &dyn Fn(&mut json::Reader<'_>) -> Option<u32>| {
+            let mut reader = json::Reader::trusted(text.as_bytes());
+            read(&mut reader).filter(|_| reader.position() == number.len())
+        };
+        if number != "-0" {
+            assert_eq!(read(&|it| it.integer().ok()), serde_json::from_str(&number).ok(), "{text}");
+        }
+        match serde_json::from_str::<serde_json::Number>(&number) {
+            Err(error) if error.to_string().contains("out of range") => {}
+            theirs => assert_eq!(
+                read(&|it| it.skip().ok().map(|_| 0)).is_some(),
+                theirs.is_ok(),
+                "{text}"
+            ),
+        }
+    }
+}

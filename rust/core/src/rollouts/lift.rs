@@ -126,6 +126,10 @@ impl Lifter<'_> {
                 is_first(columns.scores.values.is_empty())?;
                 columns.scores.read_sglang(reader)
             }
+            // A batch has no text, so the aggregator need not decode it.
+            (Level::Choice, b"text") if reader.kind()? == Kind::String => {
+                reader.string().map(|_| _ = self.lifted.rest.key(key).raw("\"\""))
+            }
             (Level::MetaInfo, b"output_top_logprobs" | b"input_top_logprobs") => {
                 reader.skip().map(drop)
             }
@@ -154,11 +158,29 @@ fn logprobs(reader: &mut Reader<'_>, scores: &mut Scores) -> Result<()> {
                 reader.string().map(|token| scores.ids.extend(spelled_id(token)))
             })
         }
-        b"top_logprobs" | b"text_offset" => reader.skip().map(drop),
+        b"top_logprobs" => reader.array(skip_alternatives),
+        b"text_offset" => reader.skip().map(drop),
         _ => Err(UNUSUAL),
     })?;
     let is_usual = tokens.is_none_or(|count| !is_chat && count == scores.values.len());
     if is_usual { Ok(()) } else { Err(UNUSUAL) }
+}
+
+/// Checks one token's legacy `top_logprobs`, which mostly hold only the sampled token.
+#[inline(always)]
+fn skip_alternatives(reader: &mut Reader<'_>) -> Result<()> {
+    let mut ahead = reader.clone();
+    if ahead.depth_left() > 0
+        && ahead.eat(b"{\"")
+        && ahead.rest_of_string().is_ok()
+        && ahead.eat(b":")
+        && ahead.skip_any_number().is_ok()
+        && ahead.eat(b"}")
+    {
+        *reader = ahead;
+        return Ok(());
+    }
+    reader.skip().map(drop)
 }
 
 #[inline(always)]

@@ -64,6 +64,8 @@ pub fn of_bytes(
         if let Ok(response) = aggregator.finish()
             && response.choices.iter().map(|choice| choice.index).eq(0..choices.len() as i64)
             && let Ok(rollouts) = assemble(response, shared, choices, &limits)
+            // Only the text can tell whether a rollout without ids should have had some.
+            && rollouts.iter().all(|rollout| !rollout.ids.is_empty())
         {
             return (aggregator, Ok(rollouts));
         }

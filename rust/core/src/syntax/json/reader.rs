@@ -3,6 +3,10 @@
 //! The reader allocates nothing, and its recursion is bounded by the limit on depth. A fault is
 //! small and cheap, and becomes a message only when [`Reader::explain`] is called.
 
+mod numbers;
+
+pub use numbers::count_digits;
+
 use super::string::{Str, find_special};
 use crate::error::excerpt;
 use crate::{Error, Limit, Limits};
@@ -36,38 +40,10 @@ pub enum Kind {
     Object,
 }
 
-/// Each byte's decimal digits, packed little-endian, and their count.
-const DECIMALS: [(u32, u32); 256] = {
-    let mut table = [(0, 0); 256];
-    let mut byte = 0;
-    while byte < 256 {
-        let count = 1 + (byte >= 10) as u32 + (byte >= 100) as u32;
-        let padded = 0x30_3030 | (byte / 100) | ((byte / 10 % 10) << 8) | ((byte % 10) << 16);
-        table[byte as usize] = (padded >> (24 - 8 * count), count);
-        byte += 1;
-    }
-    table
-};
-
 /// The offset of the first quote that no backslash escapes, or the length.
 fn find_closing_quote(bytes: &[u8]) -> usize {
     let backslashes = |end| bytes[..end].iter().rev().take_while(|&&byte| byte == b'\\').count();
     memchr::memchr_iter(b'"', bytes).find(|&end| backslashes(end) % 2 == 0).unwrap_or(bytes.len())
-}
-
-/// How many digits `bytes` start with.
-#[inline(always)]
-pub fn count_digits(bytes: &[u8]) -> usize {
-    const ONES: u64 = u64::from_ne_bytes([1; 8]);
-    let (words, tail) = bytes.as_chunks();
-    for (position, &word) in words.iter().enumerate() {
-        // Only a digit is now below 10. A carry can only spoil the bytes after one that is not.
-        let values = u64::from_le_bytes(word) ^ (ONES * u64::from(b'0'));
-        if let others @ 1.. = (values.wrapping_add(ONES * (0x80 - 10)) | values) & (ONES << 7) {
-            return 8 * position + others.trailing_zeros() as usize / 8;
-        }
-    }
-    8 * words.len() + tail.iter().take_while(|byte| byte.is_ascii_digit()).count()
 }
 
 /// A position in a JSON text. Clone it to look ahead.
@@ -161,27 +137,6 @@ impl<'a> Reader<'a> {
         found
     }
 
-    /// Consumes the rest of an opened array if it is exactly `bytes`, compactly spelled.
-    #[inline(always)]
-    pub fn eat_byte_list(&mut self, bytes: &[u8]) -> bool {
-        let rest = self.rest();
-        let mut length = 0;
-        for (position, &byte) in bytes.iter().enumerate() {
-            let Some(&found) = rest.get(length..).and_then(<[u8]>::first_chunk) else {
-                return false;
-            };
-            let (digits, count) = DECIMALS[usize::from(byte)];
-            let end = if position + 1 == bytes.len() { b']' } else { b',' };
-            let wanted = digits | u32::from(end) << (8 * count);
-            if (u32::from_le_bytes(found) ^ wanted) << (24 - 8 * count) != 0 {
-                return false;
-            }
-            length += count as usize + 1;
-        }
-        self.position += length;
-        length != 0
-    }
-
     /// Tells the type of the next value from its first byte, without consuming it.
     #[inline(always)]
     pub fn kind(&mut self) -> Result<Kind> {
@@ -259,120 +214,6 @@ impl<'a> Reader<'a> {
         }
         self.position += 1;
         Ok(Str::new(&self.bytes[start..self.position - 1], false))
-    }
-
-    /// Reads any number as the nearest float.
-    #[inline]
-    pub fn float(&mut self) -> Result<f64> {
-        self.peek();
-        let rest = self.rest();
-        let (value, length) = match rest {
-            [b'0'..=b'9', ..] | [b'-', b'0'..=b'9', ..] => {
-                fast_float2::parse_partial(rest).map_err(|_| Fault::Expected(&"a number"))?
-            }
-            _ => return self.non_finite(),
-        };
-        self.position += length;
-        Ok(value)
-    }
-
-    /// Like [`float`](Self::float), but refuses what [`skip`](Self::skip) does, such as `01` or `1.`.
-    #[inline]
-    pub fn strict_float(&mut self) -> Result<f64> {
-        self.peek();
-        if !matches!(self.rest(), [b'-', b'0'..=b'9', b'.', b'0'..=b'9', ..]) {
-            let mut number = self.clone();
-            number.skip_number()?;
-            if number.rest().first().is_some_and(u8::is_ascii_digit) {
-                return Err(Fault::Expected(&"a number"));
-            }
-        }
-        self.float()
-    }
-
-    /// Reads NaN or an infinity, as Python's `json.dumps` spells them.
-    fn non_finite(&mut self) -> Result<f64> {
-        [("NaN", f64::NAN), ("Infinity", f64::INFINITY), ("-Infinity", f64::NEG_INFINITY)]
-            .into_iter()
-            .find_map(|(spelling, value)| self.eat(spelling.as_bytes()).then_some(value))
-            .ok_or(Fault::Expected(&"a number"))
-    }
-
-    /// Reads an integer that fits in `T`. A fraction or an exponent is a fault.
-    #[inline(always)]
-    pub fn integer<T: TryFrom<i64>>(&mut self) -> Result<T> {
-        // Most are an index or a count of nothing.
-        if let [digit @ b'0'..=b'9', b',' | b'}', ..] = self.rest()
-            && let Ok(value) = T::try_from(i64::from(digit - b'0'))
-        {
-            self.position += 1;
-            return Ok(value);
-        }
-        self.any_integer()
-    }
-
-    #[inline]
-    fn any_integer<T: TryFrom<i64>>(&mut self) -> Result<T> {
-        const FAULT: Fault = Fault::Expected(&"an integer in range");
-        let negative = self.peek() == b'-';
-        let first = self.position + usize::from(negative);
-        let (mut end, mut value) = (first, 0i64);
-        while let Some(digit @ b'0'..=b'9') = self.bytes.get(end) {
-            let tens = value.checked_mul(10).ok_or(FAULT)?;
-            value = tens.checked_add(i64::from(digit - b'0')).ok_or(FAULT)?;
-            end += 1;
-        }
-        let padded = end > first + 1 && self.bytes[first] == b'0';
-        if end == first || padded || matches!(self.bytes.get(end), Some(b'.' | b'e' | b'E')) {
-            return Err(FAULT);
-        }
-        let value = T::try_from(if negative { -value } else { value }).map_err(|_| FAULT)?;
-        self.position = end;
-        Ok(value)
-    }
-
-    /// Reads an array of integers that fit in `T`.
-    pub fn integers<T: TryFrom<i64>>(&mut self) -> Result<Vec<T>> {
-        let mut items = Vec::new();
-        self.array(|reader| reader.integer().map(|item| items.push(item))).map(|()| items)
-    }
-
-    #[inline]
-    fn digits(&mut self) -> Result<()> {
-        let count = count_digits(self.rest());
-        self.position += count;
-        if count == 0 { Err(Fault::Expected(&"a digit")) } else { Ok(()) }
-    }
-
-    #[inline(always)]
-    fn skip_number(&mut self) -> Result<()> {
-        let rest = self.rest();
-        let digits = count_digits(rest);
-        if matches!((digits, rest), (1, _) | (2.., [b'1'..=b'9', ..]))
-            && matches!(rest.get(digits), Some(b',' | b'}' | b']'))
-        {
-            self.position += digits;
-            return Ok(());
-        }
-        self.skip_any_number()
-    }
-
-    fn skip_any_number(&mut self) -> Result<()> {
-        if matches!(self.rest(), [b'N' | b'I', ..] | [b'-', b'I', ..]) {
-            return self.non_finite().map(drop);
-        }
-        self.eat(b"-");
-        if !self.eat(b"0") {
-            self.digits()?;
-        }
-        if self.eat(b".") {
-            self.digits()?;
-        }
-        if self.eat(b"e") || self.eat(b"E") {
-            let _ = self.eat(b"+") || self.eat(b"-");
-            self.digits()?;
-        }
-        Ok(())
     }
 
     /// Checks one value of any kind and returns its text.
