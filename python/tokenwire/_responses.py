@@ -7,11 +7,13 @@ in `wire_form.rs`.
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, TypeVar
 
-from tokenwire._native import Logprobs, wire_dict, wire_json
+from tokenwire._native import Logprobs, read_extra, wire_dict, wire_json
 from tokenwire._params import message_param
 from tokenwire._stored import stored
+
+_T = TypeVar("_T")
 
 
 class _Part:
@@ -28,6 +30,14 @@ class _Part:
     def to_json(self) -> bytes:
         """Returns the unstreamed wire form as compact, strict JSON."""
         return wire_json(self)
+
+
+def _with_lazy_extra(cls: type[_T]) -> type[_T]:
+    """Lets the native module leave `extra` as JSON until it is first read. See `extra.rs`."""
+    slot = vars(cls)["extra"]
+    cls._extra = slot  # type: ignore[attr-defined]
+    cls.extra = property(read_extra, slot.__set__, slot.__delete__)  # type: ignore[attr-defined]
+    return cls
 
 
 @stored
@@ -149,6 +159,7 @@ class Audio(_Part):
 
 
 @stored
+@_with_lazy_extra
 @dataclass(slots=True)
 class Message(_Part):
     """What the model said in one choice of a `ChatCompletion`.
@@ -193,6 +204,7 @@ class Message(_Part):
 
 
 @stored
+@_with_lazy_extra
 @dataclass(slots=True)
 class ChatChoice(_Part):
     """One answer in a `ChatCompletion`.
@@ -222,6 +234,7 @@ class ChatChoice(_Part):
 
 
 @stored
+@_with_lazy_extra
 @dataclass(slots=True)
 class CompletionChoice(_Part):
     """One answer in a `Completion`.
@@ -257,6 +270,7 @@ class _Response(_Part):
 
 
 @stored
+@_with_lazy_extra
 @dataclass(slots=True)
 class ChatCompletion(_Response):
     """The response to a chat request. Messages, Responses and Gemini are read into it too.
@@ -286,6 +300,7 @@ class ChatCompletion(_Response):
 
 
 @stored
+@_with_lazy_extra
 @dataclass(slots=True)
 class Completion(_Response):
     """The response to a completions request, in which each answer is plain text.

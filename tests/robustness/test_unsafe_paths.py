@@ -170,7 +170,7 @@ def test_records_have_every_field_and_outlive_what_made_them(rng):
         "completion_tokens_details": {"reasoning_tokens": count},
     }
     logprobs = {"content": [entry | {"top_logprobs": [entry]}]}
-    wire = stream(chunk(said, finish="stop", logprobs=logprobs, top={"usage": usage}))
+    wire = stream(chunk(said, finish="stop", logprobs=logprobs, top={"usage": usage, "k": [text]}))
     meta = {"output_token_logprobs": [[-1, count, text]], "output_top_logprobs": [[[-1, 2, None]]]}
     chat = tw.aggregate(wire)
     completion = tw.aggregate(stream({"choices": [{"text": text}]}))

@@ -4,6 +4,7 @@ mod aggregator;
 mod arguments;
 mod arrays;
 mod errors;
+mod extra;
 mod from_json;
 mod generator;
 mod imports;
@@ -29,6 +30,7 @@ mod _native {
     use crate::{
         aggregator::{DeltaAggregator, aggregate_bytes},
         errors::messages_error_type,
+        extra::read_extra,
         generator::{DeltaGenerator, step_batch, wire_finish_reason},
         loads::loads,
         logprobs::{Logprobs, load_logprobs},

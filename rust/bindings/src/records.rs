@@ -162,7 +162,8 @@ impl<const N: usize> Record<N> {
 
     fn slot_offset(&self, class: &Bound<'_, PyType>, field: &Any<'_>) -> PyResult<isize> {
         let name: String = field.getattr("name")?.extract()?;
-        let slot = class.getattr(&name)?;
+        // A field that is read through a property has its slot under a private name.
+        let slot = class.getattr(format!("_{name}")).or_else(|_| class.getattr(&name))?;
         let slot_type = class.py().import("types")?.getattr("MemberDescriptorType")?;
         if !slot.is_exact_instance(&slot_type)
             || !class.is_subclass(&slot.getattr("__objclass__")?)?

@@ -9,6 +9,7 @@ use tokenwire_core::syntax::json::Text;
 use tokenwire_core::{Limit, Limits};
 
 use crate::arguments::Any;
+use crate::extra;
 use crate::from_json::{shared_string, string, trusted_value};
 use crate::logprobs::Logprobs;
 use crate::records::{Record, record};
@@ -39,6 +40,21 @@ fn split_fields<'py, 'f, const N: usize>(
         }
     }
     Ok((named, others))
+}
+
+/// Like [`split_fields`], for a class whose `extra` can wait until it is read. Plain values cost too
+/// little to be worth that.
+#[inline]
+fn split_fields_lazily<'py, 'f, const N: usize>(
+    py: Python<'py>,
+    fields: &'f Fields,
+    names: [&str; N],
+) -> PyResult<([Option<&'f Field>; N], Any<'py>)> {
+    let others = || fields.iter().filter(|(key, _)| names.iter().all(|it| it.as_bytes() != *key));
+    if fields.is_empty() || !others().any(|(_, field)| field.is_container()) {
+        return split_fields(py, fields, names).map(|(named, dict)| (named, dict.into_any()));
+    }
+    Ok((names.map(|name| fields.get(name.as_bytes())), extra::unread(py, others())?))
 }
 
 pub fn field_value<'py>(py: Python<'py>, field: &Field) -> PyResult<Any<'py>> {
@@ -85,10 +101,16 @@ fn word<'py>(py: Python<'py>, text: &str) -> PyResult<Option<Bound<'py, PyString
 }
 
 pub fn response<'py>(py: Python<'py>, response: &Response, limits: &Limits) -> PyResult<Any<'py>> {
-    let ([fingerprint, tier], extra) =
-        split_fields(py, &response.extra, ["system_fingerprint", "service_tier"])?;
+    let names = ["system_fingerprint", "service_tier"];
     // One list for all choices: a copy each would be memory that no limit has counted.
-    let shared_prompt = extra.get_item(intern!(py, "prompt_token_ids"))?;
+    let ([fingerprint, tier], shared_prompt, extra) =
+        if response.extra.contains(b"prompt_token_ids") {
+            let (named, extra) = split_fields(py, &response.extra, names)?;
+            (named, extra.get_item(intern!(py, "prompt_token_ids"))?, extra.into_any())
+        } else {
+            let (named, extra) = split_fields_lazily(py, &response.extra, names)?;
+            (named, None, extra)
+        };
     let api = response.api();
     let choices = response.listed_choices().into_iter();
     let choices = choices.map(|one| choice(py, one, api, shared_prompt.as_ref(), limits));
@@ -117,7 +139,7 @@ fn choice<'py>(
     limits: &Limits,
 ) -> PyResult<Any<'py>> {
     let ([stop_reason, token_ids, prompt], extra) =
-        split_fields(py, &choice.extra, ["stop_reason", "token_ids", "prompt_token_ids"])?;
+        split_fields_lazily(py, &choice.extra, ["stop_reason", "token_ids", "prompt_token_ids"])?;
     let (class, body) = match api {
         _ if api.is_plain_text() => {
             (&COMPLETION_CHOICE, PyString::new(py, &choice.content.whole()).into_any())
@@ -150,7 +172,7 @@ fn choice<'py>(
 
 fn message<'py>(py: Python<'py>, choice: &Choice) -> PyResult<Any<'py>> {
     let ([function_call, audio, annotations], extra) =
-        split_fields(py, &choice.message_extra, ["function_call", "audio", "annotations"])?;
+        split_fields_lazily(py, &choice.message_extra, ["function_call", "audio", "annotations"])?;
     let function_call = match function_call {
         Some(Field::Object(fields)) => {
             let (parts, extra) = split_fields(py, fields, ["name", "arguments"])?;

@@ -104,7 +104,8 @@ impl Fields {
         matches!(self.get(key), Some(Field::Raw(known)) if known == value)
     }
 
-    pub(crate) fn get(&self, key: &[u8]) -> Option<&Field> {
+    /// The member called `key`.
+    pub fn get(&self, key: &[u8]) -> Option<&Field> {
         Some(self.at(self.position(key)?)?.1)
     }
 
@@ -188,6 +189,15 @@ impl Fields {
 }
 
 impl Field {
+    /// Whether the value is a list or an object.
+    pub fn is_container(&self) -> bool {
+        match self {
+            Self::Raw(text) => matches!(text[..], [b'[' | b'{', ..]),
+            Self::Text(_) | Self::Base64(_) | Self::Arguments(_) => false,
+            Self::Blocks(_) | Self::Object(_) | Self::Items(_) => true,
+        }
+    }
+
     /// The value, if it is a string joined from pieces.
     pub fn text(&self) -> Option<Cow<'_, str>> {
         match self {
@@ -269,7 +279,7 @@ impl Field {
         }
         *retained = *retained + raw_size(value) - self.size();
         match self {
-            Self::Raw(last) => value.clone_into(last),
+            Self::Raw(last) if !last.is_empty() => value.clone_into(last),
             _ => *self = Self::Raw(value.to_vec()),
         }
     }
