@@ -2,7 +2,7 @@
 //!
 //! Exceptions carry JSON too, so this module uses no other binding.
 
-use std::sync::Mutex;
+use std::cell::RefCell;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::ffi;
@@ -40,17 +40,20 @@ pub fn string<'py>(py: Python<'py>, text: &[u8]) -> PyResult<Bound<'py, PyString
 pub fn shared_string<'py>(py: Python<'py>, text: &[u8]) -> PyResult<Bound<'py, PyString>> {
     const SLOTS: usize = 512;
     type Cached = (Box<[u8]>, Py<PyString>);
-    static CACHE: Mutex<[Option<Cached>; SLOTS]> = Mutex::new([const { None }; SLOTS]);
-    let (1..=40, Ok(mut cache)) = (text.len(), CACHE.try_lock()) else {
+    thread_local! {
+        // Each thread has its own, because taking a lock would cost as much as the rest.
+        static CACHE: RefCell<[Option<Cached>; SLOTS]> = const { RefCell::new([const { None }; SLOTS]) };
+    }
+    if !(1..=40).contains(&text.len()) {
         return PyString::from_bytes(py, text);
-    };
+    }
     let samples =
         [0, text.len() / 3, text.len() / 2, text.len() - 1].map(|at| usize::from(text[at]));
-    let slot = &mut cache[samples.iter().fold(text.len(), |hash, byte| hash * 31 + byte) % SLOTS];
-    match slot {
+    let position = samples.iter().fold(text.len(), |hash, byte| hash * 31 + byte) % SLOTS;
+    CACHE.with_borrow_mut(|cache| match &mut cache[position] {
         Some((known, cached)) if **known == *text => Ok(cached.bind(py).clone()),
-        _ => Ok(slot.insert((text.into(), string(py, text)?.unbind())).1.bind(py).clone()),
-    }
+        slot => Ok(slot.insert((text.into(), string(py, text)?.unbind())).1.bind(py).clone()),
+    })
 }
 
 /// Makes a Python object for each value that a JSON reader passes over.

@@ -285,7 +285,6 @@ impl Aggregator {
         self.stream.unconfirmed != Some(Expected::Any)
     }
 
-    /// How many events with data have been read.
     /// The number that the upstream would give its next event.
     pub(crate) fn next_sequence_number(&self) -> u64 {
         let Stream { reader, event_count, .. } = &self.stream;

@@ -31,6 +31,8 @@ struct Piece<'a> {
     /// The name and value of its signature or payload.
     seal: Option<(&'static str, &'a [u8])>,
     has_text: bool,
+    /// How many members hold text, even if it is empty, and the key and value of the last.
+    texts: (usize, Str<'a>, &'a [u8]),
 }
 
 const SEALS: [&str; 2] = ["signature", "data"];
@@ -39,14 +41,18 @@ impl<'a> Piece<'a> {
     fn read(item: &'a [u8]) -> Self {
         let mut piece = Self::default();
         json::members(item, |key, value| match &*key.bytes() {
+            name if matches!(rules::block(name), Rule::Concatenate) => {
+                piece.has_text |= !json::is_blank(value);
+                piece.texts = (piece.texts.0 + 1, key, value);
+            }
             _ if json::is_blank(value) => {}
             b"index" => piece.index = Some(value),
             b"type" => piece.kind = Some(value),
             b"id" => piece.id = Some(value),
-            key => match SEALS.iter().find(|name| name.as_bytes() == key) {
-                Some(name) => piece.seal = Some((name, value)),
-                None => piece.has_text |= matches!(rules::block(key), Rule::Concatenate),
-            },
+            key => {
+                let name = SEALS.iter().find(|name| name.as_bytes() == key);
+                piece.seal = name.map(|name| (*name, value)).or(piece.seal);
+            }
         });
         piece
     }
@@ -85,16 +91,10 @@ impl OpenText {
     /// unsealed block's text: where that text is, and the piece between its quotes. A list that
     /// differs only there would add its own piece to the same text, and change nothing else.
     pub fn find<'a>(message: &Fields, key: &[u8], list: &'a [u8]) -> Option<(Self, &'a [u8])> {
-        let (mut items, mut texts) = (Vec::new(), Vec::new());
-        json::items(list, |item| items.push(item));
-        let [item] = items[..] else { return None };
-        json::members(item, |key, value| {
-            if matches!(rules::block(&key.bytes()), Rule::Concatenate) {
-                texts.push((key, value));
-            }
-        });
-        let [(name, [b'"', text @ .., b'"'])] = texts[..] else { return None };
+        let (mut count, mut item) = (0, &[][..]);
+        json::items(list, |it| (count, item) = (count + 1, it));
         let piece = Some(Piece::read(item)).filter(|it| it.has_text && it.seal.is_none())?;
+        let (1, (1, name, [b'"', text @ .., b'"'])) = (count, piece.texts) else { return None };
         let Field::Blocks(blocks) = message.get(key)? else { return None };
         let block = blocks.find(&piece)?;
         let Field::Object(members) = &blocks.blocks[block] else { return None };
@@ -167,10 +167,11 @@ impl Blocks {
 
     /// The block that a piece continues. Without an index or an id, that can only be the last.
     fn find(&self, piece: &Piece<'_>) -> Option<usize> {
-        let latest = |id| self.latest.get(&piece.key(id)).copied();
+        let last = self.blocks.len().checked_sub(1)?;
+        let latest = |id| if last == 0 { None } else { self.latest.get(&piece.key(id)).copied() };
         let by_id = piece.id.and_then(|id| latest(Some(id)));
         let position = by_id.or_else(|| piece.index.and_then(|_| latest(None)));
-        let position = position.or(self.blocks.len().checked_sub(1))?;
+        let position = position.unwrap_or(last);
         matches!(&self.blocks[position], Field::Object(block) if piece.continues(block))
             .then_some(position)
     }

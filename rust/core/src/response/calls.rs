@@ -122,6 +122,8 @@ impl Calls {
         if number >= UNMAPPED_CALLS {
             self.latest_at_index.insert(index, number);
         }
+        // Room for the default four would be past the sizes that an allocator keeps at hand.
+        self.calls.reserve_exact(if number == 0 { 2 } else { 0 });
         self.calls.push(Call { index, ..Call::default() });
         *retained += CALL_OVERHEAD;
         Ok(number)

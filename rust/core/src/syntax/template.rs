@@ -107,13 +107,16 @@ impl<H: Copy> Template<H> {
         };
         let colon: &[u8] = if tight { b":" } else { b": " };
         let line_end: &[u8] = if crlf { b"\r\n" } else { b"\n" };
-        self.fixed.reserve(fixed_bytes + frame.name.len() + 32);
+        // The next template is often a little longer, and should fit in the same memory.
+        if self.fixed.capacity() == 0 {
+            self.fixed.reserve(fixed_bytes + frame.name.len() + 160);
+        }
         if !frame.name.is_empty() {
             // After a bare colon, a name's own leading space would be taken for SSE's.
             let colon = if frame.name[0] == b' ' { b": " } else { colon };
             self.extend([b"event", colon, frame.name, line_end]);
         }
-        self.extend([b"data", colon]);
+        self.fixed.extend_from_slice(if tight { b"data:" } else { b"data: " });
         self.framing = (self.fixed.len(), 2 * line_end.len());
         self.holes.clear();
         spans.sort_unstable_by_key(|(span, _)| span.as_ptr());
@@ -124,9 +127,10 @@ impl<H: Copy> Template<H> {
             self.holes.push((self.fixed.len(), hole));
             copied = start + span.len();
         }
-        self.extend([&payload[copied..], line_end, line_end]);
+        self.extend([&payload[copied..], if crlf { b"\r\n\r\n" } else { b"\n\n" }]);
     }
 
+    #[inline(always)]
     fn extend<const N: usize>(&mut self, parts: [&[u8]; N]) {
         parts.into_iter().for_each(|part| self.fixed.extend_from_slice(part));
     }

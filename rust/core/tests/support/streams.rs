@@ -35,6 +35,9 @@ const SHAPES: &[&str] = &[
     r#"{"choices":[{"delta":{"tool_calls":[{"index":$i,"function":{"arguments":$s}}]}}]}"#,
     r#"{"choices":[{"delta":{"tool_calls":[{"index":0,"k":$i,"function":{"name":"f"}}]}}]}"#,
     r#"{"choices":[{"delta":{"tool_calls":[{"index":$i,"id":"u$i","function":{"name":"g"}}]}}]}"#,
+    r#"{"choices":[{"delta":{"content":"","reasoning_content":$s}}],"obfuscation":$s}"#,
+    r#"{"choices":[{"delta":{"content":null,"reasoning":$s}}]}"#,
+    r#"{"choices":[{"delta":{"content":$s,"tool_calls":[{"index":1,"function":{"arguments":$s}}]}}]}"#,
 ];
 
 fn values(kind: char) -> &'static [&'static str] {

@@ -1,5 +1,7 @@
 //! The full chunk parser. It checks a whole chunk and changes nothing, so a bad one can be skipped.
 
+use smallvec::SmallVec;
+
 use crate::syntax::json::{self, Fault, Kind, Reader, Result, Str};
 use crate::tokens::logprobs::{Budget, Entry, Logprobs};
 use crate::{Limit, Limits};
@@ -20,8 +22,8 @@ pub struct Chunk<'a> {
     pub object: &'a [u8],
     pub usage: &'a [u8],
     pub error: &'a [u8],
-    pub choices: Option<Vec<ChoiceChunk<'a>>>,
-    pub extras: Vec<Member<'a>>,
+    pub choices: Option<SmallVec<[ChoiceChunk<'a>; 1]>>,
+    pub extras: SmallVec<[Member<'a>; 4]>,
 }
 
 #[derive(Debug, Default)]
@@ -114,9 +116,10 @@ pub fn may_outgrow_room(length: usize, limits: &Limits) -> bool {
 }
 
 impl<'a> Chunk<'a> {
-    pub fn read(reader: &mut Reader<'a>, limits: &Limits) -> Result<Self> {
+    /// Fills an empty chunk in place, because moving one this large is slow.
+    pub fn read(&mut self, reader: &mut Reader<'a>, limits: &Limits) -> Result<()> {
         let counts_objects = may_outgrow_room(reader.rest().len(), limits);
-        Parser { limits, room: parsing_room(limits), counts_objects }.chunk(reader)
+        Parser { limits, room: parsing_room(limits), counts_objects }.chunk(reader, self)
     }
 
     #[inline]
@@ -199,12 +202,20 @@ impl<'a> Parser<'_> {
         key: Str<'a>,
         extras: &mut Vec<Member<'a>>,
     ) -> Result<()> {
-        let value = self.value(reader)?;
-        if json::is_blank(value) { Ok(()) } else { self.push(extras, Member { key, value }) }
+        self.member(reader, key).map(|member| extras.extend(member))
     }
 
-    fn chunk(&mut self, reader: &mut Reader<'a>) -> Result<Chunk<'a>> {
-        let mut chunk = Chunk::default();
+    /// Reads the value of a member that has no meaning here. A blank one is left out.
+    #[inline(always)]
+    fn member(&mut self, reader: &mut Reader<'a>, key: Str<'a>) -> Result<Option<Member<'a>>> {
+        let value = self.value(reader)?;
+        if json::is_blank(value) {
+            return Ok(None);
+        }
+        self.spend(size_of::<Member<'_>>()).map(|()| Some(Member { key, value }))
+    }
+
+    fn chunk(&mut self, reader: &mut Reader<'a>, chunk: &mut Chunk<'a>) -> Result<()> {
         if reader.kind()? != Kind::Object {
             return Err(Fault::Expected(&"a chunk object"));
         }
@@ -220,7 +231,7 @@ impl<'a> Parser<'_> {
                 b"usage" => chunk.usage = self.value(reader)?,
                 b"error" => chunk.error = reader.skip()?,
                 b"choices" => {
-                    let choices = chunk.choices.get_or_insert_with(|| Vec::with_capacity(1));
+                    let choices = chunk.choices.get_or_insert_default();
                     reader.array(|reader| {
                         if reader.null() {
                             return Ok(());
@@ -229,11 +240,16 @@ impl<'a> Parser<'_> {
                             return Err(Fault::Limit(Limit::Choices));
                         }
                         let index = choices.len() as i64;
-                        self.push(choices, ChoiceChunk { index, ..ChoiceChunk::default() })?;
+                        self.spend(size_of::<ChoiceChunk<'_>>())?;
+                        choices.push(ChoiceChunk { index, ..ChoiceChunk::default() });
                         self.choice(reader, &mut choices[index as usize])
                     })?;
                 }
-                _ => self.extra(reader, key, &mut chunk.extras)?,
+                _ => {
+                    if let Some(member) = self.member(reader, key)? {
+                        chunk.extras.push(member);
+                    }
+                }
             }
             Ok(())
         })?;
@@ -254,7 +270,7 @@ impl<'a> Parser<'_> {
         {
             choices.iter_mut().zip(0..).for_each(|(choice, index)| choice.index = index);
         }
-        Ok(chunk)
+        Ok(())
     }
 
     fn choice(&mut self, reader: &mut Reader<'a>, choice: &mut ChoiceChunk<'a>) -> Result<()> {
@@ -414,7 +430,8 @@ impl<'a> Parser<'_> {
             if reader.null() {
                 return Ok(());
             }
-            let mut call = CallChunk::default();
+            self.push(calls, CallChunk::default())?;
+            let Some(call) = calls.last_mut() else { return Ok(()) };
             reader.object(|reader, key| {
                 if reader.null() {
                     return Ok(());
@@ -423,12 +440,11 @@ impl<'a> Parser<'_> {
                     b"index" => call.index = Some(reader.integer()?),
                     b"id" => call.id = reader.string()?,
                     b"type" => call.kind = reader.string()?,
-                    b"function" | b"custom" => self.function(reader, &mut call)?,
+                    b"function" | b"custom" => self.function(reader, call)?,
                     _ => self.extra(reader, key, &mut call.extras)?,
                 }
                 Ok(())
-            })?;
-            self.push(calls, call)
+            })
         })
     }
 

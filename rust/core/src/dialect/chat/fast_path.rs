@@ -75,8 +75,9 @@ pub(super) struct FastPath {
     pub choice: ChoiceId,
     /// The number of the call that the chunk has a fragment of.
     pub call: Option<usize>,
-    /// Content is the only hole that is not ignored, as in most chunks of most streams.
-    pub is_content_only: bool,
+    /// The block of the only hole that is not ignored, if that holds text, as in most chunks of most
+    /// streams.
+    pub only_text: Option<Block>,
 }
 
 /// What the holes of one event held.
@@ -104,10 +105,34 @@ impl FastPath {
         kind: Input,
         builder: &mut Builder<'_, impl Sink>,
     ) -> Option<usize> {
-        if !self.is_content_only {
-            return self.replay_any(input, kind, builder.reborrow());
+        match self.only_text {
+            Some(Block::Content) => self.replay_text(Block::Content, input, kind, builder),
+            Some(block) => self.replay_other_text(block, input, kind, builder.reborrow()),
+            None => self.replay_any(input, kind, builder.reborrow()),
         }
-        let mut content = Str::default();
+    }
+
+    /// This stays out of line, so that the loop over content is as small as it can be.
+    #[inline(never)]
+    fn replay_other_text(
+        &self,
+        block: Block,
+        input: &[u8],
+        kind: Input,
+        mut builder: Builder<'_, impl Sink>,
+    ) -> Option<usize> {
+        self.replay_text(block, input, kind, &mut builder)
+    }
+
+    #[inline(always)]
+    fn replay_text(
+        &self,
+        block: Block,
+        input: &[u8],
+        kind: Input,
+        builder: &mut Builder<'_, impl Sink>,
+    ) -> Option<usize> {
+        let mut piece = Str::default();
         let length = self.template.match_event(
             input,
             kind,
@@ -115,13 +140,16 @@ impl FastPath {
             #[inline(always)]
             |hole, rest| {
                 let text = rest.string()?;
-                if hole == Hole::Content {
-                    content = text;
+                if hole != Hole::IgnoredString {
+                    piece = text;
                 }
                 Some(text.raw().len())
             },
         )?;
-        builder.text(self.choice, Block::Content, content);
+        if let Block::Call(number) = block {
+            builder.choice(self.choice).calls.set_current(number);
+        }
+        builder.text(self.choice, block, piece);
         builder.flush(self.choice);
         Some(length)
     }

@@ -3,9 +3,12 @@
 //! Whatever adds up from one chunk to the next must become a hole, or keep the chunk from becoming
 //! a template. A value that is only replaced stays fixed, unless it is known to be changing.
 
+use smallvec::SmallVec;
+
 use super::chunk::{ChoiceChunk, Chunk, Member};
 use super::fast_path::{BlockPiece, FastPath, Hole, Level, MAX_FIELD_HOLES};
 use super::merge::{has_counts, is_placeholder};
+use crate::event::Block;
 use crate::response::rules::Rule;
 use crate::response::{OpenText, Response};
 use crate::syntax::body::Frame;
@@ -13,7 +16,7 @@ use crate::syntax::body::Frame;
 /// An object with more unknown members than this is not worth checking for repeated keys.
 const MAX_MEMBERS: usize = 64;
 
-type Spans<'a> = Vec<(&'a [u8], Hole)>;
+type Spans<'a> = SmallVec<[(&'a [u8], Hole); 8]>;
 
 /// A chunk of one choice, and what it has been merged into.
 pub(super) struct Sample<'s, 'a> {
@@ -44,21 +47,33 @@ impl FastPath {
         self.choice = sample.response.find_choice(sample.choice.index)?;
         self.fields.clear();
         (self.block_piece, self.call) = (None, None);
-        let mut spans = self.find_holes(sample)?;
-        self.is_content_only = self.call.is_none()
-            && spans.iter().all(|(_, hole)| matches!(hole, Hole::Content | Hole::IgnoredString));
+        let mut spans = Spans::new();
+        self.find_holes(sample, &mut spans)?;
+        self.only_text = self.find_only_text(&spans);
         self.template.learn(frame, &mut spans);
         Some(())
     }
 
-    /// The parts of the chunk that may vary, or nothing if it cannot be replayed.
-    fn find_holes<'a>(&mut self, sample: &Sample<'_, 'a>) -> Option<Spans<'a>> {
+    fn find_only_text(&self, spans: &[(&[u8], Hole)]) -> Option<Block> {
+        let mut read = spans.iter().filter(|(_, hole)| *hole != Hole::IgnoredString);
+        match (read.next(), read.next(), self.call) {
+            (Some((_, Hole::Content)), None, None) => Some(Block::Content),
+            (Some((_, Hole::Arguments)), None, Some(number)) => Some(Block::Call(number)),
+            // The key under which reasoning comes is noted with its first text.
+            (Some(([_, ..], Hole::Reasoning | Hole::ReasoningContent)), None, None) => {
+                Some(Block::Reasoning)
+            }
+            _ => None,
+        }
+    }
+
+    /// Adds the parts of the chunk that may vary to `spans`. It fails if the chunk cannot be replayed.
+    fn find_holes<'a>(&mut self, sample: &Sample<'_, 'a>, spans: &mut Spans<'a>) -> Option<()> {
         let Sample { chunk, choice, response, .. } = *sample;
         let delta = &choice.delta;
         if choice.message.is_some() || !choice.finish_reason.is_empty() || !delta.parts.is_empty() {
             return None;
         }
-        let mut spans = Vec::with_capacity(8);
         let texts = [
             (delta.texts.content, Hole::Content),
             (delta.texts.refusal, Hole::Refusal),
@@ -66,7 +81,8 @@ impl FastPath {
             (delta.texts.reasoning_content, Hole::ReasoningContent),
         ];
         for (text, hole) in texts {
-            if let Some(text) = text {
+            // An empty text beside the real one is a filler, and mostly stays empty.
+            if let Some(text) = text.filter(|it| !it.is_empty() || !delta.has_text_or_calls()) {
                 spans.push((text.raw(), hole));
             }
         }
@@ -87,13 +103,13 @@ impl FastPath {
             spans.push((chunk.usage, Hole::Usage));
         }
         spans.extend(delta.token_id.map(|(_, text)| (text, Hole::TokenId)));
-        find_copies(sample, &mut spans);
+        find_copies(sample, spans);
 
-        self.find_field_holes(sample, &chunk.extras, Level::Response, &mut spans)?;
+        self.find_field_holes(sample, &chunk.extras, Level::Response, spans)?;
         // Only if the fixed part says nothing of its choice can the chunk stand for another's too.
         let is_for_any_choice =
-            self.find_field_holes(sample, &choice.extras, Level::Choice, &mut spans)?
-                & self.find_field_holes(sample, &delta.extras, Level::Message, &mut spans)?
+            self.find_field_holes(sample, &choice.extras, Level::Choice, spans)?
+                & self.find_field_holes(sample, &delta.extras, Level::Message, spans)?
                 && delta.calls.is_empty()
                 && delta.role.is_empty()
                 && self.block_piece.is_none();
@@ -103,7 +119,7 @@ impl FastPath {
         if response.choices.len() > 1 && is_for_any_choice && !index.is_empty() && index_leads {
             spans.push((index, Hole::Index));
         }
-        Some(spans)
+        Some(())
     }
 
     /// Adds holes for the members that need them, and says whether all did.

@@ -98,15 +98,16 @@ impl Read for Reader {
             self.has_whole_response = false;
             return builder.check_size().map(|()| Reading::Known);
         }
-        let chunk = match parse(payload, number, builder.limits) {
-            Ok(chunk) => chunk,
+        let mut chunk = Chunk::default();
+        match parse(payload, number, builder.limits, &mut chunk) {
+            Ok(()) => {}
             // A named event need not be JSON, unless it is plainly meant to be a chunk.
             Err(_) if frame.name == b"error" => return Ok(Reading::Unknown),
             Err(_) if is_named && memchr::memmem::find(payload, b"\"choices\"").is_none() => {
                 return Ok(Reading::Unknown);
             }
             Err(error) => return Err(error),
-        };
+        }
         let has_error = report::is_reportable(chunk.error);
         if frame.name == b"error" && !has_error {
             merge::usage(&chunk, builder);
@@ -172,8 +173,13 @@ impl Read for Reader {
     }
 }
 
-fn parse<'a>(payload: &'a [u8], number: u64, limits: &Limits) -> Result<Chunk<'a>, Error> {
+fn parse<'a>(
+    payload: &'a [u8],
+    number: u64,
+    limits: &Limits,
+    chunk: &mut Chunk<'a>,
+) -> Result<(), Error> {
     let mut reader = json::Reader::new(payload, limits);
-    let chunk = Chunk::read(&mut reader, limits).and_then(|chunk| reader.end().map(|()| chunk));
-    chunk.map_err(|fault| reader.explain(fault, &format!("event {number}"), limits))
+    let parsed = chunk.read(&mut reader, limits).and_then(|()| reader.end());
+    parsed.map_err(|fault| reader.explain(fault, &format!("event {number}"), limits))
 }

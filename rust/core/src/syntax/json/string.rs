@@ -193,7 +193,7 @@ impl Text {
     /// A text that gets a second piece mostly gets many, so it skips the smallest sizes.
     #[cold]
     fn grow(&mut self, needed: usize) {
-        self.text.reserve(needed.max(if self.text.is_empty() { 24 } else { 96 }));
+        self.text.reserve(needed.max(if self.text.is_empty() { 24 } else { 224 }));
     }
 
     /// Appends text that is already decoded.
@@ -212,14 +212,21 @@ impl Text {
                     rest
                 }
                 [b'\\', escape, rest @ ..] => {
-                    self.push_unit(u16::from(match escape {
-                        b'b' => 8,
-                        b'f' => 12,
-                        b'n' => b'\n',
-                        b'r' => b'\r',
-                        b't' => b'\t',
-                        other => *other,
-                    }));
+                    self.settle();
+                    self.text.push(match escape {
+                        b'b' => '\x08',
+                        b'f' => '\x0c',
+                        b'n' => '\n',
+                        b'r' => '\r',
+                        b't' => '\t',
+                        other => char::from(*other),
+                    });
+                    rest
+                }
+                // A token is too short for a search and a copy to pay.
+                [ascii @ ..0x80, rest @ ..] if rest.len() < 8 => {
+                    self.settle();
+                    self.text.push(char::from(*ascii));
                     rest
                 }
                 _ => {
