@@ -15,9 +15,15 @@ from bench_read import recordings
 TURNS, CALLS_A_TURN = 25, 6
 
 
-def ratios(bodies):
+def with_every_extra(body):
+    """Also pays for the vendors' objects, which are made only when they are read."""
+    response = tw.aggregate(body)
+    return response.extra, [(choice.extra, choice.message.extra) for choice in response.choices]
+
+
+def ratios(bodies, ours):
     """For each stream, the peer's best time over ours. The two take turns."""
-    readers = tw.aggregate, peers.tuned_any_provider
+    readers = ours, peers.tuned_any_provider
     best = {(name, read): math.inf for name in bodies for read in readers}
     for _ in range(TURNS):
         for name, read in best:
@@ -28,12 +34,15 @@ def ratios(bodies):
 
 def main():
     for length in ("long", "short"):
-        if not (found := ratios(recordings(length == "long"))):
+        if not (bodies := recordings(length == "long")):
             print(f"There are no {length} recordings of other projects in ../shared/streams.")
             continue
-        slowest = min(found, key=found.get)
-        print(f"{len(found)} {length} real streams: {geometric_mean(found.values()):.2f}x as a")
-        print(f"  geometric mean, and {found[slowest]:.2f}x for the slowest, {slowest}")
+        print(f"{len(bodies)} {length} real streams")
+        for ours in (tw.aggregate, with_every_extra):
+            found = ratios(bodies, ours)
+            slowest = min(found, key=found.get)
+            print(f"  {ours.__name__}: {geometric_mean(found.values()):.2f}x as a geometric mean,")
+            print(f"    and {found[slowest]:.2f}x for the slowest, {slowest}")
 
 
 if __name__ == "__main__":

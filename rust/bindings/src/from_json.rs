@@ -5,7 +5,6 @@
 use std::cell::RefCell;
 
 use pyo3::exceptions::PyValueError;
-use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString};
 use tokenwire_core::syntax::json::{self, Kind, Reader};
@@ -15,24 +14,11 @@ pub fn trusted_value<'py>(py: Python<'py>, text: &[u8]) -> PyResult<Bound<'py, P
     Builder::run(py, text, Builder::value)
 }
 
-/// A string of UTF-8 `text`, in which what is invalid becomes U+FFFD. ASCII is only copied, which
-/// spares it Python's general decoder.
+/// A string of UTF-8 `text`, in which what is invalid becomes U+FFFD.
 #[inline]
 pub fn string<'py>(py: Python<'py>, text: &[u8]) -> PyResult<Bound<'py, PyString>> {
-    // Python keeps the shortest strings ready made.
-    if text.len() < 2 || !text.is_ascii() {
-        return PyString::from_bytes(py, text)
-            .or_else(|_| PyString::from_bytes(py, String::from_utf8_lossy(text).as_bytes()));
-    }
-    // SAFETY: a new string whose characters are at most 127 has one byte for each, and no one else
-    // has it yet. `text` has just been checked to be ASCII.
-    unsafe {
-        let string =
-            Bound::from_owned_ptr_or_err(py, ffi::PyUnicode_New(text.len() as isize, 127))?;
-        let data = ffi::PyUnicode_DATA(string.as_ptr()).cast::<u8>();
-        data.copy_from_nonoverlapping(text.as_ptr(), text.len());
-        Ok(string.cast_into_unchecked())
-    }
+    PyString::from_bytes(py, text)
+        .or_else(|_| PyString::from_bytes(py, String::from_utf8_lossy(text).as_bytes()))
 }
 
 /// A short string that is likely to come again, such as a key, from a small cache. A cached
@@ -50,9 +36,14 @@ pub fn shared_string<'py>(py: Python<'py>, text: &[u8]) -> PyResult<Bound<'py, P
     let samples =
         [0, text.len() / 3, text.len() / 2, text.len() - 1].map(|at| usize::from(text[at]));
     let position = samples.iter().fold(text.len(), |hash, byte| hash * 31 + byte) % SLOTS;
-    CACHE.with_borrow_mut(|cache| match &mut cache[position] {
-        Some((known, cached)) if **known == *text => Ok(cached.bind(py).clone()),
-        slot => Ok(slot.insert((text.into(), string(py, text)?.unbind())).1.bind(py).clone()),
+    let known = CACHE.with_borrow(|cache| match &cache[position] {
+        Some((known, cached)) if **known == *text => Some(cached.bind(py).clone()),
+        _ => None,
+    });
+    known.map(Ok).unwrap_or_else(|| {
+        let new = string(py, text)?;
+        CACHE.with_borrow_mut(|cache| cache[position] = Some((text.into(), new.clone().unbind())));
+        Ok(new)
     })
 }
 

@@ -10,6 +10,7 @@ use pyo3::types::{PyBytes, PyDict, PyInt, PyList, PyString, PyType};
 use tokenwire_core::syntax::json::write::Json;
 
 use crate::arguments::Any;
+use crate::extra::read_extra;
 use crate::imports::Import;
 use crate::logprobs::Logprobs;
 use crate::response::MODULE;
@@ -34,6 +35,8 @@ struct Layout {
     kind: Kind,
     /// The name of each field that is a member, and whether it is written even when it is `None`.
     fields: Vec<(Py<PyString>, bool)>,
+    /// `extra` is the property that calls [`read_extra`], which is quicker to call directly.
+    has_lazy_extra: bool,
 }
 
 impl Layout {
@@ -74,7 +77,9 @@ impl Layout {
                 fields.push((PyString::intern(py, &name).unbind(), required.contains(&name)?));
             }
         }
-        Ok(Self { kind, fields })
+        let ours = py.import(MODULE)?.getattr("read_extra")?;
+        let getter = class.getattr("extra").and_then(|property| property.getattr("fget"));
+        Ok(Self { kind, fields, has_lazy_extra: getter.is_ok_and(|it| it.is(&ours)) })
     }
 }
 
@@ -159,7 +164,11 @@ fn members<'py>(
             members.push(name.bind(py), value);
         }
     }
-    let extras = match part.getattr(intern!(py, "extra"))?.cast_into::<PyDict>() {
+    let extras = match layout.has_lazy_extra {
+        true => read_extra(part)?,
+        false => part.getattr(intern!(py, "extra"))?,
+    };
+    let extras = match extras.cast_into::<PyDict>() {
         Ok(dict) => dict,
         Err(other) => py.get_type::<PyDict>().call1((other.into_inner(),))?.cast_into()?,
     };
