@@ -174,9 +174,13 @@ def top_of_logits():
             (ids.tolist(), values.astype(float).round(2).tolist()) for ids, values, _ in results
         ]
 
+    def peer(find_top):
+        return lambda: [peers.top_logprobs(row, 20, scratch, find_top) for row in rows]
+
     contenders = {
         OURS: Contender(lambda: [tw.top_logprobs(row, 20) for row in rows], rounded),
-        NUMPY: Contender(lambda: [peers.top_logprobs(row, 20, scratch) for row in rows], rounded),
+        NUMPY: Contender(peer(peers.top_by_partition), rounded),
+        TUNED: Contender(peer(peers.top_by_columns), rounded),
     }
     return Race("top 20 of 151,936 float32 logits", len(rows), "row", contenders)
 
@@ -204,7 +208,7 @@ RACES = {
     top_5_batch: [TUNED],
     top_20_batch: [TUNED],
     many_live_streams: [TUNED],
-    top_of_logits: [NUMPY],
+    top_of_logits: [NUMPY, TUNED],
     loading: [TOKENIZERS],
 }
 

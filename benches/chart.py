@@ -27,7 +27,7 @@ def main():
     axes.margins(x=0.08, y=0.02)
     axes.set_xlabel("Times as fast as hand-tuned Python, which is the line at 1")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="lower right")
+    axes.legend(frameon=False, loc="center right")
     figure.savefig(DOCS / "images/benchmarks.png", dpi=110)
 
 

@@ -83,8 +83,20 @@ class Writer:
         return scored % (self.head, encode(text[: self.keep]), entry)
 
 
-def top_logprobs(logits, k, scratch):
-    ids = np.argpartition(logits, -k)[-k:]
+def top_by_partition(logits, k):
+    return np.argpartition(logits, -k)[-k:]
+
+
+def top_by_columns(logits, k):
+    """The k highest values lie in the k columns with the highest maxima. The length must fit."""
+    table = logits.reshape(32, -1)
+    columns = top_by_partition(table.max(axis=0), k)
+    rows, places = np.divmod(top_by_partition(table[:, columns].ravel(), k), k)
+    return rows * table.shape[1] + columns[places]
+
+
+def top_logprobs(logits, k, scratch, find_top):
+    ids = find_top(logits, k)
     ids = ids[np.argsort(-logits[ids])]
     best = logits[ids[0]]
     np.subtract(logits, best, out=scratch)
