@@ -49,14 +49,19 @@ def test_captures_as_people_save_them(name, tmp_path):
     [
         b"  % Total    % Received\n\r  0     0 --:--:--     0",
         b"\r######## 100.0%",
-        b"Note: Unnecessary use of -X or --request, POST is already inferred.\n",
-        b"* Host localhost:8000 was resolved.\n",
+        b"Note: Unnecessary use of -X or --request, POST is already inferred.\n< HTTP/1.1 200 OK\n",
+        b"* Host localhost:8000 was resolved.\n{ [5 bytes data]\n",
     ],
 )
 def test_curls_own_messages_are_refused_since_they_hide_events(message):
     for pieces in cuts(message + BODY):
         with pytest.raises(CommandError, match="curl's progress meter or -v trace"):
             list(Capture(filter(None, pieces)))
+
+
+def test_a_meter_that_hides_nothing_is_passed_over():
+    meter = b"  % Total    % Received\n\r100   512 --:--:--  9000\n"
+    assert tw.aggregate(Capture([meter, BODY])) == tw.aggregate(BODY)
 
 
 def test_text_is_printed_as_it_arrives():

@@ -18,6 +18,8 @@ _END_OF_HEADERS = re.compile(rb"\r*\n\r*\n|\r\r(?=[^\r\n])")
 _MAX_HEADER_BYTES = 1 << 20
 # How curl's standard error starts: with its meter, its bar, a note or the trace of `-v`.
 _CURL_MESSAGE = re.compile(rb"% Tot|#[#=]|# {4}|Note:|\* ")
+# A line that is no SSE field, but holds part of an event or of curl's trace.
+_SPOILED_LINE = re.compile(rb"(?!data:|event:|id:|:).*(data:|event:|[{<])")
 _API_ADVICE = re.compile(r'api="(\w+)"(?=( or api="auto")? to read it$)')
 
 
@@ -42,11 +44,13 @@ class Capture:
             self.failed_status = status[0].decode("latin-1").strip() if failed else None
             head = head[end.end() :] if end else b""
         if _CURL_MESSAGE.match(head):
-            # curl writes them in the middle of lines, where they would hide whole events.
-            raise CommandError(
-                "curl's progress meter or -v trace is mixed into the input; "
-                "save only its standard output, with -o FILE or without 2>&1"
-            )
+            # curl may write in the middle of a line, and would then hide a whole event.
+            head = b"".join([head, *self._reads])
+            if any(map(_SPOILED_LINE.match, head.splitlines())):
+                raise CommandError(
+                    "curl's progress meter or -v trace is mixed into the input; "
+                    "save only its standard output, with -o FILE or without 2>&1"
+                )
         if head.startswith(b"```"):
             # Pasted from Markdown, and so not live.
             head = b"".join([head, *self._reads]).partition(b"\n")[2].rstrip().removesuffix(b"```")
