@@ -40,11 +40,12 @@ pub fn shared_string<'py>(py: Python<'py>, text: &[u8]) -> PyResult<Bound<'py, P
         Some((known, cached)) if **known == *text => Some(cached.bind(py).clone()),
         _ => None,
     });
-    known.map(Ok).unwrap_or_else(|| {
-        let new = string(py, text)?;
-        CACHE.with_borrow_mut(|cache| cache[position] = Some((text.into(), new.clone().unbind())));
-        Ok(new)
-    })
+    if let Some(known) = known {
+        return Ok(known);
+    }
+    let new = string(py, text)?;
+    CACHE.with_borrow_mut(|cache| cache[position] = Some((text.into(), new.clone().unbind())));
+    Ok(new)
 }
 
 /// Makes a Python object for each value that a JSON reader passes over.

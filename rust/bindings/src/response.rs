@@ -51,7 +51,7 @@ fn split_fields_lazily<'py, 'f, const N: usize>(
     names: [&str; N],
 ) -> PyResult<([Option<&'f Field>; N], Any<'py>)> {
     let others = || fields.iter().filter(|(key, _)| names.iter().all(|it| it.as_bytes() != *key));
-    if fields.is_empty() || !others().any(|(_, field)| field.is_container()) {
+    if !others().any(|(_, field)| field.is_container()) {
         return split_fields(py, fields, names).map(|(named, dict)| (named, dict.into_any()));
     }
     Ok((names.map(|name| fields.get(name.as_bytes())), extra::unread(py, others())?))

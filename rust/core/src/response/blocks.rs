@@ -31,8 +31,10 @@ struct Piece<'a> {
     /// The name and value of its signature or payload.
     seal: Option<(&'static str, &'a [u8])>,
     has_text: bool,
-    /// How many members hold text, even if it is empty, and the key and value of the last.
-    texts: (usize, Str<'a>, &'a [u8]),
+    /// How many members are for text, even if that is empty.
+    text_members: usize,
+    /// The key and value of the last of them.
+    last_text: (Str<'a>, &'a [u8]),
 }
 
 const SEALS: [&str; 2] = ["signature", "data"];
@@ -43,15 +45,17 @@ impl<'a> Piece<'a> {
         json::members(item, |key, value| match &*key.bytes() {
             name if matches!(rules::block(name), Rule::Concatenate) => {
                 piece.has_text |= !json::is_blank(value);
-                piece.texts = (piece.texts.0 + 1, key, value);
+                piece.text_members += 1;
+                piece.last_text = (key, value);
             }
             _ if json::is_blank(value) => {}
             b"index" => piece.index = Some(value),
             b"type" => piece.kind = Some(value),
             b"id" => piece.id = Some(value),
             key => {
-                let name = SEALS.iter().find(|name| name.as_bytes() == key);
-                piece.seal = name.map(|name| (*name, value)).or(piece.seal);
+                if let Some(name) = SEALS.iter().find(|name| name.as_bytes() == key) {
+                    piece.seal = Some((name, value));
+                }
             }
         });
         piece
@@ -94,7 +98,8 @@ impl OpenText {
         let (mut count, mut item) = (0, &[][..]);
         json::items(list, |it| (count, item) = (count + 1, it));
         let piece = Some(Piece::read(item)).filter(|it| it.has_text && it.seal.is_none())?;
-        let (1, (1, name, [b'"', text @ .., b'"'])) = (count, piece.texts) else { return None };
+        (count == 1 && piece.text_members == 1).then_some(())?;
+        let (name, [b'"', text @ .., b'"']) = piece.last_text else { return None };
         let Field::Blocks(blocks) = message.get(key)? else { return None };
         let block = blocks.find(&piece)?;
         let Field::Object(members) = &blocks.blocks[block] else { return None };
@@ -168,6 +173,7 @@ impl Blocks {
     /// The block that a piece continues. Without an index or an id, that can only be the last.
     fn find(&self, piece: &Piece<'_>) -> Option<usize> {
         let last = self.blocks.len().checked_sub(1)?;
+        // With only one block there is nothing to look up, and making the key would allocate.
         let latest = |id| if last == 0 { None } else { self.latest.get(&piece.key(id)).copied() };
         let by_id = piece.id.and_then(|id| latest(Some(id)));
         let position = by_id.or_else(|| piece.index.and_then(|_| latest(None)));

@@ -279,6 +279,7 @@ impl Field {
         }
         *retained = *retained + raw_size(value) - self.size();
         match self {
+            // A new field has no memory to use again.
             Self::Raw(last) if !last.is_empty() => value.clone_into(last),
             _ => *self = Self::Raw(value.to_vec()),
         }

@@ -104,7 +104,7 @@ impl Response {
     fn fill_header(&mut self, id: &[u8], model: &[u8], created: &[u8]) -> bool {
         let mut has_changed = false;
         for (known, value) in [(&mut self.id, id), (&mut self.model, model)] {
-            if known.is_empty() && !value.is_empty() {
+            if known.is_empty() {
                 *known = label(value);
                 self.retained_bytes += known.len();
                 has_changed |= !known.is_empty();

@@ -116,7 +116,7 @@ impl<H: Copy> Template<H> {
             let colon = if frame.name[0] == b' ' { b": " } else { colon };
             self.extend([b"event", colon, frame.name, line_end]);
         }
-        self.fixed.extend_from_slice(if tight { b"data:" } else { b"data: " });
+        self.extend([b"data", colon]);
         self.framing = (self.fixed.len(), 2 * line_end.len());
         self.holes.clear();
         spans.sort_unstable_by_key(|(span, _)| span.as_ptr());
@@ -127,10 +127,9 @@ impl<H: Copy> Template<H> {
             self.holes.push((self.fixed.len(), hole));
             copied = start + span.len();
         }
-        self.extend([&payload[copied..], if crlf { b"\r\n\r\n" } else { b"\n\n" }]);
+        self.extend([&payload[copied..], line_end, line_end]);
     }
 
-    #[inline(always)]
     fn extend<const N: usize>(&mut self, parts: [&[u8]; N]) {
         parts.into_iter().for_each(|part| self.fixed.extend_from_slice(part));
     }

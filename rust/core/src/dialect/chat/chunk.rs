@@ -190,9 +190,9 @@ impl<'a> Parser<'_> {
     }
 
     #[inline(always)]
-    fn push<T>(&mut self, list: &mut Vec<T>, item: T) -> Result<()> {
+    fn push<T>(&mut self, list: &mut impl Extend<T>, item: T) -> Result<()> {
         self.spend(size_of::<T>())?;
-        list.push(item);
+        list.extend([item]);
         Ok(())
     }
 
@@ -200,19 +200,10 @@ impl<'a> Parser<'_> {
         &mut self,
         reader: &mut Reader<'a>,
         key: Str<'a>,
-        extras: &mut Vec<Member<'a>>,
+        extras: &mut impl Extend<Member<'a>>,
     ) -> Result<()> {
-        self.member(reader, key).map(|member| extras.extend(member))
-    }
-
-    /// Reads the value of a member that has no meaning here. A blank one is left out.
-    #[inline(always)]
-    fn member(&mut self, reader: &mut Reader<'a>, key: Str<'a>) -> Result<Option<Member<'a>>> {
         let value = self.value(reader)?;
-        if json::is_blank(value) {
-            return Ok(None);
-        }
-        self.spend(size_of::<Member<'_>>()).map(|()| Some(Member { key, value }))
+        if json::is_blank(value) { Ok(()) } else { self.push(extras, Member { key, value }) }
     }
 
     fn chunk(&mut self, reader: &mut Reader<'a>, chunk: &mut Chunk<'a>) -> Result<()> {
@@ -240,16 +231,11 @@ impl<'a> Parser<'_> {
                             return Err(Fault::Limit(Limit::Choices));
                         }
                         let index = choices.len() as i64;
-                        self.spend(size_of::<ChoiceChunk<'_>>())?;
-                        choices.push(ChoiceChunk { index, ..ChoiceChunk::default() });
+                        self.push(choices, ChoiceChunk { index, ..ChoiceChunk::default() })?;
                         self.choice(reader, &mut choices[index as usize])
                     })?;
                 }
-                _ => {
-                    if let Some(member) = self.member(reader, key)? {
-                        chunk.extras.push(member);
-                    }
-                }
+                _ => self.extra(reader, key, &mut chunk.extras)?,
             }
             Ok(())
         })?;
@@ -430,8 +416,9 @@ impl<'a> Parser<'_> {
             if reader.null() {
                 return Ok(());
             }
+            let position = calls.len();
             self.push(calls, CallChunk::default())?;
-            let Some(call) = calls.last_mut() else { return Ok(()) };
+            let call = &mut calls[position];
             reader.object(|reader, key| {
                 if reader.null() {
                     return Ok(());
