@@ -59,9 +59,17 @@ def test_curls_own_messages_are_refused_since_they_hide_events(message):
             list(Capture(filter(None, pieces)))
 
 
-def test_a_meter_that_hides_nothing_is_passed_over():
-    meter = b"  % Total    % Received\n\r100   512 --:--:--  9000\n"
-    assert tw.aggregate(Capture([meter, BODY])) == tw.aggregate(BODY)
+@pytest.mark.parametrize(
+    "message",
+    [
+        b"  % Total    % Received\n\r100   512 --:--:--  9000\n",
+        b"Note: Unnecessary use of -X or --request, POST is already inferred.\n",
+        b"* Host localhost:8000 was resolved.\n",
+    ],
+)
+def test_a_message_of_curl_that_hides_nothing_is_passed_over(message):
+    for pieces in cuts(message + BODY):
+        assert tw.aggregate(Capture(filter(None, pieces))) == tw.aggregate(BODY)
 
 
 def test_text_is_printed_as_it_arrives():
