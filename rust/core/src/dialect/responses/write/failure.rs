@@ -34,7 +34,9 @@ pub fn write_event_members(failure: &Failure<'_>, out: &mut Vec<u8>) {
         Some(param) => out.string(param),
         None => out.raw("null"),
     };
-    failure.write(out.key("error"));
+    // Chat may have a status as the code, but here a code is a string or null.
+    let code = if failure.code == b"null" { b"null".to_vec() } else { json::quoted(&code) };
+    Failure { code: &code, ..*failure }.write(out.key("error"));
 }
 
 /// The `error` of a failed response. Codex retries a `server_error`, and so any overload.
