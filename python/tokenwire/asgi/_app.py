@@ -44,7 +44,6 @@ def create_app(
     limits: Limits | None = None,
     keep_alive: float | None = 15.0,
     any_model: bool = False,
-    native_finish_reasons: bool = False,
     max_logprobs: int = 20,
 ) -> Starlette:
     """Returns an ASGI app that serves an engine over OpenAI's and Anthropic's HTTP APIs.
@@ -64,8 +63,6 @@ def create_app(
         keep_alive: The longest silence in a stream that has begun, in seconds. With `None`, no
             keep-alives are sent.
         any_model: Whether requests for other model names are accepted too.
-        native_finish_reasons: Whether `abort`, `cancelled` and `repetition` are sent as the
-            `finish_reason`. By default they are sent as `stop`.
         max_logprobs: The most alternatives that a request may ask for at each token.
 
     Raises:
@@ -87,7 +84,6 @@ def create_app(
     options: dict[str, Any] = {
         "vocabulary": vocabulary,
         "eos": eos,
-        "native_finish_reasons": native_finish_reasons,
     }
     if reasoning_parser is not None or tool_call_parser is not None:
         options["parsing"] = ParsingOptions(reasoning_parser, tool_call_parser)

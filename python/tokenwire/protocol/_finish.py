@@ -67,7 +67,7 @@ class FinishReason(str, Wire):
         return self[len(_ERROR) :] if self.startswith(_ERROR) else None
 
     def to_openai(self) -> str:
-        """Returns the `finish_reason` that OpenAI's chat API has for this reason.
+        """Returns the `finish_reason` that a chat client gets: OpenAI's word, or else vLLM's.
 
         Raises:
             UpstreamError: The reason is an error, for which OpenAI has no word.

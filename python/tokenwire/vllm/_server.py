@@ -98,7 +98,6 @@ class Server:
             _count_reasoning_markers=False,
             reasoning_field="reasoning",
             system_fingerprint=serving.system_fingerprint,
-            native_finish_reasons=True,
         )
 
     def _stops(self, params: Any) -> tuple[list[int], StopConditions]:

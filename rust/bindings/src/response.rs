@@ -197,8 +197,8 @@ fn message<'py>(py: Python<'py>, choice: &Choice) -> PyResult<Any<'py>> {
         other => maybe(py, other)?,
     };
     let calls =
-        choice.calls.listed().into_iter().map(|call| tool_call(py, call, choice.is_complete()));
-    let calls = (!choice.calls.is_empty()).then(|| list(py, calls)).transpose()?;
+        choice.listed_calls().into_iter().map(|call| tool_call(py, call, choice.is_complete()));
+    let calls = (calls.len() > 0).then(|| list(py, calls)).transpose()?;
     let reasoning_field = match choice.reasoning_keys {
         [true, true] => intern!(py, "both"),
         [false, true] => intern!(py, "reasoning"),

@@ -15,7 +15,7 @@ pub use steps::{stop_reason_object, wire_finish_reason};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
-use tokenwire_core::decode::{CallPiece, OutputOptions, Step};
+use tokenwire_core::decode::{CallPiece, Step};
 use tokenwire_core::event::{Api, Cause, Failure};
 use tokenwire_core::generate::{Generator, Settings};
 
@@ -89,9 +89,6 @@ fn json_object(name: &str, given: Option<&Any<'_>>) -> PyResult<Option<Vec<u8>>>
 ///     created: The response's time, in seconds since 1970. The default is now.
 ///     system_fingerprint: The value of the response's field of that name.
 ///     limits: The bounds on choices, stops and what is kept. The default is `Limits()`.
-///     native_finish_reasons: Whether `abort`, `cancelled` and `repetition` are sent as the
-///         `finish_reason`, as vLLM does. OpenAI's schema lacks them, so by default they are sent
-///         as `stop`, with the cause in `native_finish_reason`.
 ///
 /// Raises:
 ///     TypeError: An argument has the wrong type.
@@ -116,13 +113,13 @@ impl DeltaGenerator {
             model, *, api="chat", vocabulary=None, prompt=None, prompt_tokens=None, eos=None, n=None,
             stop=None, output=None, parsing=None, stream=true, stream_interval=None, include_usage=false,
             continuous_usage=false, reasoning_field="reasoning_content", id=None, created=None,
-            system_fingerprint=None, limits=None, native_finish_reasons=false,
+            system_fingerprint=None, limits=None,
             _usage_per_choice=false, _count_reasoning_markers=true
         ),
         text_signature = "(model, *, api='chat', vocabulary=None, prompt=(), prompt_tokens=None, eos=(), \
             n=1, stop=None, output=None, parsing=None, stream=True, stream_interval=1, include_usage=False, \
             continuous_usage=False, reasoning_field='reasoning_content', id=None, created=None, \
-            system_fingerprint=None, limits=None, native_finish_reasons=False, _usage_per_choice=False, \
+            system_fingerprint=None, limits=None, _usage_per_choice=False, \
             _count_reasoning_markers=True)"
     )]
     #[allow(clippy::too_many_arguments)]
@@ -146,7 +143,6 @@ impl DeltaGenerator {
         created: Option<&Any<'py>>,
         system_fingerprint: Option<&Any<'py>>,
         limits: Option<&Any<'py>>,
-        native_finish_reasons: bool,
         _usage_per_choice: bool,
         _count_reasoning_markers: bool,
     ) -> PyResult<Self> {
@@ -166,7 +162,7 @@ impl DeltaGenerator {
             n: count_or("n", n, 1)?,
             eos: eos.map(|ids| token_ids("eos", ids)).transpose()?.unwrap_or_default(),
             stop: stop_conditions(stop)?,
-            output: OutputOptions { native_finish_reasons, ..output },
+            output,
             parsers: parsers(parsing, &limits)?
                 .map(|parsers| parsers.counting_markers(_count_reasoning_markers)),
             stream,

@@ -239,10 +239,10 @@ impl ChoiceDecoder {
         if self.has_ended() {
             return;
         }
-        let (id, mut has_calls) = (self.id(), false);
+        let (id, mut has_calls, mut has_cut_call) = (self.id(), false, false);
         if let Some(parsed) = &mut self.engine_parsed {
             parsed.finish(id, sink);
-            has_calls = parsed.has_calls();
+            (has_calls, has_cut_call) = (parsed.has_calls(), parsed.has_cut_call());
         }
         self.text.finish(
             &rules.text,
@@ -254,11 +254,10 @@ impl ChoiceDecoder {
             if matches!(cause, Cause::Stop | Cause::Eos) {
                 reason = self.text.reason_for_calls(&rules.text).unwrap_or(reason);
             }
-            let (reason, native_reason) = match cause.native_reason() {
-                Some(native) if rules.output.native_finish_reasons => (native, None),
-                native => (reason, native),
-            };
-            let finish = Finish { reason, native_reason, stop_reason: stop_reason.as_ref() };
+            if cause.is_natural() && (has_cut_call || self.text.has_cut_call()) {
+                reason = "length";
+            }
+            let finish = Finish { reason, native_reason: None, stop_reason: stop_reason.as_ref() };
             sink.choice(id, ChoiceEvent::Finish(finish));
         }
         self.ending = Some(Box::new(Ending { cause, stop_reason }));

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use super::surrogates::{Halves, PairJoiner};
 use super::{ChoiceDecoder, Rules};
 use crate::event::{Block, CallHead, ChoiceEvent, ChoiceId, Sink};
+use crate::syntax::json::Nesting;
 use crate::{Error, Limit};
 
 /// A piece of a call.
@@ -42,11 +43,17 @@ struct EngineCall {
     number: usize,
     is_named: bool,
     pair: PairJoiner,
+    nesting: Nesting,
 }
 
 impl EngineParsed {
     pub fn has_calls(&self) -> bool {
         !self.calls.is_empty()
+    }
+
+    /// Whether the arguments of any call stop in the middle.
+    pub fn has_cut_call(&self) -> bool {
+        self.calls.values().any(|call| !call.nesting.is_closed())
     }
 
     /// Emits U+FFFD for each half of a character that still waits for the other.
@@ -107,6 +114,7 @@ impl ChoiceDecoder {
             let head = CallHead { number: call.number, name, ..CallHead::default() };
             sink.choice(choice, ChoiceEvent::OpenCall(head));
         }
+        piece.arguments.bytes().for_each(|byte| call.nesting.advance(byte));
         sink.text(choice, Block::Call(call.number), &call.pair.join(piece.arguments, piece.halves));
         self.count(piece.tokens);
         self.end_if_full(rules, sink);

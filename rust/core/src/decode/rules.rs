@@ -25,8 +25,6 @@ pub struct OutputOptions {
     pub token_ids: bool,
     /// Whether logprobs spell a token as `token_id:` and its id.
     pub tokens_as_ids: bool,
-    /// Whether a cause that OpenAI has no word for is itself the finish reason.
-    pub native_finish_reasons: bool,
 }
 
 /// How the choices of one request are decoded.

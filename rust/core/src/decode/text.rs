@@ -102,6 +102,11 @@ impl TextState {
         Some(parser.reason_for_calls(rules.parsers()?))
     }
 
+    /// Whether the text has ended within a call that has been sent.
+    pub fn has_cut_call(&self) -> bool {
+        self.parser.as_ref().is_some_and(|parser| parser.has_cut_call())
+    }
+
     /// Whether the next token will be reasoning that the client is not to see.
     #[inline]
     pub fn is_in_hidden_reasoning(&self, rules: &TextRules) -> bool {

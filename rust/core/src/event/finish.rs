@@ -20,6 +20,87 @@ impl Finish<'_> {
     pub fn is_for_calls(&self) -> bool {
         matches!(self.reason, "tool_calls" | "function_call")
     }
+
+    /// What the two reasons mean together.
+    pub fn outcome(&self) -> Outcome {
+        Outcome::of(self.reason, self.native_reason.unwrap_or_default())
+    }
+}
+
+/// What an ending means for a client, whatever a server calls it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Outcome {
+    /// The model had no more to say.
+    Finished,
+    /// The model would have gone on.
+    Cut,
+    /// A filter withheld the rest.
+    Filtered,
+    /// The server gave up, or ended the answer for a reason that is not known here.
+    Failed,
+}
+
+impl Outcome {
+    /// The outcome of a finish reason. Gateways say `stop` for endings that they have no word for,
+    /// so a native reason that is known to be worse counts instead.
+    pub fn of(reason: &str, native_reason: &str) -> Self {
+        match Self::of_word(reason).unwrap_or(Self::Failed) {
+            Self::Filtered => Self::Filtered,
+            given => given.max(Self::of_word(native_reason).unwrap_or(Self::Finished)),
+        }
+    }
+
+    /// The outcome that any API's word stands for, if the word is known.
+    pub fn of_word(word: &str) -> Option<Self> {
+        const WORDS: [(Outcome, &str); 4] = [
+            (
+                Outcome::Finished,
+                "stop tool_calls function_call tool_call tool_use end_turn stop_sequence \
+                 stop_token eos eos_token end complete completed finished normal",
+            ),
+            (
+                Outcome::Cut,
+                "length model_length max_length max_tokens max_output_tokens token_limit \
+                 model_context_window_exceeded pause_turn compaction server_timeout continuation \
+                 incomplete repetition",
+            ),
+            (
+                Outcome::Filtered,
+                "content_filter content_filtered refusal schema_enforcement_failed sensitive \
+                 guardrail_intervened safety recitation blocklist prohibited_content spii language \
+                 image_safety image_prohibited_content image_recitation model_armor escalation",
+            ),
+            (
+                Outcome::Failed,
+                "abort aborted cancelled canceled error network_error insufficient_system_resource \
+                 malformed_function_call unexpected_tool_call too_many_tool_calls \
+                 missing_thought_signature malformed_response no_image image_other other",
+            ),
+        ];
+        if matches!(word, "" | "stop" | "tool_calls") {
+            return Some(Self::Finished);
+        }
+        let has_word = |words: &str| words.split(' ').any(|it| it.eq_ignore_ascii_case(word));
+        WORDS.into_iter().find(|(_, words)| has_word(words)).map(|(outcome, _)| outcome)
+    }
+
+    /// Chat's word for another API's. One that chat has nothing for stays as it is.
+    pub fn chat_word(word: &str, has_calls: bool) -> &str {
+        match Self::of_word(word) {
+            Some(Self::Finished) if has_calls => "tool_calls",
+            Some(Self::Finished) => "stop",
+            Some(Self::Cut) => "length",
+            Some(Self::Filtered) => "content_filter",
+            Some(Self::Failed) | None => word,
+        }
+    }
+
+    /// The error for a client whose API cannot say that an answer has failed in this way.
+    pub fn error(reason: &str, native_reason: &str) -> Error {
+        let is_native = Self::of_word(native_reason) == Some(Self::Failed);
+        let word = crate::excerpt(if is_native { native_reason } else { reason }.as_bytes());
+        Error::upstream_text(&format!("the answer ended early, with the finish reason {word}"))
+    }
 }
 
 /// Why a choice ended, in an engine's terms, which are finer than those of any API.
@@ -96,18 +177,13 @@ impl Cause {
         matches!(self, Self::Stop | Self::Eos | Self::ToolCalls | Self::FunctionCall)
     }
 
-    /// The cause's name, if the answer was cut short in a way that OpenAI has no word for.
-    pub fn native_reason(&self) -> Option<&'static str> {
-        matches!(self, Self::Abort | Self::Cancelled | Self::Repetition).then(|| self.name())
-    }
-
-    /// The `finish_reason` that OpenAI's schema has for this cause. An error has none, because it
-    /// is reported as a failure of the whole response.
+    /// The `finish_reason` for this cause, in vLLM's word where OpenAI has none. An error has none,
+    /// because it is reported as a failure of the whole response.
     pub fn finish_reason(&self, api: Api, has_calls: bool) -> Option<&'static str> {
         let can_call = api != Api::Completions;
         match self {
             Self::Error(_) => None,
-            Self::Length | Self::ContentFilter => Some(self.name()),
+            _ if !self.is_natural() => Some(self.name()),
             Self::ToolCalls | Self::FunctionCall if can_call => Some(self.name()),
             Self::Stop | Self::Eos if can_call && has_calls => Some("tool_calls"),
             _ => Some("stop"),

@@ -15,7 +15,7 @@ mod finish;
 pub use api::Api;
 pub use delta::{CallDelta, Delta, Deltas};
 pub use failure::Failure;
-pub use finish::{Cause, Finish, StopReason};
+pub use finish::{Cause, Finish, Outcome, StopReason};
 
 use crate::tokens::logprobs::ScoredToken;
 use crate::tokens::vocabulary::TokenId;

@@ -17,6 +17,8 @@ pub(super) struct Tally {
     pub parsed: usize,
     /// How many of those have whole arguments.
     pub whole: usize,
+    /// One that has been sent does not.
+    pub has_cut_call: bool,
     /// Above the number of every call that has been opened, be it parsed here or by the engine.
     pub next_number: usize,
 }
@@ -162,7 +164,10 @@ impl Call {
                 out.content(text);
                 return Outcome::NotACall;
             }
-            Status::Sent(number) => out.close(Block::Call(*number)),
+            Status::Sent(number) => {
+                tally.has_cut_call |= !is_whole;
+                out.close(Block::Call(*number));
+            }
             Status::Dropped => {}
         }
         tally.whole += usize::from(is_whole);

@@ -75,6 +75,11 @@ impl Parser {
         self.answer.tally.parsed > 0
     }
 
+    /// Whether the text has ended within a call that has been sent.
+    pub fn has_cut_call(&self) -> bool {
+        self.answer.tally.has_cut_call
+    }
+
     /// Chat's `finish_reason` for a choice that has stopped by itself after its parsed calls.
     pub fn reason_for_calls(&self, parsers: &Parsers) -> &'static str {
         match (parsers.is_legacy, self.answer.is_named_call) {

@@ -10,10 +10,11 @@ use super::Options;
 use crate::Error;
 use crate::decode::{StopConditions, TextRules, TextState};
 use crate::event::{
-    Api, Block, CallHead, ChoiceEvent, ChoiceId, Event, Finish, Member, Note, Place, Sink,
+    Api, Block, CallHead, ChoiceEvent, ChoiceId, Event, Finish, Member, Note, Outcome, Place, Sink,
     StopReason,
 };
 use crate::markup::{End, Parsers};
+use crate::syntax::json::Nesting;
 
 /// The members in which servers say what ended a choice. They are wrong once a stop string has.
 const FINISH_KEYS: [&[u8]; 3] = [b"stop_reason", b"matched_stop", b"native_finish_reason"];
@@ -34,6 +35,8 @@ struct FilteredChoice {
     text: TextState,
     /// The numbers that the upstream's own calls have among the parsed ones.
     call_numbers: BTreeMap<usize, usize>,
+    /// The upstream's own calls that may have more to come, and how far their JSON has got.
+    open_calls: BTreeMap<usize, Nesting>,
     /// Fields that explain the finish, held until it is clear that no stop string came before it.
     finish_fields: Vec<(&'static [u8], Vec<u8>)>,
     is_stopped: bool,
@@ -116,7 +119,8 @@ impl TextFilter {
 impl FilteredChoice {
     fn new(id: ChoiceId, rules: &TextRules) -> Self {
         let (text, call_numbers) = (TextState::new(rules, None), BTreeMap::new());
-        Self { id, text, call_numbers, finish_fields: Vec::new(), is_stopped: false }
+        let (open_calls, finish_fields) = (BTreeMap::new(), Vec::new());
+        Self { id, text, call_numbers, open_calls, finish_fields, is_stopped: false }
     }
 
     #[inline]
@@ -125,11 +129,9 @@ impl FilteredChoice {
             ChoiceEvent::Text(Block::Content, text) if !self.is_stopped => {
                 if let Some(stop) = self.text.push(rules, text, true, 0, self.id, sink) {
                     let stop_reason = Some(&StopReason::Text(stop.into()));
-                    self.finish(
-                        Finish { reason: "stop", stop_reason, native_reason: None },
-                        rules,
-                        sink,
-                    );
+                    // The rest of an open call is dropped too.
+                    let reason = if self.open_calls.is_empty() { "stop" } else { "length" };
+                    self.finish(Finish { reason, stop_reason, native_reason: None }, rules, sink);
                     self.is_stopped = true;
                 }
             }
@@ -167,14 +169,26 @@ impl FilteredChoice {
             }
             ChoiceEvent::Finish(finish) => return self.finish(finish, rules, sink),
             ChoiceEvent::OpenCall(head) => {
+                if !self.call_numbers.contains_key(&head.number) {
+                    self.open_calls.insert(head.number, Nesting::default());
+                }
                 let numbers = self.call_numbers.entry(head.number);
                 let number = *numbers.or_insert_with(|| self.text.number_for_call(head.number));
                 ChoiceEvent::OpenCall(CallHead { number, ..head })
             }
             ChoiceEvent::Text(Block::Call(call), text) => {
+                if let Some(nesting) = self.open_calls.get_mut(&call) {
+                    text.bytes().for_each(|byte| nesting.advance(byte));
+                    if nesting.is_closed() && text.trim_ascii_end().ends_with(['}', ']']) {
+                        self.open_calls.remove(&call);
+                    }
+                }
                 ChoiceEvent::Text(Block::Call(number(call)), text)
             }
-            ChoiceEvent::Close(Block::Call(call)) => ChoiceEvent::Close(Block::Call(number(call))),
+            ChoiceEvent::Close(Block::Call(call)) => {
+                self.open_calls.remove(&call);
+                ChoiceEvent::Close(Block::Call(number(call)))
+            }
             ChoiceEvent::Note(Note::Field(Place::Call(call), member)) => {
                 ChoiceEvent::Note(Note::Field(Place::Call(number(call)), member))
             }
@@ -187,9 +201,11 @@ impl FilteredChoice {
     }
 
     fn finish(&mut self, mut finish: Finish<'_>, rules: &TextRules, sink: &mut impl Sink) {
-        let is_natural = finish.reason == "stop" || finish.is_for_calls();
+        let is_natural = finish.outcome() == Outcome::Finished;
         self.text.finish(rules, if is_natural { End::Natural } else { End::Cut }, self.id, sink);
-        if finish.reason == "stop" {
+        if is_natural && self.text.has_cut_call() {
+            finish.reason = "length";
+        } else if is_natural && finish.reason == "stop" {
             finish.reason = self.text.reason_for_calls(rules).unwrap_or("stop");
         }
         sink.choice(self.id, ChoiceEvent::Finish(finish));

@@ -13,8 +13,8 @@ use crate::aggregate::Expected;
 use crate::dialect::Writer;
 use crate::dialect::detect::detect;
 use crate::event::{
-    Api, Block, CallHead, ChoiceEvent, ChoiceId, Event, Failure, Header, Member, Note, Sink,
-    state_of,
+    Api, Block, CallHead, ChoiceEvent, ChoiceId, Event, Failure, Finish, Header, Member, Note,
+    Outcome, Place, Sink, state_of,
 };
 use crate::syntax::json::{self, Reader};
 use crate::tokens::logprobs::{Budget, Logprobs, Shape};
@@ -34,6 +34,7 @@ struct Output {
     id: Option<String>,
     model: Option<String>,
     hides_usage: bool,
+    wants_body: bool,
     translation: Option<Translation>,
     /// Whether the upstream has started, and so has shown its API.
     has_started: bool,
@@ -56,6 +57,13 @@ struct Translation {
     text_offsets: Vec<i64>,
     /// Present if a source of blocks is translated to chat.
     held: Option<Held>,
+    /// The client reads chunks, and the upstream's API has other words for its endings.
+    checks_endings: bool,
+    /// The client streams, and so has been sent any call that the upstream takes back.
+    is_streamed: bool,
+    has_withdrawn_call: bool,
+    /// Why the answer cannot pass for finished. The client is told at the end, after the usage.
+    failure: Option<Error>,
 }
 
 /// A [`Rewriter`] together with the buffer that it writes to.
@@ -80,6 +88,7 @@ impl Rewriter {
             id: options.id.clone(),
             model: options.model.clone(),
             hides_usage: include_usage == Some(false),
+            wants_body: options.wants_body,
             translation: None,
             has_started: false,
             follows_any_api: options.to.is_none() && options.api == Expected::Any,
@@ -192,9 +201,14 @@ impl Output {
             (Event::Choice(choice, event), Some(translation)) => {
                 translation.write(choice, event, &self.limits, &mut self.writer, out)
             }
-            (Event::End | Event::Error(_), Some(Translation { held: Some(held), .. })) => {
-                held.send_all(&mut self.writer, out);
-                self.writer.write(event, out);
+            (Event::End | Event::Error(_), Some(Translation { held, failure, .. })) => {
+                if let Some(held) = held {
+                    held.send_all(&mut self.writer, out);
+                }
+                match failure.take().filter(|_| matches!(event, Event::End)) {
+                    Some(error) => self.writer.fail(error, out),
+                    None => self.writer.write(event, out),
+                }
             }
             _ => self.writer.write(event, out),
         }
@@ -235,6 +249,8 @@ impl Output {
             if to == Api::Chat && !header.api.has_chunks() {
                 translation.held.get_or_insert_default();
             }
+            translation.checks_endings = to.has_chunks() && !header.api.has_chunks();
+            translation.is_streamed = !self.wants_body;
             translation.complete(&header, to);
             header = Header { id: &translation.id, created: translation.created, ..header };
         }
@@ -266,14 +282,42 @@ impl Translation {
         }
     }
 
+    /// The finish that a client of chunks gets, unless it must get an error instead.
+    fn checked<'a>(&mut self, finish: Finish<'a>) -> Option<Finish<'a>> {
+        let error = match finish.outcome() {
+            Outcome::Failed if finish.native_reason == Some("abort") => {
+                return Some(Finish { reason: "abort", native_reason: None, ..finish });
+            }
+            Outcome::Failed => {
+                Outcome::error(finish.reason, finish.native_reason.unwrap_or_default())
+            }
+            Outcome::Finished if self.has_withdrawn_call && self.is_streamed => {
+                Error::upstream_text("the upstream took back a call that had already been sent")
+            }
+            Outcome::Finished | Outcome::Cut | Outcome::Filtered => return Some(finish),
+        };
+        self.failure.get_or_insert(error);
+        None
+    }
+
     fn write(
         &mut self,
         choice: ChoiceId,
-        event: ChoiceEvent<'_>,
+        mut event: ChoiceEvent<'_>,
         limits: &Limits,
         writer: &mut Writer,
         out: &mut Vec<u8>,
     ) {
+        match event {
+            ChoiceEvent::Note(Note::Field(Place::Call(_), member)) => {
+                self.has_withdrawn_call |= member.key == b"incomplete" && member.value == b"true";
+            }
+            ChoiceEvent::Finish(finish) if self.checks_endings => match self.checked(finish) {
+                Some(finish) => event = ChoiceEvent::Finish(finish),
+                None => return,
+            },
+            _ => {}
+        }
         if let Some(held) = &mut self.held {
             let is_held = matches!(event, ChoiceEvent::Note(note) if held.hold(choice, note));
             if matches!(event, ChoiceEvent::Finish(_)) {

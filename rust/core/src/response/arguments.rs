@@ -63,6 +63,13 @@ impl Arguments {
         members(one.as_bytes()).is_some_and(|it| Some(it) == members(other.as_bytes()))
     }
 
+    /// Whether the arguments stop in the middle of an object or a list, even once repaired.
+    pub fn is_unclosed(&self) -> bool {
+        let (text, mut nesting) = (self.repaired(true), json::Nesting::default());
+        text.bytes().for_each(|byte| nesting.advance(byte));
+        !nesting.is_closed() && text.trim_ascii_start().starts_with(['{', '['])
+    }
+
     pub(crate) fn size(&self) -> usize {
         self.joined.settled().len() + size_of_val(&*self.restarts)
     }

@@ -71,6 +71,12 @@ impl Calls {
         listed
     }
 
+    /// Whether the arguments of any call stop in the middle.
+    pub fn has_cut_call(&self) -> bool {
+        let is_cut = |call: &Call| call.kind != "custom" && call.arguments.is_unclosed();
+        self.calls.iter().any(|call| is_cut(call) && !call.is_withdrawn())
+    }
+
     /// The number of the call whose head was last filled in, if there is any call.
     #[inline]
     pub(crate) fn current(&self) -> Option<usize> {
@@ -163,6 +169,11 @@ impl Call {
             "custom" => self.arguments.joined().whole(),
             _ => self.arguments.repaired(complete),
         }
+    }
+
+    /// Whether the server has marked the call as `incomplete`, which means that it must not run.
+    pub fn is_withdrawn(&self) -> bool {
+        self.extra.raw("incomplete") == Some(b"true")
     }
 
     /// The call's type, which is `function` if the server gave none.

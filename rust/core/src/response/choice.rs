@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use super::{Calls, Fields};
-use crate::event::{Block, Place};
+use super::{Call, Calls, Fields};
+use crate::event::{Block, Outcome, Place};
 use crate::syntax::json::{self, Reader, Str, Text};
 use crate::tokens::logprobs::Segments;
 
@@ -41,7 +41,15 @@ pub struct Choice {
 impl Choice {
     /// Whether the choice ended because the model had no more to say.
     pub fn is_complete(&self) -> bool {
-        matches!(&*self.finish_reason, "stop" | "tool_calls" | "function_call")
+        let reason = &*self.finish_reason;
+        !reason.is_empty() && Outcome::of_word(reason) == Some(Outcome::Finished)
+    }
+
+    /// The message's calls. A finished answer leaves out those that the server has taken back.
+    pub fn listed_calls(&self) -> Vec<&Call> {
+        let mut calls = self.calls.listed();
+        calls.retain(|call| !(call.is_withdrawn() && self.is_complete()));
+        calls
     }
 
     /// The server's own word for why the choice ended.

@@ -7,7 +7,7 @@ use super::partial_args::PartialArgs;
 use super::sources::Sources;
 use crate::Error;
 use crate::dialect::turns::{GEMINI_FORMAT, Seal};
-use crate::event::{Block, CallHead, ChoiceId, Finish, Member, Place, Sink};
+use crate::event::{Block, CallHead, ChoiceId, Finish, Member, Outcome, Place, Sink};
 use crate::response::Builder;
 use crate::response::rules::Rule;
 use crate::syntax::json::write::{Json, compact_text};
@@ -251,12 +251,15 @@ impl Candidate {
     /// Ends the choice, now that nothing can follow.
     pub fn finish(&mut self, builder: &mut Builder<'_, impl Sink>) {
         let choice = self.choice;
-        self.close_call(builder);
+        // Closing the JSON of a call that was cut would make it look whole.
+        if matches!(&self.ending, Some(Ending::FinishReason(word)) if word == "STOP") {
+            self.close_call(builder);
+        }
         self.sources.report(choice, builder);
         self.close_text(builder);
         let has_calls = !builder.choice(choice).calls.is_empty();
         let (reason, word) = match &self.ending {
-            Some(Ending::FinishReason(word)) => (chat_reason(word, has_calls), word),
+            Some(Ending::FinishReason(word)) => (Outcome::chat_word(word, has_calls), word),
             Some(Ending::BlockReason(word)) => ("content_filter", word),
             None => return,
         };
@@ -273,22 +276,4 @@ pub fn enum_name(value: &[u8]) -> Option<String> {
     let name = json::as_text(value).unwrap_or_else(|| String::from_utf8_lossy(value));
     let is_default = matches!(&*name, "" | "0" | "null") || name.ends_with("_UNSPECIFIED");
     (!is_default).then(|| name.into_owned())
-}
-
-fn chat_reason(word: &str, has_calls: bool) -> &'static str {
-    match word {
-        "STOP" if has_calls => "tool_calls",
-        "MAX_TOKENS" | "CONTINUATION" => "length",
-        "SAFETY"
-        | "RECITATION"
-        | "BLOCKLIST"
-        | "PROHIBITED_CONTENT"
-        | "SPII"
-        | "LANGUAGE"
-        | "IMAGE_SAFETY"
-        | "IMAGE_PROHIBITED_CONTENT"
-        | "IMAGE_RECITATION"
-        | "MODEL_ARMOR" => "content_filter",
-        _ => "stop",
-    }
 }

@@ -126,7 +126,10 @@ impl Reader {
         if !builder.response.is_full {
             self.content.close_all(builder);
         }
-        let reason = stop_reason::to_chat(&word);
+        let reason = match stop_reason::to_chat(&word) {
+            "stop" | "tool_calls" if builder.choice(CHOICE).calls.has_cut_call() => "length",
+            reason => reason,
+        };
         let native_reason = (word != reason).then_some(&*word);
         let stop = json::as_text(sequence).map(|stop| StopReason::Text(stop.into()));
         let members = [

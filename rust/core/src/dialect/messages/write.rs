@@ -131,9 +131,6 @@ impl Writer {
     fn end(&mut self, out: &mut Vec<u8>) -> Result<(), Error> {
         self.sequencer.end(&mut self.blocks)?;
         self.blocks.check()?;
-        if self.sequencer.ending().reason == "error" {
-            return Err(Error::upstream_text("the answer ended with the finish reason \"error\""));
-        }
         self.blocks.close_wire();
         self.flush(out);
         self.envelope.write_end(self.sequencer.ending(), out);

@@ -31,6 +31,10 @@ pub(super) struct CallState {
     pub has_opened: bool,
     /// The source has said that the call is over, or has sent all of it again.
     pub is_closed: bool,
+    /// The source has said that the call must not run.
+    pub is_withdrawn: bool,
+    /// The rest was sent before it was known that no more fragments would come.
+    was_cut_short: bool,
 }
 
 /// Whether the joined fragments can be trusted to be the arguments.
@@ -133,6 +137,11 @@ impl CallState {
         }
     }
 
+    /// Whether the arguments stop in the middle of their JSON.
+    pub fn is_unclosed(&self) -> bool {
+        !self.is_free_text() && !self.is_whole() && self.arguments.is_unclosed()
+    }
+
     /// Whether no more arguments need be waited for, now that `next` is the call in line, if any is.
     pub fn is_over(&self, next: Option<&Self>) -> bool {
         // A server that opens one call with `{}` opens all of them so, and may fill them in later.
@@ -176,13 +185,13 @@ impl CallState {
         if !rest.is_empty() {
             writer.text(&rest);
         }
-        self.repaired_rest = rest;
+        (self.repaired_rest, self.was_cut_short) = (rest, !is_complete);
     }
 
     /// Whether what was sent means the same as the arguments as they now stand.
-    pub fn was_sent_in_full(&self, is_complete: bool) -> bool {
+    pub fn was_sent_in_full(&self) -> bool {
         let sent = [&self.joined()[self.sent.clone()], &self.repaired_rest].concat();
-        let meant = self.meant(is_complete);
+        let meant = self.meant(!self.was_cut_short);
         sent.trim_ascii() == meant.trim_ascii() || Arguments::have_same_members(&sent, &meant)
     }
 }

@@ -19,7 +19,9 @@ pub use seal::{ANTHROPIC_FORMAT, GEMINI_FORMAT, OPENAI_FORMAT, Seal, text_of_rea
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use crate::event::{Block, CallHead, ChoiceEvent, Finish, Member, Note, Place, StopReason};
+use crate::event::{
+    Block, CallHead, ChoiceEvent, Finish, Member, Note, Outcome, Place, StopReason,
+};
 use crate::syntax::json;
 use crate::{Error, Limit, Limits};
 use call::CallState;
@@ -54,25 +56,30 @@ pub struct Ending {
     pub has_calls: bool,
     /// Whether the choice has refused.
     pub has_refusal: bool,
+    /// Whether the arguments of a call stop in the middle.
+    has_cut_call: bool,
+    /// Whether the source has taken a call back, as Anthropic does when another model takes over.
+    pub has_withdrawn_call: bool,
 }
 
 impl Ending {
-    /// Whether the answer was cut short, so that its last block may be unfinished.
-    pub fn is_cut_short(&self) -> bool {
-        self.reason == "content_filter" || self.is_unfinished()
+    /// What the ending means. An answer with a cut call was cut, whatever its source says.
+    pub fn outcome(&self) -> Outcome {
+        let of_calls = if self.has_cut_call { Outcome::Cut } else { Outcome::Finished };
+        Outcome::of(&self.reason, &self.native_reason).max(of_calls)
     }
 
-    /// Whether the model would have gone on, so that this must not pass for a finished turn.
-    pub fn is_unfinished(&self) -> bool {
-        const WORDS: [&str; 6] = [
-            "length",
-            "model_length",
-            "abort",
-            "cancelled",
-            "repetition",
-            "insufficient_system_resource",
-        ];
-        WORDS.contains(&&*self.reason) || WORDS.contains(&&*self.native_reason)
+    /// Whether the answer was cut short, so that its last block may be unfinished.
+    pub fn is_cut_short(&self) -> bool {
+        self.outcome() != Outcome::Finished
+    }
+
+    /// Fails if the answer has.
+    pub fn check(&self) -> Result<(), Error> {
+        match self.outcome() {
+            Outcome::Failed => Err(Outcome::error(&self.reason, &self.native_reason)),
+            Outcome::Finished | Outcome::Cut | Outcome::Filtered => Ok(()),
+        }
     }
 }
 
@@ -258,6 +265,10 @@ impl Sequencer {
                 let id = self.calls.get(&number).map_or("", |call| call.head(number).id);
                 seals.extend(Seal::in_extra_content(member.value, id));
             }
+            Note::Field(Place::Call(number), Member { key: b"incomplete", value: b"true" }) => {
+                self.ending.has_withdrawn_call = true;
+                self.calls.entry(number).and_modify(|call| call.is_withdrawn = true);
+            }
             Note::Field(Place::Message, member) if member.key == b"extra_content" => {
                 seals.extend(Seal::in_extra_content(member.value, ""));
             }
@@ -398,25 +409,30 @@ impl Sequencer {
     fn close_open_block(&mut self, writer: &mut impl BlockWriter) {
         // Text that another block follows was not cut, and a call is whole once its JSON is.
         let (is_cut_short, is_last) = (self.ending.is_cut_short(), self.queue.is_empty());
+        let mut has_cut_call = false;
         let is_whole = match self.open_call() {
             Some(call) => {
                 call.send_the_rest(!is_cut_short, writer);
-                !is_cut_short || call.is_whole() || (call.is_closed && !is_last)
+                has_cut_call = !call.is_withdrawn && call.is_unclosed();
+                let is_over = !is_cut_short || call.is_whole() || (call.is_closed && !is_last);
+                is_over && !has_cut_call && !call.is_withdrawn
             }
             None => !(is_cut_short && is_last),
         };
+        self.ending.has_cut_call |= has_cut_call;
         self.is_closing = false;
         if self.open.take().is_some() {
             writer.close(is_whole);
         }
     }
 
-    /// Writes and closes all that is left, because the response is complete. Fails if a call's
-    /// arguments went on after its block had to be closed.
+    /// Writes and closes all that is left, because the response is complete. Fails if the answer has
+    /// failed, or if a call's arguments went on after its block had to be closed.
     pub fn end(&mut self, writer: &mut impl BlockWriter) -> Result<(), Error> {
+        self.ending.check()?;
         self.advance(true, writer);
         self.close_open_block(writer);
-        match self.calls.values().find(|call| !call.was_sent_in_full(!self.ending.is_cut_short())) {
+        match self.calls.values().find(|call| !call.was_sent_in_full()) {
             None => Ok(()),
             Some(call) => Err(Error::Malformed(format!(
                 "the arguments of the call to {:?} changed after they had been sent",

@@ -114,6 +114,9 @@ impl Reader {
         let why = text(pick(response.incomplete_details, ["reason"])[0]);
         let (reason, native_reason) = match &*why {
             _ if !is_cut && builder.choice(CHOICE).calls.is_empty() => ("stop", "completed"),
+            _ if !is_cut && (self.has_cut_call || builder.choice(CHOICE).calls.has_cut_call()) => {
+                ("length", "completed")
+            }
             _ if !is_cut => ("tool_calls", "completed"),
             "content_filter" => ("content_filter", "content_filter"),
             "" => ("length", "incomplete"),

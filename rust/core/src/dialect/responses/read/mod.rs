@@ -47,6 +47,8 @@ pub struct Reader {
     detail_count: usize,
     /// The request offered xAI's search of X, and no custom tool.
     has_x_search: bool,
+    /// A call has ended as `incomplete`.
+    has_cut_call: bool,
     last_text: LastText,
     /// The item that was done last, and its JSON, which the last event mostly repeats unchanged.
     last_done: (usize, Vec<u8>),
@@ -72,6 +74,7 @@ impl Reader {
             counted: (0, 0),
             detail_count: 0,
             has_x_search: false,
+            has_cut_call: false,
             last_text: LastText::default(),
             last_done: (0, Vec::new()),
             numbering_lead: 0,

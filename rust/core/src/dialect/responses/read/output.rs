@@ -148,6 +148,7 @@ impl Reader {
         }
         // A block that was cut stays open, so that a writer learns why before it closes the block.
         let is_whole = !is_cut && text(status) != "incomplete";
+        self.has_cut_call |= item.call.is_some() && !is_whole;
         if let Some(call) = item.call.filter(|_| is_whole) {
             if kind == Kind::FunctionCall && item.received(PartKind::Arguments).text.is_empty() {
                 builder.decoded_text(CHOICE, Block::Call(call), "{}");

@@ -14,7 +14,7 @@ mod same_api;
 
 use super::native::Native;
 use crate::dialect::turns::Sequencer;
-use crate::event::{Block, ChoiceEvent, Event, Failure, Header, Note};
+use crate::event::{Block, ChoiceEvent, Event, Failure, Header, Note, Outcome};
 use crate::syntax::json::write::Json;
 use crate::syntax::sse::TextFrame;
 use crate::{Error, Limit, Limits};
@@ -154,11 +154,14 @@ impl Writer {
         if let Some(same_api) = &mut self.same_api {
             same_api.end(!ending.is_cut_short(), output, out);
         }
-        let (name, details): (_, &[u8]) = match &*ending.reason {
-            _ if ending.is_unfinished() => ("incomplete", br#"{"reason":"max_output_tokens"}"#),
-            "content_filter" => ("incomplete", br#"{"reason":"content_filter"}"#),
-            _ => ("completed", b"null"),
+        let (name, details): (_, &[u8]) = match ending.outcome() {
+            Outcome::Finished => ("completed", b"null"),
+            Outcome::Filtered => ("incomplete", br#"{"reason":"content_filter"}"#),
+            Outcome::Cut | Outcome::Failed => ("incomplete", br#"{"reason":"max_output_tokens"}"#),
         };
+        if ending.has_withdrawn_call && !ending.is_cut_short() {
+            output.leave_out_unfinished_calls();
+        }
         output.end(name, details, b"null", out);
         self.has_ended = true;
         Ok(())

@@ -139,6 +139,12 @@ impl Output {
         }
     }
 
+    /// Keeps calls that are not whole out of the last event, since clients run all that it lists.
+    pub fn leave_out_unfinished_calls(&mut self) {
+        let is_unfinished = |item: &Item| item.kind.is_call() && item.status != Some("completed");
+        self.announced.retain(|&number| !is_unfinished(&self.items[number]));
+    }
+
     /// Writes the last event. `details` and `error` are JSON.
     pub fn end(&mut self, status: &str, details: &[u8], error: &[u8], out: &mut Vec<u8>) {
         self.start(out);
