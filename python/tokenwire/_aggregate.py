@@ -55,10 +55,10 @@ def aggregate(
 ) -> Completion: ...
 @overload
 def aggregate(
-    source: Source | HttpSource, *, api: ReadApi | None = None, limits: Limits | None = None
+    source: Source | HttpSource, *, api: ReadApi = "auto", limits: Limits | None = None
 ) -> ChatCompletion | Completion: ...
 def aggregate(
-    source: Source | HttpSource, *, api: ReadApi | None = None, limits: Limits | None = None
+    source: Source | HttpSource, *, api: ReadApi = "auto", limits: Limits | None = None
 ) -> ChatCompletion | Completion:
     """Reads a whole stream, or an unstreamed body, and returns the response.
 
@@ -66,8 +66,7 @@ def aggregate(
         source: The answer as bytes, text, a binary file or an iterable of bytes. It may also be a
             stream of the `openai` or `anthropic` package that has not been iterated, or a response
             of httpx, httpx2 or requests. Those are read as bytes, and then closed.
-        api: The API of the answer, or `"auto"` to tell it from the bytes. `None` takes chat and
-            completions, and from an SDK's stream any API.
+        api: The API of the answer, or `"auto"` to tell it from the bytes.
         limits: The bounds on the input. The default is `Limits()`.
 
     Raises:
@@ -77,19 +76,14 @@ def aggregate(
         LimitExceededError: The input exceeds a limit.
         ValueError: The stream or response has already been iterated or closed.
     """
-    if type(source) is bytes and api is None and limits is None:
+    if type(source) is bytes and api == "auto" and limits is None:
         return aggregate_bytes(source)
-    if type(source) is not bytes and _http.is_response(source):
-        return _http.read(source, _aggregator_for(source, api, limits))
     aggregator = DeltaAggregator(api=api, limits=limits)
+    if type(source) is not bytes and _http.is_response(source):
+        return _http.read(source, aggregator)
     for data in reads(cast(Source, source), "an SDK's stream, a response of httpx or requests"):
         aggregator.feed(data)
     return aggregator.finish()
-
-
-def _aggregator_for(source: object, api: ReadApi | None, limits: Limits | None) -> DeltaAggregator:
-    is_any_api = api is None and _http.is_from_sdk(source)
-    return DeltaAggregator(api="auto" if is_any_api else api, limits=limits)
 
 
 def reads(source: Source, others: str) -> Iterable[Bytes]:
@@ -123,10 +117,10 @@ async def aggregate_async(
 ) -> Completion: ...
 @overload
 async def aggregate_async(
-    source: AsyncSource, *, api: ReadApi | None = None, limits: Limits | None = None
+    source: AsyncSource, *, api: ReadApi = "auto", limits: Limits | None = None
 ) -> ChatCompletion | Completion: ...
 async def aggregate_async(
-    source: AsyncSource, *, api: ReadApi | None = None, limits: Limits | None = None
+    source: AsyncSource, *, api: ReadApi = "auto", limits: Limits | None = None
 ) -> ChatCompletion | Completion:
     """Like `aggregate`, for a source that is asynchronous.
 
@@ -134,8 +128,7 @@ async def aggregate_async(
         source: An async iterable of bytes. It may also be an async stream of the `openai` or
             `anthropic` package that has not been iterated, or a response of httpx, httpx2 or
             aiohttp. Those are read as bytes, and then closed.
-        api: The API of the answer, or `"auto"` to tell it from the bytes. `None` takes chat and
-            completions, and from an SDK's stream any API.
+        api: The API of the answer, or `"auto"` to tell it from the bytes.
         limits: The bounds on the input. The default is `Limits()`.
 
     Raises:
@@ -145,7 +138,7 @@ async def aggregate_async(
         LimitExceededError: The input exceeds a limit.
         ValueError: The stream or response has already been iterated or closed.
     """
-    aggregator = _aggregator_for(source, api, limits)
+    aggregator = DeltaAggregator(api=api, limits=limits)
     if _http.is_response(source):
         return await _http.read_async(source, aggregator)
     async for data in cast(AsyncIterable[Bytes], source):
@@ -163,10 +156,10 @@ def aggregate_chunks(
 ) -> Completion: ...
 @overload
 def aggregate_chunks(
-    chunks: Iterable[Any], *, api: ReadApi | None = None, limits: Limits | None = None
+    chunks: Iterable[Any], *, api: ReadApi = "auto", limits: Limits | None = None
 ) -> ChatCompletion | Completion: ...
 def aggregate_chunks(
-    chunks: Iterable[Any], *, api: ReadApi | None = None, limits: Limits | None = None
+    chunks: Iterable[Any], *, api: ReadApi = "auto", limits: Limits | None = None
 ) -> ChatCompletion | Completion:
     """Joins chunks that have already been decoded, and returns the response.
 
@@ -175,8 +168,7 @@ def aggregate_chunks(
     Args:
         chunks: Dicts, `Annotated` items, or objects of the `openai` or `anthropic` package. In chat
             and completions, no chunks give an empty response.
-        api: The API of the chunks, or `"auto"` to tell it from them. `None` takes chat and
-            completions.
+        api: The API of the chunks, or `"auto"` to tell it from them.
         limits: The bounds on the input. The default is `Limits()`.
 
     Raises:
@@ -202,18 +194,17 @@ async def aggregate_chunks_async(
 ) -> Completion: ...
 @overload
 async def aggregate_chunks_async(
-    chunks: AsyncIterable[Any], *, api: ReadApi | None = None, limits: Limits | None = None
+    chunks: AsyncIterable[Any], *, api: ReadApi = "auto", limits: Limits | None = None
 ) -> ChatCompletion | Completion: ...
 async def aggregate_chunks_async(
-    chunks: AsyncIterable[Any], *, api: ReadApi | None = None, limits: Limits | None = None
+    chunks: AsyncIterable[Any], *, api: ReadApi = "auto", limits: Limits | None = None
 ) -> ChatCompletion | Completion:
     """Like `aggregate_chunks`, for chunks that arrive asynchronously.
 
     Args:
         chunks: An async iterable of dicts, `Annotated` items, or objects of the `openai` or
             `anthropic` package.
-        api: The API of the chunks, or `"auto"` to tell it from them. `None` takes chat and
-            completions.
+        api: The API of the chunks, or `"auto"` to tell it from them.
         limits: The bounds on the input. The default is `Limits()`.
 
     Raises:
@@ -229,7 +220,7 @@ async def aggregate_chunks_async(
     return aggregator.finish()
 
 
-def _chunk_aggregator(api: ReadApi | None, limits: Limits | None) -> DeltaAggregator:
+def _chunk_aggregator(api: ReadApi, limits: Limits | None) -> DeltaAggregator:
     aggregator = DeltaAggregator(api=api, limits=limits)
     # No chunks make an empty response, whereas no bytes are an error.
     aggregator.push(Annotated())

@@ -35,7 +35,7 @@ def _is_from(packages: frozenset[str], source: object) -> bool:
     return any(base.__module__.partition(".")[0] in packages for base in type(source).__mro__)
 
 
-def is_from_sdk(source: object) -> bool:
+def _is_from_sdk(source: object) -> bool:
     """Whether `source` is a stream or a raw response of the `openai` or `anthropic` package."""
     return _is_from(_SDKS, source)
 
@@ -43,7 +43,7 @@ def is_from_sdk(source: object) -> bool:
 def is_response(source: object) -> bool:
     """Whether `source` is an HTTP response, or an SDK's object that holds one."""
     has_status = hasattr(source, "status_code") or hasattr(source, "status")
-    return is_from_sdk(source) or (has_status and _is_from(_CLIENTS, source))
+    return _is_from_sdk(source) or (has_status and _is_from(_CLIENTS, source))
 
 
 def read(source: Any, aggregator: DeltaAggregator) -> ChatCompletion | Completion:
@@ -89,7 +89,7 @@ async def read_async(source: Any, aggregator: DeltaAggregator) -> ChatCompletion
 
 
 def _inner_response(source: object) -> Any:
-    if not is_from_sdk(source):
+    if not _is_from_sdk(source):
         return source
     held = (getattr(source, name, None) for name in ("http_response", "response", "_response"))
     return next((each for each in held if _is_from(_CLIENTS, each)), None)
@@ -170,7 +170,7 @@ class _Reading:
 
     def _http_error(self) -> UpstreamError:
         """The server's own message and type, if its body has them, with the status as the code."""
-        reader = DeltaAggregator(api="auto")
+        reader = DeltaAggregator()
         try:
             reader.feed(self._error_body)
             reader.finish()

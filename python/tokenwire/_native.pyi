@@ -118,9 +118,8 @@ class DeltaAggregator(Generic[_Result_co]):
     never changes the result. One aggregator reads one response, and takes one call at a time.
 
     Args:
-        api: The API of the input, or `"auto"` to tell it from the bytes. `None` takes chat and
-            completions. The result is a `Completion` for completions, and otherwise a
-            `ChatCompletion`.
+        api: The API of the input, or `"auto"` to tell it from the bytes. The result is a
+            `Completion` for completions and SGLang, and otherwise a `ChatCompletion`.
         limits: The bounds on the input. The default is `Limits()`.
         errors: With `"raise"`, a bad event raises at once, and so does every later call that takes
             input. With `"record"`, it is skipped: `error` keeps the first one, and `finish` raises
@@ -150,7 +149,7 @@ class DeltaAggregator(Generic[_Result_co]):
     def __new__(
         cls,
         *,
-        api: ReadApi | None = None,
+        api: ReadApi = "auto",
         limits: Limits | None = None,
         errors: Literal["raise", "record"] = "raise",
     ) -> DeltaAggregator[_Response]: ...

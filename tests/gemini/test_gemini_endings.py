@@ -103,7 +103,7 @@ def test_a_cut_error_is_not_a_success():
 @pytest.mark.parametrize(
     ("body", "api", "words"),
     [
-        (as_sse([says("a")]), None, 'pass api="gemini"'),
+        (as_sse([says("a")]), "completions", 'pass api="gemini"'),
         (as_array([says("a")]), "chat", 'pass api="gemini"'),
         (stream(chunk({"content": "a"})), "gemini", "expected Gemini's"),
         (as_sse([{"other": 1}]), "gemini", "expected a chunk with candidates"),

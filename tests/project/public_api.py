@@ -1,15 +1,15 @@
-"""Describes the public API as lines of text. Run it to add the new ones to public_api.txt.
+"""Describes the public API as lines of text. Run it to bring public_api.txt up to date.
 
 Each line is one promise that programs may rely on. A compatible change only adds lines, and a
-change that breaks programs makes a listed line untrue. Annotations are left out, so a type can
-be widened. An argument whose name starts with an underscore is private, like any other such name.
+change that breaks programs takes one away, which needs an upgrade step in the changelog.
+Annotations are left out, so a type can be widened. An argument whose name starts with an underscore
+is private, like any other such name.
 """
 
 import argparse
 import contextlib
 import inspect
 import pkgutil
-import sys
 from importlib import import_module
 from pathlib import Path
 from unittest import mock
@@ -130,13 +130,13 @@ def listed(file=LIST):
     return set(file.read_text("utf-8").splitlines())
 
 
-def add_to_list(lines, file=LIST):
-    """Never removes a line. Returns the listed lines that are no longer true."""
+def write_list(lines, file=LIST):
+    """Returns the lines that the list has lost."""
     before = listed(file)
-    file.write_text("".join(f"{line}\n" for line in sorted(before | lines)), "utf-8", newline="\n")
+    file.write_text("".join(f"{line}\n" for line in sorted(lines)), "utf-8", newline="\n")
     return sorted(before - lines)
 
 
 if __name__ == "__main__":
-    if broken := add_to_list(describe()):
-        sys.exit("\n".join(["These lines are no longer true, which breaks programs:", *broken]))
+    if lost := write_list(describe()):
+        print("These lines are gone. Give each an upgrade step in CHANGELOG.md:", *lost, sep="\n")

@@ -3,18 +3,18 @@ from dataclasses import field, make_dataclass
 
 import pytest
 from public_api import (
-    add_to_list,
     describe,
     describe_call,
     describe_class,
     describe_command,
     listed,
+    write_list,
 )
 
 
 def test_the_public_api_keeps_every_listed_promise():
-    """A line that is no longer true means that users' programs break."""
-    assert sorted(listed() - describe()) == []
+    """A line that is no longer true means that users' programs break, and need an upgrade step."""
+    assert sorted(listed() - describe()) == [], "to drop them: python tests/project/public_api.py"
 
 
 def test_the_public_api_grows_only_on_purpose():
@@ -106,8 +106,8 @@ def test_changes_to_a_command(changed, verdict):
     assert change(command(before), command(before | changed)) == verdict
 
 
-def test_adding_to_the_list_never_removes_a_line(tmp_path):
+def test_writing_the_list_names_the_lines_that_it_loses(tmp_path):
     file = tmp_path / "list.txt"
     file.write_text("gone\nkept\n")
-    assert add_to_list({"kept", "added"}, file) == ["gone"]
-    assert file.read_text() == "added\ngone\nkept\n"
+    assert write_list({"kept", "added"}, file) == ["gone"]
+    assert file.read_text() == "added\nkept\n"

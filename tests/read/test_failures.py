@@ -95,8 +95,7 @@ def test_empty_error_fields_are_no_error():
         (b'data: {"choices":{}}\n\n', "expected an array"),
         (b'data: {"choices":[]} x\n\n', "found 'x'"),
         (stream({"hello": 1}), '{"hello":1}'),
-        (b'{"type":"message","content":[]}', "Anthropic"),
-        (b'{"object":"response"}', "Responses"),
+        (b'{"created_at":"2025","done":true}', "Ollama"),
         (b'{"choices":[{"message":{}}]}' * 2, "found another"),
     ],
 )

@@ -17,15 +17,15 @@ VLLM = sorted((RECORDINGS / "vllm").glob("*.sse"))
 DYNAMO = sorted(p for p in (RECORDINGS / "dynamo").iterdir() if ".input" not in p.name)
 
 
-def outcome(pieces):
+def outcome(pieces, api="auto"):
     try:
-        return tw.aggregate(pieces), None
+        return tw.aggregate(pieces, api=api), None
     except tw.StreamError as error:
         return error.partial, (type(error), str(error))
 
 
-def same_at_every_cut(body):
-    first, *others = map(outcome, cuts(body))
+def same_at_every_cut(body, api="auto"):
+    first, *others = (outcome(pieces, api) for pieces in cuts(body))
     assert all(other == first for other in others)
     assert pickle.loads(pickle.dumps(first[0])) == first[0]
     return first
@@ -52,8 +52,8 @@ def test_case(case):
 
 
 @pytest.mark.parametrize("path", provider_streams("anthropic", "responses"))
-def test_other_protocols_are_refused_by_name(path):
-    _, (kind, message) = same_at_every_cut(path.read_bytes())
+def test_a_named_api_refuses_others_by_name(path):
+    _, (kind, message) = same_at_every_cut(path.read_bytes(), "chat")
     name = "Anthropic" if path.parent.name == "anthropic" else "Responses"
     assert (kind is tw.MalformedStreamError and name in message) or (
         kind is tw.UpstreamError and "error" in path.stem

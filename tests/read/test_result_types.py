@@ -27,7 +27,7 @@ def test_even_an_empty_result_has_the_promised_type(api):
 
 
 def test_a_type_checker_knows_the_result(tmp_path):
-    results = NAMED | dict.fromkeys(["auto", None], "ChatCompletion | Completion")
+    results = NAMED | {"auto": "ChatCompletion | Completion"}
     lines = ["from typing import Any, assert_type", "from tokenwire import *"]
     lines.append("async def check(source: Any) -> None:")
     for api, result in results.items():

@@ -167,9 +167,10 @@ def test_a_refused_frame_changes_nothing():
     assert aggregator.snapshot() == tw.aggregate(BODY, api="sglang")
 
 
-def test_the_default_says_what_to_pass():
+def test_the_default_reads_it_and_another_name_says_what_to_pass():
+    assert tw.aggregate(BODY) == tw.aggregate(BODY, api="sglang")
     with pytest.raises(tw.MalformedStreamError, match='api="sglang"'):
-        tw.aggregate(BODY)
+        tw.aggregate(BODY, api="completions")
 
 
 @MODES

@@ -68,7 +68,7 @@ def test_a_failure_never_looks_like_success(ending, name):
         (b"HTTP/2 502\r\n\r\n<html>", ["convert", "--to", "chat", "--no-stream"], b"502"),
         (GEMINI, ["convert", "--to", "gemini"], b"choose from"),
         (CHAT, ["convert", "--to", "chat", "--api", "gemini", "--no-stream"], b"--api auto"),
-        (GEMINI, ["aggregate"], b"pass --api gemini or --api auto"),
+        (GEMINI, ["aggregate", "--api", "completions"], b"pass --api gemini or --api auto"),
         (b"", ["aggregate", "--api", "gemini"], b"empty"),
     ],
 )
@@ -81,4 +81,4 @@ def test_a_refusal_names_its_cause(data, arguments, words):
 def test_aggregate_reads_the_api_that_it_is_given():
     printed = json.loads(run(GEMINI, "aggregate", "--api", "gemini").stdout)
     assert printed == tw.aggregate(GEMINI, api="gemini").to_dict()
-    assert run(GEMINI, "aggregate", "--api", "auto", "--text").stdout == b"Hi\n"
+    assert run(GEMINI, "aggregate", "--text").stdout == b"Hi\n"

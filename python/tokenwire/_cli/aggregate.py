@@ -19,7 +19,7 @@ from tokenwire._cli.terminal import AddCommand, emit, escape_controls
 def add_commands(add: AddCommand) -> None:
     summary = "turn a stream into its final response"
     parser = add("aggregate", help=summary, description=summary)
-    add_capture_arguments(parser, default_api=None)
+    add_capture_arguments(parser)
     parser.add_argument(
         "--text", action="store_true", help="print the text as it arrives, in place of the JSON"
     )

@@ -58,7 +58,7 @@ class Capture:
         yield from self._reads
 
 
-def add_capture_arguments(parser: argparse.ArgumentParser, default_api: ReadApi | None) -> None:
+def add_capture_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "file",
         nargs="?",
@@ -69,9 +69,8 @@ def add_capture_arguments(parser: argparse.ArgumentParser, default_api: ReadApi 
     parser.add_argument(
         "--api",
         choices=get_args(ReadApi),
-        default=default_api,
-        help="the API that the input is in, or auto to tell it from the bytes "
-        f"(default: {default_api or 'chat or completions'})",
+        default="auto",
+        help="the API that the input is in, or auto to tell it from the bytes (default: auto)",
     )
 
 

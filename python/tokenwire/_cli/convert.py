@@ -22,7 +22,7 @@ def add_commands(add: AddCommand) -> None:
     parser.add_argument(
         "--no-stream", action="store_true", help="write one JSON body in place of a stream"
     )
-    add_capture_arguments(parser, default_api="auto")
+    add_capture_arguments(parser)
     parser.set_defaults(run=_run)
 
 

@@ -70,7 +70,7 @@ impl Relay {
         let limits = arguments::limits(limits)?;
         let options = Options {
             to: to.map(|name| Api::writable("to", name)).transpose().or_raise(py)?,
-            api: Expected::named(Some(api)).or_raise(py)?,
+            api: Expected::named(api).or_raise(py)?,
             wants_body: !stream,
             model: optional_text("model", model)?.map(Into::into),
             id: optional_text("id", id)?.map(Into::into),

@@ -27,7 +27,7 @@ type Row<'py> = (Columns<'py>, String, Bound<'py, PyDict>);
 pub fn rollout_rows<'py>(
     source: &Any<'py>,
     name: &str,
-    api: Option<&str>,
+    api: &str,
     limits: Option<&Any<'_>>,
 ) -> PyResult<Vec<Row<'py>>> {
     let py = source.py();

@@ -33,9 +33,8 @@ pub const DETACH_BYTES: usize = 1 << 20;
 /// never changes the result. One aggregator reads one response, and takes one call at a time.
 ///
 /// Args:
-///     api: The API of the input, or `"auto"` to tell it from the bytes. `None` takes chat and
-///         completions. The result is a `Completion` for completions, and otherwise a
-///         `ChatCompletion`.
+///     api: The API of the input, or `"auto"` to tell it from the bytes. The result is a
+///         `Completion` for completions and SGLang, and otherwise a `ChatCompletion`.
 ///     limits: The bounds on the input. The default is `Limits()`.
 ///     errors: With `"raise"`, a bad event raises at once, and so does every later call that takes
 ///         input. With `"record"`, it is skipped: `error` keeps the first one, and `finish` raises
@@ -56,13 +55,8 @@ pub struct DeltaAggregator {
 #[pymethods]
 impl DeltaAggregator {
     #[new]
-    #[pyo3(signature = (*, api=None, limits=None, errors="raise"))]
-    fn new(
-        py: Python<'_>,
-        api: Option<&str>,
-        limits: Option<&Any<'_>>,
-        errors: &str,
-    ) -> PyResult<Self> {
+    #[pyo3(signature = (*, api="auto", limits=None, errors="raise"))]
+    fn new(py: Python<'_>, api: &str, limits: Option<&Any<'_>>, errors: &str) -> PyResult<Self> {
         let on_error = match errors {
             "raise" => OnError::Raise,
             "record" => OnError::Record,
@@ -72,7 +66,7 @@ impl DeltaAggregator {
             }
         };
         let mut core = Aggregator::new(arguments::limits(limits)?, on_error);
-        if api.is_some() {
+        if api != "auto" {
             core = core.reading(Expected::named(api).or_raise(py)?, ReaderOptions::default());
         }
         Ok(Self::of(core))

@@ -31,8 +31,6 @@ pub enum OnError {
 /// The APIs that an aggregator accepts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Expected {
-    /// Chat or completions.
-    Chunks,
     /// Any that the bytes show.
     #[default]
     Any,
@@ -42,8 +40,7 @@ pub enum Expected {
 
 impl Expected {
     /// What the argument `api` asks for with this name.
-    pub fn named(name: Option<&str>) -> Result<Self, Error> {
-        let Some(name) = name else { return Ok(Self::Chunks) };
+    pub fn named(name: &str) -> Result<Self, Error> {
         Ok(Api::readable("api", name)?.map_or(Self::Any, Self::Only))
     }
 
@@ -84,7 +81,7 @@ impl Aggregator {
         Self { framer, stream, has_pushed_chunks: false, is_cut: false }
     }
 
-    /// Makes a new aggregator, which accepts chat and completions, accept `expected` instead.
+    /// Makes a new aggregator, which accepts any API, accept `expected` instead.
     #[must_use]
     pub fn reading(mut self, expected: Expected, options: ReaderOptions) -> Self {
         self.stream.configure(expected, options);
@@ -94,7 +91,7 @@ impl Aggregator {
     /// Parses every chunk in full, which makes it the oracle for the fast path.
     #[must_use]
     pub fn without_fast_path(self) -> Self {
-        self.reading(Expected::Chunks, ReaderOptions { skips_template: true, keeps_body: false })
+        self.reading(Expected::Any, ReaderOptions { skips_template: true, keeps_body: false })
     }
 
     /// The body that the input's API would have sent unstreamed, unless that is the response itself.

@@ -37,7 +37,7 @@ impl Stream {
         Self {
             reader: Reader::new(None, ReaderOptions::default()),
             options: ReaderOptions::default(),
-            unconfirmed: None,
+            unconfirmed: Some(Expected::Any),
             response: Response::default(),
             limits,
             side_events: Vec::new(),
@@ -54,8 +54,7 @@ impl Stream {
         self.options = options;
         self.use_reader_of(api);
         // Chat's reader refuses other APIs by itself, at no cost to its own streams.
-        let is_chunks = expected == Expected::Chunks || api.is_some_and(Api::has_chunks);
-        self.unconfirmed = (!is_chunks).then_some(expected);
+        self.unconfirmed = (!api.is_some_and(Api::has_chunks)).then_some(expected);
     }
 
     fn use_reader_of(&mut self, api: Option<Api>) {

@@ -71,13 +71,20 @@ pub fn detect(data: &[u8], limits: &Limits) -> Option<Protocol> {
             b"meta_info" => found = Some(Protocol::Other(Api::Sglang)),
             b"done" | b"created_at" => ollama_keys += 1,
             b"type" => kind = json::as_text(reader.clone().skip()?),
-            b"object" => object = json::as_text(reader.clone().skip()?),
+            b"object" => {
+                object = json::as_text(reader.skip()?);
+                if !object.as_ref().is_some_and(|it| it.starts_with("chat.completion")) {
+                    return Ok(());
+                }
+                found = Some(Protocol::OpenAiChunks);
+                return Err(json::Fault::Expected(&"nothing more"));
+            }
             _ => {}
         }
         reader.skip().map(drop)
     });
     let (kind, object) = (kind.unwrap_or_default(), object.unwrap_or_default());
-    Some(if found == Some(Protocol::OpenAiChunks) || object.starts_with("chat.completion") {
+    Some(if found == Some(Protocol::OpenAiChunks) {
         Protocol::OpenAiChunks
     } else if kind == "message"
         || kind.starts_with("message_")
