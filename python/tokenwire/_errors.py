@@ -93,25 +93,9 @@ class InvalidRequestError(TokenwireError, ValueError):
         return error_body(self.message, "invalid_request_error", self.code, self.param)
 
 
-def error_type(status: int, api: str = "chat") -> str:
-    """The `type` that an error with this HTTP status has in `api`."""
-    if api == "messages" and (named := _native.messages_error_type(status)):
-        return named
-    if status < 500:
-        return "invalid_request_error"
-    return "api_error" if api == "messages" else "server_error"
-
-
-def http_error_body(
-    api: str, status: int, message: str, type: str, code: int | str | None, param: str | None = None
-) -> bytes:
-    """Messages has a fixed type for each status, and no place for a code or a param."""
-    if api == "messages":
-        error = {"type": error_type(status, api), "message": message}
-        return _native.dumps({"type": "error", "error": error})
-    if api == "responses" and isinstance(code, int):
-        code = str(code)
-    return error_body(message, type, code, param)
+def error_type(status: int) -> str:
+    """OpenAI's `type` for an error with this HTTP status."""
+    return "invalid_request_error" if status < 500 else "server_error"
 
 
 def error_body(

@@ -31,7 +31,8 @@ __all__ = [
     "load_logprobs",
     "load_vocabulary",
     "loads",
-    "messages_error_type",
+    "error_status",
+    "http_error",
     "read_extra",
     "rollout_rows",
     "step_batch",
@@ -53,7 +54,10 @@ def read_extra(part: object, /) -> dict[str, Any]: ...
 def wire_dict(part: object, /, *, raw_logprobs: bool = False) -> dict[str, Any]: ...
 def wire_json(part: object, /) -> bytes: ...
 def dumps(value: object, /, *, finite: bool = False) -> bytes: ...
-def messages_error_type(status: int, /) -> str | None: ...
+def error_status(message: str, kind: str, code: bytes, /) -> int: ...
+def http_error(
+    api: str, status: int, message: str, kind: str, code: bytes, param: str | None, /
+) -> tuple[int, bytes]: ...
 def loads(data: bytes | bytearray | memoryview, limits: Limits | None = None, /) -> Any: ...
 def load_logprobs(
     stored: bytes, response_bytes: int, listed_ids: Sequence[int] = ...
@@ -558,9 +562,6 @@ class DeltaGenerator:
         created: The response's time, in seconds since 1970. The default is now.
         system_fingerprint: The value of the response's field of that name.
         limits: The bounds on choices, stops and what is kept. The default is `Limits()`.
-        native_finish_reasons: Whether `abort`, `cancelled` and `repetition` are sent as the
-            `finish_reason`, as vLLM does. OpenAI's schema lacks them, so by default they are sent
-            as `stop`, with the cause in `native_finish_reason`.
 
     Raises:
         TypeError: An argument has the wrong type.
@@ -590,7 +591,6 @@ class DeltaGenerator:
         created: int | None = None,
         system_fingerprint: str | None = None,
         limits: Limits | None = None,
-        native_finish_reasons: bool = False,
         _usage_per_choice: bool = False,
         _count_reasoning_markers: bool = True,
     ) -> Self: ...

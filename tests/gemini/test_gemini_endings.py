@@ -8,14 +8,14 @@ from gemini_support import agreed_outcome, as_array, as_sse, calls, choice_of, o
 import tokenwire as tw
 from support import chunk, stream
 
-FILTERED = "SAFETY RECITATION BLOCKLIST PROHIBITED_CONTENT SPII LANGUAGE IMAGE_SAFETY"
+FILTERED = "SAFETY RECITATION BLOCKLIST PROHIBITED_CONTENT SPII LANGUAGE IMAGE_SAFETY ESCALATION"
 REASONS = {
     "STOP": "stop",
     "MAX_TOKENS": "length",
     "CONTINUATION": "length",
-    "MALFORMED_FUNCTION_CALL": "stop",
-    "UNEXPECTED_TOOL_CALL": "stop",
-    "A_WORD_OF_THE_FUTURE": "stop",
+    "MALFORMED_FUNCTION_CALL": "MALFORMED_FUNCTION_CALL",
+    "UNEXPECTED_TOOL_CALL": "UNEXPECTED_TOOL_CALL",
+    "A_WORD_OF_THE_FUTURE": "A_WORD_OF_THE_FUTURE",
 } | dict.fromkeys(FILTERED.split(), "content_filter")
 ERROR = {"error": {"code": 429, "message": "slow down", "status": "RESOURCE_EXHAUSTED"}}
 

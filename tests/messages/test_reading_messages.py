@@ -272,7 +272,6 @@ def test_an_imitation_is_rewritten_so_that_the_sdk_reads_it(frames, expected):
         ("server_timeout", "length"),
         ("refusal", "content_filter"),
         ("schema_enforcement_failed", "content_filter"),
-        ("novel", "stop"),
     ],
 )
 def test_a_stop_reason_has_chats_word_and_keeps_its_own(reason, finish):

@@ -117,7 +117,7 @@ def test_a_call_without_an_id_gets_one():
         ({"content": "a"}, {"finish": "stop", "stop_reason": 2}, "end_turn"),
         ({"content": "a"}, {"finish": "stop", "stop_reason": "END"}, "stop_sequence"),
         ({"content": "a"}, {"finish": "length"}, "max_tokens"),
-        ({"content": "a"}, {"finish": "abort"}, "max_tokens"),
+        ({"content": "a"}, {"finish": "repetition"}, "max_tokens"),
         ({"content": "a"}, {"finish": "content_filter"}, "refusal"),
         (
             {"content": "a"},

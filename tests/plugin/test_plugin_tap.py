@@ -96,7 +96,6 @@ class Engine:
             n=n,
             stop=tw.StopConditions(stop=stop),
             output=tw.OutputOptions(logprobs=logprobs),
-            native_finish_reasons=True,
         )
         submissions = [Submission(None, Bag(n=n), each, {}) for each in request_ids]
         return Answer(

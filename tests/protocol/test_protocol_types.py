@@ -138,11 +138,11 @@ def test_bad_json_names_the_field(kind, wire, message):
         ("EOS", "eos", "stop"),
         ("LENGTH", "length", "length"),
         ("STOP", "stop", "stop"),
-        ("CANCELLED", "cancelled", "stop"),
+        ("CANCELLED", "cancelled", "cancelled"),
         ("CONTENT_FILTER", "content_filter", "content_filter"),
         ("TOOL_CALLS", "tool_calls", "tool_calls"),
         ("FUNCTION_CALL", "function_call", "function_call"),
-        ("REPETITION", "repetition", "stop"),
+        ("REPETITION", "repetition", "repetition"),
     ],
 )
 def test_finish_reasons(constant, text, openai):

@@ -228,10 +228,9 @@ def test_an_engine_that_hangs_after_the_finish_is_still_closed(tokenwire_serve, 
 
 
 @both_ways
-@pytest.mark.parametrize(("native", "finish"), [(False, "stop"), (True, "abort")])
-def test_native_finish_reasons(playing, stream, native, finish):
-    url = playing(steps("a", "abort"), native_finish_reasons=native)
-    assert tw.aggregate(post_chat(url, stream=stream).content).choices[0].finish_reason == finish
+def test_an_abort_goes_out_as_it_is(playing, stream):
+    url = playing(steps("a", "abort"))
+    assert tw.aggregate(post_chat(url, stream=stream).content).choices[0].finish_reason == "abort"
 
 
 def test_max_logprobs(tokenwire_serve):

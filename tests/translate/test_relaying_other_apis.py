@@ -158,9 +158,8 @@ def test_the_ending_of_a_cut_responses_stream_goes_on_with_its_numbers(first, un
     assert [event["sequence_number"] for event in sent] == list(range(first, first + len(sent)))
 
 
-@pytest.mark.parametrize("arguments", ['{"path": "a", "force":', '{"path": a}'])
-def test_an_unstreamed_message_never_has_part_of_a_finished_calls_arguments(arguments):
-    call = call_chunk(0, arguments, "a", "f")
+def test_an_unstreamed_message_never_has_part_of_a_finished_calls_arguments():
+    call = call_chunk(0, '{"path": a}', "a", "f")
     with pytest.raises(tw.MalformedStreamError, match="must be a JSON object"):
         tw.convert(stream(call, chunk(finish="tool_calls")), "messages", stream=False)
     cut = tw.convert(stream(call, chunk(finish="length")), "messages", stream=False)

@@ -100,35 +100,15 @@ def test_the_engines_stop_beats_max_tokens_on_the_same_token():
     assert outcome(run(COUNTING, step, stop=tw.StopConditions(1))) == ("one", "length", None, 1)
 
 
-@pytest.mark.parametrize("cause", ["eos", "cancelled", "abort"])
-def test_other_causes_go_out_as_stop(cause):
-    gen = generator("a", stream=False)
-    assert gen.step(0, finish_reason=cause) == b""
-    assert (gen.response().choices[0].finish_reason, gen.status(0).finish_reason) == ("stop", cause)
-
-
 @pytest.mark.parametrize("api", ["chat", "completions"])
 @pytest.mark.parametrize("stream", [True, False])
-@pytest.mark.parametrize(
-    ("cause", "native", "expected"),
-    [
-        *[(cause, False, ("stop", cause)) for cause in ("abort", "cancelled", "repetition")],
-        *[(cause, True, (cause, None)) for cause in ("abort", "cancelled", "repetition")],
-        *[("eos", native, ("stop", None)) for native in (False, True)],
-    ],
-)
-def test_an_abort_can_be_told_from_a_stop(api, stream, cause, native, expected):
-    gen = generator("a", api=api, stream=stream, native_finish_reasons=native)
+@pytest.mark.parametrize("cause", ["abort", "cancelled", "repetition", "eos"])
+def test_an_abort_can_be_told_from_a_stop(api, stream, cause):
+    gen = generator("a", api=api, stream=stream)
     frames = gen.step(0) + gen.step(0, finish_reason=cause) + gen.close()
     [choice] = (tw.aggregate(frames) if stream else gen.response()).choices
-    assert (choice.finish_reason, choice.extra.get("native_finish_reason")) == expected
-
-
-def test_the_callers_own_native_finish_reason_stands():
-    gen = generator("a")
-    gen.update(index=0, extra={"native_finish_reason": "preempted"})
-    [chunk] = chunks_of(gen.step(0, finish_reason="abort"))
-    assert chunk["choices"][0]["native_finish_reason"] == "preempted"
+    assert (choice.finish_reason, choice.extra) == ("stop" if cause == "eos" else cause, {})
+    assert gen.status(0).finish_reason == cause
 
 
 def test_stop_before_min_tokens_is_plain_text():

@@ -9,8 +9,7 @@ from dataclasses import replace
 
 from starlette.responses import Response
 
-from tokenwire._errors import error_body, error_type, http_error_body
-from tokenwire._native import encode_sse
+from tokenwire._native import dumps, encode_sse, http_error, loads
 from tokenwire.asgi._failure import Failure
 
 # The last bytes of a stream of chat or completions chunks, or of the mock's `/generate`.
@@ -19,22 +18,22 @@ KEEP_ALIVE_COMMENT = b": keep-alive\n\n"
 PING = b'event: ping\ndata: {"type":"ping"}\n\n'
 
 
+def _http_error(api: str, failure: Failure) -> tuple[int, bytes]:
+    code = dumps(failure.code)
+    return http_error(api, failure.status, failure.message, failure.type, code, failure.param)
+
+
 def in_terms_of(api: str, failure: Failure) -> Failure:
-    """The failure with the status and type by which a client of `api` classifies it."""
-    if api != "messages":
-        return failure
-    is_overloaded = (failure.status, failure.type) == (503, "overloaded_error")
-    status = 529 if is_overloaded else failure.status
-    return replace(failure, status=status, type=error_type(status, api))
+    """The failure with the type by which a client of `api` classifies it."""
+    return replace(failure, type=loads(_http_error(api, failure)[1])["error"]["type"])
 
 
 def error_response(api: str, failure: Failure) -> Response:
-    told = in_terms_of(api, failure)
-    body = http_error_body(api, told.status, told.message, told.type, told.code, told.param)
-    return Response(body, told.status, told.headers, "application/json")
+    status, body = _http_error(api, failure)
+    return Response(body, status, failure.headers, "application/json")
 
 
 def error_chunk(failure: Failure) -> bytes:
     """The frames that end a stream of chunks with an error."""
-    body = error_body(failure.message, failure.type, failure.frame_code, failure.param)
+    _, body = _http_error("chat", replace(failure, code=failure.frame_code))
     return encode_sse(body) + END_OF_CHUNKS

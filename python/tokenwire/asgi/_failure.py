@@ -11,20 +11,11 @@ from typing import Any
 
 from tokenwire._errors import InvalidRequestError, UpstreamError, error_type
 from tokenwire._faults import StatusError
+from tokenwire._native import dumps, error_status
 from tokenwire.protocol._error_classes import is_from_dynamo, upstream_error
 
 log = logging.getLogger("tokenwire.asgi")
 
-# The error types and codes of Dynamo, OpenAI and Anthropic that stand for a status.
-_NAMED_STATUSES = {
-    "InvalidArgument": 400,
-    "Backend.InvalidArgument": 400,
-    "invalid_request_error": 400,
-    "rate_limit_error": 429,
-    "rate_limit_exceeded": 429,
-    "overloaded_error": 503,
-    "timeout_error": 504,
-}
 # These tell a client what to do next. Others, such as 401, are about the engine's own request.
 _STATUSES_OF_ANY_EXCEPTION = (400, 429, 503, 504)
 
@@ -92,5 +83,5 @@ def _status(error: UpstreamError) -> int:
     for text in given:
         if re.fullmatch("[45][0-9][0-9]", text):
             return int(text)
-    names = (*given, str(error.type))
-    return next((_NAMED_STATUSES[name] for name in names if name in _NAMED_STATUSES), 500)
+    status = error_status(str(error.message), str(error.type), dumps(given[0]))
+    return status if status in _STATUSES_OF_ANY_EXCEPTION else 500

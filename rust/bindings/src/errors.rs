@@ -2,7 +2,9 @@
 
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use tokenwire_core::Error;
+use pyo3::types::PyString;
+use tokenwire_core::event::{Api, ErrorKind, Failure};
+use tokenwire_core::{Error, dialect};
 
 use crate::from_json::trusted_value;
 use crate::imports::Import;
@@ -13,11 +15,32 @@ static TRUNCATED: Import = Import::new(MODULE, "TruncatedStreamError");
 static MALFORMED: Import = Import::new(MODULE, "MalformedStreamError");
 static LIMIT: Import = Import::new(MODULE, "LimitExceededError");
 
-/// The error type that Messages has for an HTTP status, if it has one.
+fn failure<'a>(message: &'a str, kind: &'a str, code: &'a [u8], param: Option<&'a str>) -> Failure<'a> {
+    Failure { message, kind, code, param }
+}
+
+/// The status and the body that tell a client of `api` about a failure. `code` is JSON.
 #[pyfunction]
-#[pyo3(signature = (status, /))]
-pub fn messages_error_type(status: i64) -> Option<&'static str> {
-    tokenwire_core::dialect::messages::error_type(&status.to_string())
+#[pyo3(signature = (api, status, message, kind, code, param, /))]
+pub fn http_error(
+    api: &str,
+    status: u16,
+    message: &Bound<'_, PyString>,
+    kind: &Bound<'_, PyString>,
+    code: &[u8],
+    param: Option<&Bound<'_, PyString>>,
+) -> PyResult<(u16, Vec<u8>)> {
+    let api = Api::writable("api", api).or_raise(message.py())?;
+    let (message, kind) = (message.to_string_lossy(), kind.to_string_lossy());
+    let param = param.map(|param| param.to_string_lossy());
+    Ok(dialect::http_error(api, status, &failure(&message, &kind, code, param.as_deref())))
+}
+
+/// The usual HTTP status of a failure with this message, type and code. `code` is JSON.
+#[pyfunction]
+#[pyo3(signature = (message, kind, code, /))]
+pub fn error_status(message: &Bound<'_, PyString>, kind: &Bound<'_, PyString>, code: &[u8]) -> u16 {
+    ErrorKind::of(&failure(&message.to_string_lossy(), &kind.to_string_lossy(), code, None)).status()
 }
 
 /// Makes the exception object for `error`, without raising it.

@@ -29,7 +29,7 @@ mod _native {
     #[pymodule_export]
     use crate::{
         aggregator::{DeltaAggregator, aggregate_bytes},
-        errors::messages_error_type,
+        errors::{error_status, http_error},
         extra::read_extra,
         generator::{DeltaGenerator, step_batch, wire_finish_reason},
         loads::loads,

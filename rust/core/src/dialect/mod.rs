@@ -4,6 +4,7 @@
 pub mod chat;
 pub mod detect;
 pub mod gemini;
+mod http_error;
 pub mod messages;
 mod reader;
 pub mod report;
@@ -12,5 +13,6 @@ pub mod sglang;
 pub mod turns;
 mod writer;
 
+pub use http_error::{http_error, needs_rewording};
 pub use reader::{Read, Reader, ReaderOptions, Reading};
 pub use writer::{Writer, Writing};

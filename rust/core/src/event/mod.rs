@@ -9,11 +9,13 @@
 
 mod api;
 mod delta;
+mod error_kind;
 mod failure;
 mod finish;
 
 pub use api::Api;
 pub use delta::{CallDelta, Delta, Deltas};
+pub use error_kind::ErrorKind;
 pub use failure::Failure;
 pub use finish::{Cause, Finish, Outcome, StopReason};
 

@@ -2,14 +2,14 @@
 //!
 //! An event's bytes are held until the aggregator has read all of it, so that the client never gets
 //! half an event or a malformed one. Comment lines between events go out at once, since they keep
-//! the connection alive. The upstream's own error events are forwarded too. Any other failure ends
-//! the stream with an error event of ours.
+//! the connection alive. The upstream's own error events are forwarded too, but for an overflow in
+//! words that the client does not know. Any other failure ends the stream with an error event of ours.
 
 use super::Options;
 use super::edit::Editor;
 use super::values::Values;
 use crate::aggregate::{Aggregator, Outcome};
-use crate::dialect::Writer;
+use crate::dialect::{Writer, needs_rewording};
 use crate::event::{Api, Discard, Event, Failure, Header};
 use crate::{Error, Limit, recycle};
 
@@ -181,6 +181,10 @@ impl Forwarder {
                     self.state = State::Closed;
                 }
             }
+            Outcome::Reported if self.state == State::Going && self.must_reword(upstream) => {
+                (is_sent, self.missing_ending) = (false, b"");
+                self.end(upstream, out);
+            }
             Outcome::Read | Outcome::Reported | Outcome::ReportedOutsideSse => {
                 is_sent = self.editor.write(&event, upstream, out);
                 if let Some(sent) = &mut self.sent_usage
@@ -199,6 +203,12 @@ impl Forwarder {
         self.after_cr = event.ends_with(b"\r").then_some(is_sent);
         recycle(&mut event, 4 << 10);
         self.held = event;
+    }
+
+    fn must_reword(&self, upstream: &Aggregator) -> bool {
+        let api = upstream.api().or(self.to);
+        api.zip(upstream.error())
+            .is_some_and(|(api, error)| Failure::of_error(error, |it| needs_rewording(api, &it)))
     }
 
     /// Sends, or drops, an LF that completes the last event's line end. Returns the other bytes.

@@ -194,7 +194,7 @@ impl Writer {
             }
             Event::Native(event) => write_native(&event, out),
             Event::KeepAlive => _ = out.raw(": keep-alive\n\n"),
-            Event::Error(failure) => self.end(Some(&failure), out),
+            Event::Error(failure) => self.end(Some(&failure.in_openais_words()), out),
             Event::End => self.end(None, out),
         }
     }

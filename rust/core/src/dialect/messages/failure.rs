@@ -1,49 +1,41 @@
-//! Writes a failure as Anthropic's error event, whose few types tell a client whether to try again.
+//! Writes a failure as Anthropic's error, whose few types tell a client whether to try again.
 
 use super::frames::write_event;
-use crate::event::Failure;
-use crate::syntax::json::{self, write::Json};
+use crate::event::{ErrorKind, Failure};
+use crate::syntax::json::write::Json;
 
-/// Each type, with the HTTP statuses and other APIs' types and codes that mean the same.
-const TYPES: [(&str, &[&str]); 10] = [
-    (
-        "invalid_request_error",
-        &[
-            "400",
-            "422",
-            "BadRequestError",
-            "INVALID_ARGUMENT",
-            "FAILED_PRECONDITION",
-            "context_length_exceeded",
-            "invalid_prompt",
-        ],
-    ),
-    ("authentication_error", &["401", "invalid_api_key", "UNAUTHENTICATED"]),
-    ("billing_error", &["402", "insufficient_quota"]),
-    ("permission_error", &["403", "PERMISSION_DENIED"]),
-    ("not_found_error", &["404", "NotFoundError", "model_not_found", "NOT_FOUND"]),
-    ("request_too_large", &["413"]),
-    ("rate_limit_error", &["429", "rate_limit_exceeded", "RESOURCE_EXHAUSTED"]),
-    ("api_error", &[]),
-    ("timeout_error", &["408", "504", "timeout", "DEADLINE_EXCEEDED"]),
-    ("overloaded_error", &["503", "529", "server_is_overloaded", "slow_down", "UNAVAILABLE"]),
-];
+/// Claude Code and LangChain know an overflow only by these words.
+const OVERFLOW_WORDS: [&str; 2] = ["prompt is too long", "`max_tokens` exceed context limit"];
 
-/// The error type for an HTTP status, or for any API's type or code, if Anthropic has one.
-pub fn error_type(word: &str) -> Option<&'static str> {
-    TYPES.iter().find(|(name, others)| *name == word || others.contains(&word)).map(|it| it.0)
+fn error_type(kind: ErrorKind) -> &'static str {
+    match kind {
+        ErrorKind::InvalidRequest | ErrorKind::ContextOverflow => "invalid_request_error",
+        ErrorKind::Authentication => "authentication_error",
+        ErrorKind::Billing => "billing_error",
+        ErrorKind::Permission => "permission_error",
+        ErrorKind::NotFound => "not_found_error",
+        ErrorKind::TooLarge => "request_too_large",
+        ErrorKind::RateLimit => "rate_limit_error",
+        ErrorKind::Timeout => "timeout_error",
+        ErrorKind::Overloaded => "overloaded_error",
+        ErrorKind::Server => "api_error",
+    }
+}
+
+/// Whether a client would know this message for that of an overflow.
+pub fn says_overflow(message: &str) -> bool {
+    OVERFLOW_WORDS.iter().any(|words| message.contains(words))
+}
+
+/// Writes the member `error`, of an event or of an HTTP error's body.
+pub fn write_error(kind: ErrorKind, message: &str, out: &mut Vec<u8>) {
+    out.key("error").raw("{").key("type").string(error_type(kind)).key("message").raw("\"");
+    if kind == ErrorKind::ContextOverflow && !says_overflow(message) {
+        out.raw(OVERFLOW_WORDS[0]).raw(": ");
+    }
+    out.escaped(message).raw("\"}");
 }
 
 pub(super) fn write(failure: &Failure<'_>, out: &mut Vec<u8>) {
-    let code = json::as_text(failure.code).unwrap_or_else(|| String::from_utf8_lossy(failure.code));
-    // OpenAI gives this type to a wrong key and to an unknown model too, so the code says more.
-    let words = match failure.kind {
-        "invalid_request_error" => [&*code, failure.kind],
-        _ => [failure.kind, &*code],
-    };
-    let kind = words.into_iter().find_map(error_type).unwrap_or("api_error");
-    write_event(out, "error", |out| {
-        out.key("error").raw("{").key("type").string(kind);
-        out.key("message").string(failure.message).raw("}");
-    });
+    write_event(out, "error", |out| write_error(ErrorKind::of(failure), failure.message, out));
 }

@@ -20,7 +20,7 @@ mod stop_reason;
 mod usage;
 mod write;
 
-pub use failure::error_type;
+pub use failure::{says_overflow, write_error};
 pub use merge::check_inputs;
 pub use read::Reader;
 pub use write::Writer;
