@@ -12,6 +12,7 @@ from tokenwire._cli import main
 
 STORED = Path(__file__).parent / "stored"
 PATIENCE = 30
+KEEP_ALIVE = b"connection: keep-alive"
 
 
 def reply(body, status=200, **headers):
@@ -41,7 +42,8 @@ def answer(prompt_tokens=9):
 def canned(*replies, models=None):
     """Answers each POST with the next reply, and then with the last. A function is called first.
 
-    A reply of `None` is silence until the client leaves.
+    A reply of `None` is silence until the client leaves. One that promises `KEEP_ALIVE` breaks
+    that promise when the next request comes.
     """
     seen = SimpleNamespace(url=None, posts=[], gets=[], keys=set(), headers=[])
     waiting, lock = list(replies), threading.Lock()
@@ -65,6 +67,8 @@ def canned(*replies, models=None):
             seen.headers.append(self.headers)
             with suppress(OSError):
                 self.rfile.read() if data is None else self.wfile.write(data)
+                if data and KEEP_ALIVE in data:
+                    self.rfile.read(1)
 
     class Server(ThreadingHTTPServer):
         request_queue_size = 128

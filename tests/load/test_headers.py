@@ -2,6 +2,7 @@ import pytest
 from load_support import answer, canned, command, refusal, reply
 
 from tokenwire import loadgen
+from tokenwire.loadgen._endpoint import Endpoint
 
 SECRET = "0123456789abcdefghij"
 
@@ -18,11 +19,39 @@ def test_headers_go_with_every_request(name, capsys):
         assert headers.get_all("content-type") == ["application/json; charset=utf-8"]
 
 
-def test_an_authorization_header_replaces_the_environments_key(monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", "another")
+@pytest.mark.parametrize(
+    ("url", "gets_key"),
+    [
+        ("https://api.openai.com", True),
+        ("HTTPS://API.OpenAI.com:443/v1", True),
+        ("https://eu.api.openai.com/v1", True),
+        ("http://api.openai.com", False),
+        ("https://api.openai.com:8443", False),
+        ("https://api.openai.com.example", False),
+        ("https://notapi.openai.com", False),
+        ("https://example.com/api.openai.com", False),
+        ("https://localhost", False),
+    ],
+)
+def test_only_openai_gets_the_environments_key_unasked(url, gets_key, monkeypatch):
+    """An `Endpoint` only works out the URLs and headers. It opens no connection."""
+    monkeypatch.setenv("OPENAI_API_KEY", "key")
+    unasked = {"authorization": "Bearer key"} if gets_key else {}
+    assert Endpoint(url, "chat", None).headers == unasked
+    assert Endpoint(url, "chat", "").headers == {}
+    assert Endpoint(url, "chat", "own").headers == {"authorization": "Bearer own"}
+    assert Endpoint(url, "chat", None, {"Authorization": "A b"}).headers == {"authorization": "A b"}
+
+
+def test_a_key_is_sent_only_when_asked_for(capsys, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "key")
+    for options, keys in [((), {None}), (("--api-key-env", "OPENAI_API_KEY"), {"Bearer key"})]:
+        with canned(answer()) as server:
+            assert command(capsys, "load", server.url, "--requests", 1, *options).status == 0
+        assert server.keys == keys
     with canned(answer()) as server:
-        loadgen.load(server.url, requests=1, headers={"Authorization": "Token abc"})
-    assert server.keys == {"Token abc"}
+        done = command(capsys, "load", server.url, "--api-key-env", SECRET)
+    assert (done.status, SECRET in done.err, server.keys) == (2, False, set())
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from load_support import PATIENCE, answer, canned, command, refusal, reply
+from load_support import KEEP_ALIVE, PATIENCE, answer, canned, command, refusal, reply
 
 from support import chunk, frame, stream
 from tokenwire import loadgen
@@ -39,7 +39,9 @@ def test_a_401_for_the_models_stops_before_any_request(name, capsys):
         done = command(capsys, name, server.url, "--api-key", "")
     assert (done.status, done.out, server.posts) == (1, "", [])
     [line] = done.err.splitlines()
-    assert line.endswith("answered HTTP 401: who? (no key was sent; set OPENAI_API_KEY)")
+    assert line.endswith(
+        "answered HTTP 401: who? (no key was sent; give one with --api-key or --api-key-env)"
+    )
 
 
 @pytest.mark.parametrize("status", [307, 401, 403, 404])
@@ -87,6 +89,14 @@ def test_failures_are_counted_by_kind_and_have_no_trace(kind, bad):
     assert (report.failures, report.completion_tokens) == ({kind: 2}, 4)
     assert [trace.initial_tokens for trace in report.results.traces] == [1, 4]
     assert str(report).splitlines()[-1].split() == f"{kind} 2 {report.first_errors[kind]}".split()
+
+
+def test_a_request_that_meets_a_closed_connection_is_sent_once_more(caplog):
+    kept = answer().replace(b"connection: close", KEEP_ALIVE)
+    with canned(kept, answer(), kept, b"") as server:
+        report = loadgen.load(server.url, model="m", concurrency=1, requests=4)
+    assert (len(report.results.traces), report.failures) == (3, {"disconnected": 1})
+    assert "2 requests were sent again" in caplog.text
 
 
 def test_silence_is_a_timeout_and_a_run_without_a_success_fails(capsys, tmp_path):
@@ -140,6 +150,7 @@ def test_secrets_are_sent_but_never_shown(source, status, capsys, monkeypatch, t
     output, plot = tmp_path / "run.json", tmp_path / "run.svg"
     options = ["--concurrency", 1, "--requests", 2, "--output", output]
     options += ["--api-key", KEY, "--plot", plot] if source == "option" else []
+    options += ["--api-key-env", "OPENAI_API_KEY"] if source == "environment" else []
     with canned(answer(), echo, models=reply({"data": [{"id": f"for {KEY}"}]})) as server:
         url = server.url.replace("//", f"//{userinfo}@") if userinfo else server.url
         done = command(capsys, "load", url, *options)

@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import os
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -31,8 +32,18 @@ def add_shared_options(parser: argparse.ArgumentParser, function: Callable[..., 
         help="the model to ask for (default: the first that the server lists)",
     )
     option("--api", choices=("chat", "completions"), help="the API to call (default: %(default)s)")
-    option(
-        "--api-key", metavar="KEY", help="the key to send to the server (default: $OPENAI_API_KEY)"
+    key_option = parser.add_mutually_exclusive_group().add_argument
+    key_option(
+        "--api-key",
+        metavar="KEY",
+        help="the key to send (default: $OPENAI_API_KEY to api.openai.com, and none elsewhere)",
+    )
+    key_option(
+        "--api-key-env",
+        dest="api_key",
+        type=_key_in_environment,
+        metavar="NAME",
+        help="send the key in this environment variable, which keeps it out of the process list",
     )
     option(
         "--header",
@@ -63,6 +74,13 @@ def add_shared_options(parser: argparse.ArgumentParser, function: Callable[..., 
     )
     option("--output", metavar="FILE", help="write the results to this file as JSON")
     option("--plot", metavar="FILE", help="draw the results in this .png, .svg or .pdf file")
+
+
+def _key_in_environment(name: str) -> str:
+    if not (key := os.environ.get(name)):
+        # The name is not repeated, since it may be a key that was given by mistake.
+        raise argparse.ArgumentTypeError("must name an environment variable that is set")
+    return key
 
 
 def measure(

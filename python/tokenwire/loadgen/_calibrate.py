@@ -58,7 +58,8 @@ def calibrate(
         parameters: The model's number of active parameters. It is needed to estimate the server's
             compute and memory bandwidth.
         bytes_per_parameter: The size of one parameter, for the estimate of the bandwidth.
-        api_key: The key to send. The default is `$OPENAI_API_KEY`, and `""` sends none.
+        api_key: The key to send. By default, `https://api.openai.com` gets `$OPENAI_API_KEY`, and
+            any other server gets none. `""` sends none.
         headers: Headers to add to each request.
         extra_body: Fields to add to each request. A value of `None` removes that field.
         timeout: The most seconds to wait for each request.

@@ -9,7 +9,9 @@ import re
 import socket
 import ssl
 from contextlib import suppress
+from functools import partial
 from time import perf_counter_ns
+from types import SimpleNamespace
 
 import aiohttp
 
@@ -35,6 +37,7 @@ _DRAIN_SECONDS = 0.1
 _BODY_BYTES = 1 << 24
 _ERROR_BYTES = 1 << 16
 _NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+_CLOSED_ERRORS = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionResetError)
 
 
 class Client:
@@ -48,17 +51,14 @@ class Client:
         # A compressor would hold tokens back.
         headers = {"accept-encoding": "identity"} | endpoint.headers
         self._post_headers = {"content-type": headers.get("content-type", "application/json")}
-        self._session = aiohttp.ClientSession(
-            # The default pool queues all but 100 requests, which would pass for server delay.
-            connector=aiohttp.TCPConnector(limit=0),
-            # A sticky cookie would send every request to one replica.
-            cookie_jar=aiohttp.DummyCookieJar(),
-            headers=headers,
-            timeout=aiohttp.ClientTimeout(total=timeout, sock_connect=_CONNECT_SECONDS),
-        )
+        self._session = _session(headers, timeout, reuses=True)
+        self._unpooled_session = _session(headers, timeout, reuses=False)
+        # How many requests met a pooled connection that the server had closed.
+        self.resent = 0
 
     async def aclose(self) -> None:
         await self._session.close()
+        await self._unpooled_session.close()
 
     async def models(self) -> dict[str, int | None]:
         """Each listed model's `max_model_len`, if it has one. There is at least one model."""
@@ -92,12 +92,7 @@ class Client:
     async def stream(self, body: bytes, stopwatch: Stopwatch) -> Failure | None:
         """Reads one answer. Raises `EndpointError` if no other request could do better."""
         try:
-            async with self._session.post(
-                self._endpoint.generate_url,
-                data=body,
-                headers=self._post_headers,
-                allow_redirects=False,
-            ) as response:
+            async with await self._post(body, stopwatch) as response:
                 self._has_answered = True
                 if response.status < 300:
                     self._has_accepted = True
@@ -109,6 +104,26 @@ class Client:
         if self._is_hopeless(failure):
             raise self._fatal(failure)
         return failure
+
+    async def _post(self, body: bytes, stopwatch: Stopwatch) -> aiohttp.ClientResponse:
+        """A server may close an idle connection at any time. A request that meets one is sent once
+        more on a new connection, where a failure is the server's own."""
+        connection, start = SimpleNamespace(is_reused=False), perf_counter_ns()
+        post = partial(
+            aiohttp.ClientSession.post,
+            url=self._endpoint.generate_url,
+            data=body,
+            headers=self._post_headers,
+            allow_redirects=False,
+        )
+        try:
+            return await post(self._session, trace_request_ctx=connection)
+        except _CLOSED_ERRORS:
+            if not connection.is_reused:
+                raise
+        self.resent += 1
+        stopwatch.leave_out(perf_counter_ns() - start)
+        return await post(self._unpooled_session)
 
     def stream_failure(self, error: StreamError) -> Failure:
         kinds = {
@@ -131,7 +146,7 @@ class Client:
             return EndpointError(f"cannot reach {name}: {failure.message}")
         message = f"{name} answered {failure.kind}: {failure.message}"
         if failure.status == 401 and not self._endpoint.headers:
-            message += " (no key was sent; set OPENAI_API_KEY)"
+            message += " (no key was sent; give one with --api-key or --api-key-env)"
         return EndpointError(message)
 
     async def _get(self, url: str, seconds: float) -> bytes | Failure:
@@ -170,6 +185,25 @@ class Client:
         if isinstance(error, aiohttp.ClientResponseError):
             return Failure("malformed", "the answer is not valid HTTP")
         return Failure("disconnected", "the connection ended before the answer did")
+
+
+def _session(headers: dict[str, str], timeout: float, *, reuses: bool) -> aiohttp.ClientSession:
+    tracing = aiohttp.TraceConfig()
+    tracing.on_connection_reuseconn.append(_note_reuse)
+    return aiohttp.ClientSession(
+        # The default pool queues all but 100 requests, which would pass for server delay.
+        connector=aiohttp.TCPConnector(limit=0, force_close=not reuses),
+        # A sticky cookie would send every request to one replica.
+        cookie_jar=aiohttp.DummyCookieJar(),
+        headers=headers,
+        timeout=aiohttp.ClientTimeout(total=timeout, sock_connect=_CONNECT_SECONDS),
+        trace_configs=[tracing],
+    )
+
+
+async def _note_reuse(_session: object, context: SimpleNamespace, _details: object) -> None:
+    if context.trace_request_ctx is not None:
+        context.trace_request_ctx.is_reused = True
 
 
 async def _follow(content: aiohttp.StreamReader, stopwatch: Stopwatch) -> None:

@@ -16,6 +16,8 @@ Api = Literal["chat", "completions"]
 
 _ROUTES = {"chat": "/chat/completions", "completions": "/completions"}
 _VERSION = re.compile(r"/v\d+((alpha|beta)\d*)?(/|$)")
+# A region's host has a prefix, as in eu.api.openai.com.
+_OPENAI_HOST = re.compile(r"([a-z]+\.)?api\.openai\.com(:443)?")
 _QUOTED_CHARACTERS = 300
 # This much of a secret is taken for the secret, since a server may echo it cut short.
 _TELLING_CHARACTERS = 12
@@ -105,10 +107,18 @@ def _authorization(parts: SplitResult, api_key: str | None) -> str | None:
             raise ValueError("give an API key or a user and password in the URL, but not both")
         pair = f"{unquote(parts.username or '')}:{unquote(parts.password or '')}"
         return f"Basic {base64.b64encode(pair.encode()).decode()}"
-    key = (os.environ.get("OPENAI_API_KEY", "") if api_key is None else api_key).strip()
+    if api_key is None:
+        api_key = os.environ.get("OPENAI_API_KEY", "") if _is_openai(parts) else ""
+    key = api_key.strip()
     if not (key.isascii() and key.isprintable()):
         raise ValueError("the API key must be printable ASCII")
     return f"Bearer {key}" if key else None
+
+
+def _is_openai(parts: SplitResult) -> bool:
+    """Whether the URL is OpenAI's own over TLS, and so may have the environment's key unasked."""
+    is_own_host = _OPENAI_HOST.fullmatch(parts.netloc.lower()) is not None
+    return parts.scheme == "https" and is_own_host
 
 
 def _pattern(secret: str) -> re.Pattern[str]:

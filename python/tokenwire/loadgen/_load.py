@@ -51,7 +51,8 @@ def load(
         requests: How many requests to send. The default is 100, or the concurrency if that is more.
         prompt_tokens: About how many tokens each prompt has.
         max_tokens: The most tokens to ask for in each answer.
-        api_key: The key to send. The default is `$OPENAI_API_KEY`, and `""` sends none.
+        api_key: The key to send. By default, `https://api.openai.com` gets `$OPENAI_API_KEY`, and
+            any other server gets none. `""` sends none.
         headers: Headers to add to each request.
         extra_body: Fields to add to each request. A value of `None` removes that field.
         timeout: The most seconds to wait for each request.

@@ -44,6 +44,7 @@ class Tally:
     # From the start of the first request to the end of the last that ended.
     seconds: float = 0.0
     client_shortage: str | None = None
+    resent: int = 0
     # Why the run ended early.
     stopped_by: EndpointError | KeyboardInterrupt | None = None
 
@@ -71,6 +72,11 @@ class Tally:
                 "the client, not the server, was the limit: %s, at %s chunks a second",
                 self.client_shortage,
                 f"{chunks / self.seconds if self.seconds else 0:,.0f}",
+            )
+        if self.resent:
+            log.warning(
+                "%d requests were sent again, since the server closed a kept-alive connection",
+                self.resent,
             )
         if uncounted := sum(not each.has_usage for each in self.successes):
             log.warning("%d answers had no usage, so their chunks count as tokens", uncounted)

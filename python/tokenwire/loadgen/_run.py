@@ -101,7 +101,7 @@ async def _measure(plan: Plan, tally: Tally, stop: threading.Event) -> None:
             headroom.tick()
         # Only successes are timed, so a client that is busy with quick refusals spoils no figure.
         headroom.keep_only(sender.success_spans())
-        tally.client_shortage = headroom.shortage()
+        tally.client_shortage, tally.resent = headroom.shortage(), client.resent
         if sending.cancel():
             await asyncio.wait([sending])
         else:

@@ -44,6 +44,10 @@ class Stopwatch:
         self._bytes = 0
         self._first_byte = b""
 
+    def leave_out(self, duration: int) -> None:
+        """Starts that much later, for a wait that was not the server's."""
+        self._start = self._end = self._start + duration
+
     def feed(self, data: bytes, now: int) -> None:
         self._end = now
         self._bytes += len(data)
