@@ -6,8 +6,9 @@ import sys
 import pytest
 
 import tokenwire as tw
-from support import DONE, chunk, cuts, frame, stream
+from support import DONE, chunk, cuts, frame, provider_streams, stream
 from tokenwire._cli.capture import Capture
+from tokenwire._cli.capture_lines import CaptureError
 from tokenwire._cli.terminal import CommandError
 
 COMMAND = [sys.executable, "-m", "tokenwire", "aggregate"]
@@ -22,6 +23,9 @@ CAPTURES = {
     "utf-16-be": BODY.decode().encode("utf-16-be"),
     "curl -i": HEADERS + BODY,
     "curl -iL": b"HTTP/1.1 307 Temporary Redirect\r\n\r\n" + HEADERS + BODY,
+    "one event indented": BODY.replace(b"\n\ndata: {", b"\n\n data: {"),
+    "all indented": b"".join(b"\t\xc2\xa0" + line for line in BODY.splitlines(keepends=True)),
+    "a chunk after the end": BODY + frame({"choices": [], "cost": "0"}) + DONE,
     "trimmed": BODY.rstrip(),
     "json lines": "\n".join(map(json.dumps, CHUNKS)).encode(),
     "markdown": f"```json\n{json.dumps(CHUNKS)}\n```\n".encode(),
@@ -70,6 +74,65 @@ def test_curls_own_messages_are_refused_since_they_hide_events(message):
 def test_a_message_of_curl_that_hides_nothing_is_passed_over(message):
     for pieces in cuts(message + BODY):
         assert tw.aggregate(Capture(filter(None, pieces))) == tw.aggregate(BODY)
+
+
+def answer(id, api):
+    deltas = [{"role": "assistant"}, {"content": id}, {"content": "!"}]
+    chunks = [chunk(delta, top={"id": id}) for delta in deltas]
+    return tw.convert(stream(*chunks, chunk(finish="stop", top={"id": id})), api)
+
+
+def check_refused(data, words):
+    for pieces in cuts(data):
+        with pytest.raises(CaptureError, match=words):
+            list(Capture(filter(None, pieces)))
+
+
+@pytest.mark.parametrize("api", ["chat", "completions", "messages", "responses"])
+@pytest.mark.parametrize("between", [b"", HEADERS, b"\xef\xbb\xbf"])
+def test_a_second_response_is_refused_wherever_the_first_was_cut(api, between):
+    events = [event + b"\n\n" for event in answer("one", api).split(b"\n\n")]
+    spoken = next(
+        at for at, it in enumerate(events) if b'":"one"' in it.replace(b'"id":"one"', b"")
+    )
+    for end in range(spoken + 1, len(events)):
+        check_refused(b"".join(events[:end]) + between + answer("two", api), "a second response")
+
+
+def test_a_retry_with_the_same_id_is_refused():
+    whole = answer("one", "chat")
+    check_refused(whole[: whole.rindex(b"data: {")] + whole, "a second response")
+
+
+@pytest.mark.parametrize("command", [["aggregate"], ["convert", "--to", "messages"]])
+def test_the_first_of_two_responses_is_printed(command):
+    data = answer("one", "chat") + answer("two", "chat")
+    result = subprocess.run([*COMMAND[:-1], *command], input=data, capture_output=True)
+    assert (result.returncode, b"one" in result.stdout, b"two" in result.stdout) == (1, True, False)
+    assert result.stderr.startswith(b"tokenwire: a second response begins after event")
+
+
+@pytest.mark.parametrize("start", [b"> data:", b"12:00:01 data:", b"Data:"])
+def test_an_event_that_would_be_passed_over_is_refused(start):
+    check_refused(BODY.replace(b"\ndata: {", b"\n" + start + b" {"), "event 2 would be lost")
+
+
+def test_ids_and_roles_on_every_chunk_are_one_response():
+    chunks = [chunk({"role": "assistant", "content": "a"}, top={"id": id}) for id in "wxyz"]
+    assert tw.aggregate(Capture([stream(*chunks)])).choices[0].message.content == "aaaa"
+
+
+def test_a_very_long_line_is_passed_on_whole():
+    data = stream(chunk({"content": " data: {" * 400_000}))
+    assert b"".join(Capture(data[at : at + 65536] for at in range(0, len(data), 65536))) == data
+
+
+@pytest.mark.parametrize(
+    "path", provider_streams("chat", "completions", "anthropic", "responses", "gemini")
+)
+def test_no_providers_stream_is_taken_for_two(path):
+    data = path.read_bytes()
+    assert b"".join(Capture([data])).split() == data.removeprefix(b"\xef\xbb\xbf").split()
 
 
 def test_text_is_printed_as_it_arrives():

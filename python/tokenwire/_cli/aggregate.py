@@ -12,7 +12,14 @@ from tokenwire import (
     DeltaAggregator,
     StreamError,
 )
-from tokenwire._cli.capture import Capture, add_capture_arguments, file_reads, report_outcome
+from tokenwire._cli.capture import (
+    Capture,
+    Problem,
+    add_capture_arguments,
+    file_reads,
+    report_outcome,
+)
+from tokenwire._cli.capture_lines import CaptureError
 from tokenwire._cli.terminal import AddCommand, emit, escape_controls
 
 
@@ -31,7 +38,7 @@ def _run(arguments: argparse.Namespace) -> int:
     aggregator = DeltaAggregator(api=arguments.api)
     printer = _TextPrinter() if arguments.text else None
     empty = aggregator.snapshot()
-    problem: StreamError | KeyboardInterrupt | None = None
+    problem: Problem | None = None
     try:
         for data in capture:
             if printer:
@@ -39,7 +46,7 @@ def _run(arguments: argparse.Namespace) -> int:
             else:
                 aggregator.feed(data)
         aggregator.finish()
-    except (StreamError, KeyboardInterrupt) as error:
+    except (StreamError, CaptureError, KeyboardInterrupt) as error:
         problem = error
     response = aggregator.snapshot()
     if printer:

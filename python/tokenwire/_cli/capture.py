@@ -11,6 +11,7 @@ from typing import get_args
 
 from tokenwire import MalformedStreamError, StreamError
 from tokenwire._aggregate import ReadApi
+from tokenwire._cli.capture_lines import CaptureError, checked_lines
 from tokenwire._cli.terminal import INTERRUPTED, CommandError, complain
 
 _STATUS_LINE = re.compile(rb"HTTP/[\d.]+ +(\d{3})[^\r\n]*")
@@ -22,6 +23,8 @@ _CURL_MESSAGE = re.compile(rb"% Tot|#[#=]|# {4}|Note:|\* ")
 _SPOILED_LINE = re.compile(rb"(?!data:|event:|id:|:).*(data:|event:|[{<])")
 _API_ADVICE = re.compile(r'api="(\w+)"(?=( or api="auto")? to read it$)')
 
+Problem = StreamError | CaptureError | KeyboardInterrupt
+
 
 class Capture:
     """Iterates over the body. `failed_status` is the last status line, unless it was a success."""
@@ -31,6 +34,13 @@ class Capture:
         self.failed_status: str | None = None
 
     def __iter__(self) -> Iterator[bytes]:
+        body = self._body()
+        head = next(body)
+        reads = chain([head], body)
+        # Gemini streams a JSON list, and ends a line only with its next item, so none may wait.
+        yield from reads if head.startswith(b"[") else checked_lines(reads)
+
+    def _body(self) -> Iterator[bytes]:
         head = b""
         # `curl -i` prints a block of headers for each redirect, proxy and 100 Continue.
         while (head := _start_of_text(head, self._reads)).startswith(b"HTTP/"):
@@ -83,7 +93,7 @@ def file_reads(path: str) -> Iterator[bytes]:
         raise CommandError(f"cannot read {path}: {error.strerror}") from None
 
 
-def report_outcome(capture: Capture, problem: StreamError | KeyboardInterrupt | None) -> int:
+def report_outcome(capture: Capture, problem: Problem | None) -> int:
     """Says on standard error what went wrong, if anything did, and returns the exit status."""
     reasons = [capture.failed_status] if capture.failed_status else []
     if isinstance(problem, KeyboardInterrupt):
@@ -91,6 +101,8 @@ def report_outcome(capture: Capture, problem: StreamError | KeyboardInterrupt | 
     elif isinstance(problem, MalformedStreamError):
         # The library's advice names a keyword argument, which here is an option.
         reasons.append("MalformedStreamError: " + _API_ADVICE.sub(r"--api \1", str(problem)))
+    elif isinstance(problem, CaptureError):
+        reasons.append(str(problem))
     elif problem is not None:
         reasons.append(f"{type(problem).__name__}: {problem}")
     if not reasons:

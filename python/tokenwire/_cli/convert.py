@@ -6,7 +6,14 @@ from typing import get_args
 
 from tokenwire import Relay, StreamError
 from tokenwire._aggregate import WrittenApi
-from tokenwire._cli.capture import Capture, add_capture_arguments, file_reads, report_outcome
+from tokenwire._cli.capture import (
+    Capture,
+    Problem,
+    add_capture_arguments,
+    file_reads,
+    report_outcome,
+)
+from tokenwire._cli.capture_lines import CaptureError
 from tokenwire._cli.terminal import AddCommand, emit, escape_controls
 
 
@@ -29,7 +36,7 @@ def add_commands(add: AddCommand) -> None:
 def _run(arguments: argparse.Namespace) -> int:
     capture = Capture(file_reads(arguments.file))
     relay = Relay(arguments.to, api=arguments.api, stream=not arguments.no_stream)
-    problem: StreamError | KeyboardInterrupt | None
+    problem: Problem | None
     try:
         for data in capture:
             _print(relay.feed(data))
@@ -37,6 +44,9 @@ def _run(arguments: argparse.Namespace) -> int:
         _print(last.rstrip() + b"\n" if arguments.no_stream else last)
         problem = relay.error
     except StreamError as error:
+        problem = error
+    except CaptureError as error:
+        _print(relay.fail(str(error)))
         problem = error
     except KeyboardInterrupt as interrupt:
         _print(relay.fail("the conversion was interrupted"))
