@@ -18,8 +18,9 @@ if TYPE_CHECKING:
 
 _SDKS = frozenset({"openai", "anthropic"})
 _CLIENTS = frozenset({"httpx", "httpx2", "requests", "aiohttp"})
-# The base classes of what httpx and aiohttp raise for a broken connection. Others raise OSError.
-_BROKEN = frozenset({"RequestError", "ClientError"})
+# The base classes of what httpx, aiohttp and the SDKs raise for a broken connection. Others raise
+# OSError.
+_BROKEN = frozenset({"RequestError", "ClientError", "APIConnectionError"})
 # What httpx and requests raise for a body that is gone.
 _GONE = frozenset({"StreamConsumed", "StreamClosed", "StreamConsumedError"})
 _GONE_MESSAGE = (
@@ -57,6 +58,8 @@ def read(source: Any, aggregator: DeltaAggregator) -> ChatCompletion | Completio
         if not is_requests and (not hasattr(response, "iter_bytes") or _is_async_only(response)):
             raise TypeError("this response is asynchronous, so it needs aggregate_async")
         stack.callback(_close_httpx_or_requests, response)
+        if is_requests and _is_partly_read(response):
+            raise ValueError(_GONE_MESSAGE)
         reading = _Reading(aggregator, response.status_code)
         with reading.watching_connection():
             reads = response.iter_content(_READ_BYTES) if is_requests else response.iter_bytes()
@@ -108,6 +111,14 @@ def _is_async_only(response: Any) -> bool:
     return not response.is_closed and not hasattr(response.stream, "__iter__")
 
 
+def _is_partly_read(response: Any) -> bool:
+    """requests would go on from where the caller stopped. urllib3 has no public sign of that: its
+    count of bytes leaves out a chunked body."""
+    signs = ("_uncached_read_occurred", "_fp_bytes_read", "chunk_left")
+    has_begun = any(getattr(response.raw, name, None) for name in signs)
+    return has_begun and not response._content_consumed
+
+
 def _close_httpx_or_requests(response: Any) -> None:
     # httpx refuses `close` on an asynchronous response, even on one that is closed already.
     if not getattr(response, "is_closed", False):
@@ -121,6 +132,8 @@ async def _aiohttp_reads(response: Any) -> AsyncIterable[bytes]:
         if not body and getattr(response.content, "total_bytes", None):
             raise ValueError(_GONE_MESSAGE)
         yield body
+    elif getattr(response.content, "_cursor", 0):
+        raise ValueError(_GONE_MESSAGE)
     async for data in response.content.iter_any():
         yield data
 

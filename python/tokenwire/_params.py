@@ -31,7 +31,18 @@ def message_param(message: Message) -> dict[str, Any]:
         # An issuer checks the whole sequence, so its unsigned blocks go back too.
         if isinstance(blocks := message.extra.get(name), list) and any(map(_is_sealed, blocks)):
             param[name] = deepcopy(blocks)
-    return param | _gemini_signature(message.extra)
+    param |= _gemini_signature(message.extra)
+    if message.tool_calls and message.reasoning_content and not _has_signature(param):
+        # A model that reasons between calls needs it back, and DeepSeek refuses the turn without.
+        key = "reasoning" if message.reasoning_field == "reasoning" else "reasoning_content"
+        param[key] = message.reasoning_content
+    return param
+
+
+def _has_signature(param: dict[str, Any]) -> bool:
+    """Whether the reasoning already goes back, in the form that its issuer reads."""
+    is_geminis = any("extra_content" in part for part in (param, *param["tool_calls"]))
+    return is_geminis or any(name in param for name in _REASONING_LISTS)
 
 
 def _is_sealed(block: object) -> bool:

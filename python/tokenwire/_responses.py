@@ -197,8 +197,8 @@ class Message(_Part):
         """This message as the assistant's turn in the `messages` of the next chat request.
 
         The dict has the text, the calls and any signed or encrypted reasoning, which its issuer
-        needs back. It leaves out unsigned reasoning and vendors' other fields, since servers refuse
-        them. It is typed as `Any` so that it fits each SDK's own type for a message.
+        needs back. Unsigned reasoning is kept only beside calls, and vendors' other fields are left
+        out, since servers refuse them. It is typed as `Any` so that it fits each SDK's own type.
         """
         return message_param(self)
 

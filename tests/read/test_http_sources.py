@@ -25,9 +25,11 @@ ERROR = {"error": {"message": "Slow down", "type": "rate_limit", "code": "too_fa
 # For each path, the status, the body, and whether the connection breaks after it.
 ANSWERS = {
     "/whole": (200, FINISHED + DONE, False),
+    "/sized": (200, FINISHED + DONE, False),
     "/broken": (200, START + b"data: {", True),
     "/broken-before-usage": (200, FINISHED, True),
     "/broken-after-done": (200, FINISHED + DONE, True),
+    "/anthropic/v1/messages": (200, tw.Relay("messages").feed(START), True),
     "/malformed": (200, START + b"data: nonsense\n\n", False),
     "/limited": (429, json.dumps(ERROR).encode(), False),
     "/proxy": (502, b"<html>Bad \x1b gateway</html>", False),
@@ -40,15 +42,23 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         status, body, breaks = ANSWERS[self.path]
         self.send_response(status)
-        self.send_header("Transfer-Encoding", "chunked")
         self.send_header("Connection", "close")
+        if self.path == "/sized":
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+            return
+        self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
-        self.wfile.write(b"%x\r\n%b\r\n" % (len(body), body))
+        chunks = b"".join(b"%x\r\n%b\r\n" % (len(it), it) for it in body.splitlines(keepends=True))
+        self.wfile.write(chunks if breaks else chunks + b"0\r\n\r\n")
         if breaks:
             # aiohttp drops what it has not handed over yet when the connection breaks.
             threading.Event().wait(0.3)
-        else:
-            self.wfile.write(b"0\r\n\r\n")
+
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.do_GET()
 
     def log_message(self, *_):
         pass
@@ -119,7 +129,7 @@ def get(request, url):
     return lambda path: request.param(url + path)
 
 
-@pytest.mark.parametrize("path", ["/whole", "/broken-after-done"])
+@pytest.mark.parametrize("path", ["/whole", "/sized", "/broken-after-done"])
 def test_a_response_is_read_and_closed(get, path):
     assert get(path).choices[0].message.content == "Hello"
 
@@ -130,6 +140,14 @@ def test_a_broken_connection_is_a_truncated_stream(get, path, text):
         get(path)
     assert raised.value.partial.choices[0].message.content == text
     assert raised.value.__cause__ is not None
+
+
+def test_a_broken_stream_of_anthropics_sdk_is_truncated(url):
+    with anthropic.Anthropic(base_url=f"{url}/anthropic", api_key="none", max_retries=0) as client:
+        stream = client.messages.create(**ASKED, max_tokens=9, stream=True)
+        with pytest.raises(tw.TruncatedStreamError, match="the connection broke") as raised:
+            tw.aggregate(stream)
+    assert raised.value.partial.choices[0].message.content == "Hel"
 
 
 def test_a_response_is_closed_when_its_bytes_are_refused(get):
@@ -244,6 +262,29 @@ def test_an_async_stream_that_has_been_iterated_is_refused(served, url):
             for source in (begun, ended, response):
                 with pytest.raises(ValueError, match="already been iterated or closed"):
                     await tw.aggregate_async(source)
+
+    asyncio.run(check())
+
+
+@pytest.mark.parametrize("path", ["/whole", "/sized"])
+@pytest.mark.parametrize("keeps_iterator", [True, False])
+@pytest.mark.parametrize("size", [5, len(START)])
+def test_a_response_of_requests_that_was_partly_read_is_refused(url, path, keeps_iterator, size):
+    with requests.get(url + path, stream=True, timeout=30) as response:
+        reads = response.iter_content(size)
+        assert next(reads)
+        if not keeps_iterator:
+            del reads
+        with pytest.raises(ValueError, match="already been iterated or closed"):
+            tw.aggregate(response)
+
+
+def test_a_response_of_aiohttp_that_was_partly_read_is_refused(url):
+    async def check():
+        async with aiohttp.ClientSession() as session, session.get(f"{url}/whole") as response:
+            await response.content.readexactly(len(START))
+            with pytest.raises(ValueError, match="already been iterated or closed"):
+                await tw.aggregate_async(response)
 
     asyncio.run(check())
 

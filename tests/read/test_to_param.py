@@ -44,6 +44,14 @@ def param_of(delta):
             {"content": None, "tool_calls": [CALL, CUSTOM]},
         ),
         ({"tool_calls": [CALL | GEMINI]}, {"content": None, "tool_calls": [CALL | GEMINI]}),
+        *[
+            ({key: "Hm", "tool_calls": [CALL]}, {"content": None, key: "Hm", "tool_calls": [CALL]})
+            for key in ("reasoning_content", "reasoning")
+        ],
+        (
+            {"reasoning": "Hm", "reasoning_details": [SIGNED], "tool_calls": [CALL]},
+            {"content": None, "reasoning_details": [SIGNED], "tool_calls": [CALL]},
+        ),
         ({"content": "Hi", "reasoning_details": [UNSIGNED]}, {"content": "Hi"}),
         (
             {"content": "Hi", "reasoning_details": [UNSIGNED, SIGNED]},
@@ -51,7 +59,7 @@ def param_of(delta):
         ),
     ],
 )
-def test_a_turn_has_text_calls_and_signed_reasoning_only(delta, expected):
+def test_a_turn_has_text_calls_and_only_the_reasoning_that_is_needed(delta, expected):
     param = param_of(delta)
     assert param == {"role": "assistant", **expected}
     TypeAdapter(ChatCompletionAssistantMessageParam).validate_python(param)
