@@ -7,8 +7,8 @@ import json
 import pytest
 from serving_support import post
 
-from tokenwire.testing import MockEngine, serve
-from tokenwire.testing._example import NoExampleError, example_arguments
+from tokenwire.testing import MockEngine, ScriptedChatEngine, script, serve
+from tokenwire.testing._example import NoExampleError, example_value
 
 SCHEMA = {
     "type": "object",
@@ -151,7 +151,7 @@ def requiring(schema, **others):
 )
 def test_arguments_fit_their_schema(schema, value):
     root = requiring(schema, **{"$defs": {"a": requiring({"type": "number"})}})
-    assert example_arguments(root) == {"x": value}
+    assert example_value(root) == {"x": value}
 
 
 @pytest.mark.parametrize(
@@ -160,6 +160,37 @@ def test_arguments_fit_their_schema(schema, value):
 )
 def test_a_schema_without_a_small_value_is_refused(url, schema):
     with pytest.raises(NoExampleError):
-        example_arguments(requiring(schema))
+        example_value(requiring(schema))
     tools = [{"type": "function", "function": {"name": "f", "parameters": requiring(schema)}}]
     assert chat(url, tools=tools, tool_choice="required")["error"]["param"] == "tools"
+
+
+@pytest.mark.parametrize(
+    ("fields", "text", "finish"),
+    [
+        ({}, '{"city":"river","days":3}', "stop"),
+        ({"max_tokens": 1000}, '{"city":"river","days":3}', "stop"),
+        ({"max_tokens": 3}, '{"c', "length"),
+        ({"response_format": {"type": "json_object"}}, "{}", "stop"),
+        ({"response_format": None, "guided_json": '{"type": "array"}'}, "[]", "stop"),
+        ({"response_format": None, "guided_choice": ["yes", "no"]}, "yes", "stop"),
+    ],
+)
+def test_a_structured_answer_fits_its_schema(url, fields, text, finish):
+    wanted = {"type": "json_schema", "json_schema": {"name": "a", "schema": SCHEMA}}
+    choices = chat(url, **{"response_format": wanted, "n": 2} | fields)["choices"]
+    assert [(it["message"]["content"], it["finish_reason"]) for it in choices] == [
+        (text, finish)
+    ] * 2
+
+
+def test_a_schema_that_nothing_fits_is_refused(url):
+    wanted = {"type": "json_schema", "json_schema": {"name": "a", "schema": {"$ref": "#"}}}
+    assert chat(url, response_format=wanted)["error"]["param"] == "response_format"
+
+
+def test_no_two_scripted_calls_share_an_id():
+    first, second = (script(tool_calls=[("first", {})] * 2) for _ in range(2))
+    with serve(ScriptedChatEngine([first, second, first])) as url:
+        messages = [chat(url)["choices"][0]["message"] for _ in range(3)]
+    assert len({call["id"] for message in messages for call in message["tool_calls"]}) == 6

@@ -3,6 +3,7 @@
 import asyncio
 import json
 
+import anthropic
 import openai
 import pytest
 from serving_support import BYTES, CHAT, PATIENCE, WatchedEngine, both_ways, client, steps
@@ -164,6 +165,15 @@ def test_cancelling_a_task_closes_the_engine(stream):
             return await asyncio.to_thread(engine.closed.wait, PATIENCE)
 
     assert asyncio.run(scenario())
+
+
+def test_models_for_anthropics_client(tokenwire_serve):
+    url = tokenwire_serve(MockEngine(), model=["a", "b"])
+    with anthropic.Anthropic(base_url=url, api_key="k", _strict_response_validation=True) as sdk:
+        page = sdk.models.list()
+        assert (page.first_id, page.last_id, page.has_more) == ("a", "b", False)
+        assert [(it.type, it.display_name) for it in page] == [("model", "a"), ("model", "b")]
+        assert sdk.models.retrieve("b") == page.data[1]
 
 
 def test_models(tokenwire_serve):

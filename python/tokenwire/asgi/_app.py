@@ -154,15 +154,23 @@ class _Models:
             raise InvalidRequestError(message, "model", code="model_not_found", status=404)
 
     async def listing(self, request: Request) -> Response:
-        self._gatekeeper.check(request, _likely_api(request))
-        return _json({"object": "list", "data": [self._card(name) for name in self._names]})
+        self._gatekeeper.check(request, api := _likely_api(request))
+        cards = [self._card(name, api) for name in self._names]
+        if api != "messages":
+            return _json({"object": "list", "data": cards})
+        first, last = self._names[0], self._names[-1]
+        return _json({"data": cards, "has_more": False, "first_id": first, "last_id": last})
 
     async def retrieve(self, request: Request) -> Response:
-        self._gatekeeper.check(request, _likely_api(request))
+        self._gatekeeper.check(request, api := _likely_api(request))
         self.check(name := request.path_params["name"])
-        return _json(self._card(name))
+        return _json(self._card(name, api))
 
-    def _card(self, name: str) -> dict[str, Any]:
+    def _card(self, name: str, api: str) -> dict[str, Any]:
+        if api == "messages":
+            created = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self._created))
+            card = {"id": name, "type": "model", "display_name": name}
+            return card | {"created_at": created, "lifecycle": "active"}
         return {"id": name, "object": "model", "created": self._created, "owned_by": "tokenwire"}
 
 
@@ -176,7 +184,7 @@ def _path(request: Request) -> str:
 
 
 def _likely_api(request: Request) -> str:
-    """Whose errors a client expects from a route that belongs to no one API."""
+    """Whose forms a client expects from a route that belongs to no one API."""
     if "anthropic-version" in request.headers or _path(request).startswith("/v1/messages"):
         return "messages"
     return "chat"

@@ -1,4 +1,4 @@
-"""A small value that fits a JSON schema, for the arguments of the mock's calls.
+"""A small value that fits a JSON schema, for the mock's calls and structured answers.
 
 It follows types, `const`, `enum`, local `$ref`, the combinators, bounds and the common string
 formats. It does not solve `pattern` or `not`. The work is bounded, whatever the schema asks for.
@@ -31,8 +31,8 @@ class NoExampleError(ValueError):
     """The schema is malformed, or no small value fits it."""
 
 
-def example_arguments(schema: dict[str, Any]) -> Any:
-    """An object with the properties that `schema` requires."""
+def example_value(schema: dict[str, Any]) -> Any:
+    """A value with only what `schema` requires. It is an object unless the schema names a type."""
     try:
         return _Examples(schema).of({"type": "object"} | schema, 0)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:

@@ -12,7 +12,7 @@ from tokenwire._errors import InvalidRequestError
 from tokenwire._native import dumps
 from tokenwire._request import Request
 from tokenwire._request.calling import allowed_tools
-from tokenwire.testing._example import NoExampleError, example_arguments
+from tokenwire.testing._example import NoExampleError, example_value
 
 # So many characters of the arguments count as one token.
 _TOKEN_CHARACTERS = 4
@@ -96,7 +96,7 @@ def _arguments(tool: dict[str, Any], kind: str) -> str:
     if kind == "custom":
         return "river"
     try:
-        return dumps(example_arguments(tool.get("parameters") or {})).decode()
+        return dumps(example_value(tool.get("parameters") or {})).decode()
     except NoExampleError as error:
         message = f"the mock cannot make arguments for the schema of {tool['name']!r}: {error}"
         raise InvalidRequestError(message, "tools") from None

@@ -15,8 +15,9 @@ from typing import Any
 
 from tokenwire._errors import InvalidRequestError
 from tokenwire._mock_logprobs import alternatives, logprob
-from tokenwire._native import Vocabulary, dumps
+from tokenwire._native import Vocabulary, dumps, loads
 from tokenwire._request import Request
+from tokenwire._request.guides import guided_decoding
 from tokenwire.protocol import (
     BackendOutput,
     CalibrationResults,
@@ -26,6 +27,7 @@ from tokenwire.protocol import (
     Stats,
     TopTokenLogprob,
 )
+from tokenwire.testing._example import example_value
 from tokenwire.testing._forced_call import ForcedCall
 from tokenwire.testing._words import PASSAGE, GreedyTokenizer, built_in_vocabulary
 
@@ -40,7 +42,8 @@ class MockEngine:
 
     The prompt, the seed and the choice decide where in the passage it starts. An answer has exactly
     `max_tokens` tokens; without that, it has 16 or `min_tokens`, and ends in `stop`. If
-    `tool_choice` forces a call, the answer is that call, with arguments that fit its schema.
+    `tool_choice` forces a call, the answer is that call, with arguments that fit its schema. If the
+    request asks for JSON, the answer is a value that fits, which `max_tokens` can only cut short.
 
     Args:
         vocabulary: The tokens to answer in. The default is a small one that is built in.
@@ -91,7 +94,11 @@ class MockEngine:
         prompts = [prologue.input_token_ids or [] for prologue in prologues]
         longest = max(map(len, prompts))
         length, ending = _length(request, longest)
-        call = ForcedCall.of(request)
+        call, guided = ForcedCall.of(request), None
+        if call is None and (text := _guided_text(request)) is not None:
+            guided = self._tokenizer.encode(text)
+            if ending is FinishReason.STOP or len(guided) <= length:
+                length, ending = len(guided), FinishReason.STOP
         output, scores = request.output_options(), []
         if (count := output.prompt_logprobs) is not None:
             param = "logprobs" if request.body.get("prompt_logprobs") is None else "prompt_logprobs"
@@ -100,12 +107,14 @@ class MockEngine:
         for prologue in prologues:
             yield prologue
 
-        top, passage = output.logprobs, self._passage
+        top, passage = output.logprobs, guided or self._passage
         starts = [
             zlib.crc32(dumps([prompt, request.body.get("seed")])) + choice
             for prompt in prompts
             for choice in range(request.n)
         ]
+        if guided is not None:
+            starts = [0] * len(starts)
         first, gap = self._delays(longest)
         with (
             self._activity.track(sum(map(len, prompts))) as first_token,
@@ -256,6 +265,21 @@ def _transcript(request: Request) -> str:
             content = "".join(part["text"] for part in content if part["type"] == "text")
         lines.append(f"{message['role']}: {content}\n")
     return "".join(lines) + "assistant:"
+
+
+def _guided_text(request: Request) -> str | None:
+    """The answer to a request that allows only JSON, or only one of a list of texts."""
+    guide = guided_decoding(request.body) or {}
+    if choices := guide.get("choice"):
+        return str(choices[0])
+    if (schema := guide.get("json")) is None:
+        return None
+    try:
+        schema = loads(schema.encode()) if isinstance(schema, str) else schema
+        return dumps(example_value(schema)).decode()
+    except ValueError as error:
+        message = f"the mock cannot make an answer for the schema: {error}"
+        raise InvalidRequestError(message, "response_format") from None
 
 
 def _length(request: Request, prompt_tokens: int) -> tuple[int, FinishReason]:

@@ -17,6 +17,7 @@ from tokenwire._faults import DroppedConnectionError, StatusError
 from tokenwire._request import Request
 from tokenwire._stored import stored
 from tokenwire.protocol import Annotated
+from tokenwire.testing._script import with_unused_call_id
 
 
 @stored
@@ -90,7 +91,8 @@ class ScriptedChatEngine:
     """
 
     def __init__(self, scripts: Iterable[Iterable[Any]] = ()) -> None:
-        self._scripts = deque(map(_prepare, scripts))
+        call_ids: set[str] = set()
+        self._scripts = deque(_prepare(script, call_ids) for script in scripts)
         self._requests: list[Request] = []
         self._lock = threading.Lock()
 
@@ -143,14 +145,15 @@ class ScriptedChatEngine:
             return len(self._scripts)
 
 
-def _prepare(script: Iterable[Any]) -> list[Any]:
+def _prepare(script: Iterable[Any], call_ids: set[str]) -> list[Any]:
     if isinstance(script, str | bytes | Mapping) or not isinstance(script, Iterable):
         raise TypeError(
             f"each script must be a list of items, not {type(script).__name__}; "
             "for one answer, pass [script(...)]"
         )
+    items = (with_unused_call_id(item, call_ids) for item in script)
     # Holding a gate itself would keep it from ever being discarded.
-    return [item._released if isinstance(item, ScriptGate) else item for item in script]
+    return [item._released if isinstance(item, ScriptGate) else item for item in items]
 
 
 async def _play(script: list[Any]) -> AsyncIterator[Any]:
