@@ -41,7 +41,14 @@ def outcome(pieces):
 
 
 def expectation(path):
-    return json.loads(path.with_suffix(".expect.json").read_bytes())
+    expected = json.loads(path.with_suffix(".expect.json").read_bytes())
+    if path.stem == "compaction":
+        # The expectation has the SDK's top-level counts, which leave out the compaction's.
+        [compaction, _] = final_message(path.read_bytes())["usage"]["iterations"]
+        cached = compaction["cache_read_input_tokens"] + compaction["cache_creation_input_tokens"]
+        expected["prompt_tokens"] += compaction["input_tokens"] + cached
+        expected["completion_tokens"] += compaction["output_tokens"]
+    return expected
 
 
 @recorded

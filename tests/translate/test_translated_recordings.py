@@ -74,7 +74,10 @@ def test_translation(path, to):
         assert_same(sdk_answer(to, output), expected, is_cut)
     assert (ours.message.reasoning_content or "") == (theirs.message.reasoning_content or "")
     assert (ours.finish_reason == "length") == is_cut
-    assert totals(received) == totals(response)
+    prompt, completion = totals(response)
+    # xAI and Gemini's chat endpoint count reasoning only in the total.
+    total = response.usage and response.usage.total_tokens
+    assert totals(received) == (prompt, total - prompt if total else completion)
 
 
 def check_rewriting(body, response, error):

@@ -186,7 +186,9 @@ class Request:
         } | options
         if self._source is None and self.stream and arguments["stream"]:
             usage = self.body.get("stream_options") or {}
-            arguments.setdefault("include_usage", bool(usage.get("include_usage")))
+            # A client that wants running counts gets the usage wherever the upstream puts it.
+            if not (usage.get("include_usage") and usage.get("continuous_usage_stats")):
+                arguments.setdefault("include_usage", bool(usage.get("include_usage")))
         if parsing := options.get("parsing"):
             arguments["parsing"] = self._parsing(parsing)
         relay = _native.Relay(**arguments)

@@ -25,9 +25,15 @@ pub enum Writer {
 impl Writer {
     /// A writer for a relay, whose choices and usage are those of an upstream.
     pub fn for_relay(api: Api, ends_with_usage: bool, limits: Limits) -> Self {
-        let reasoning_keys = [true, false];
+        let (reasoning_keys, has_running_usage) = ([true, false], !ends_with_usage);
         Self::new(
-            chat::Style { api, reasoning_keys, ends_with_usage, announces_choices: false },
+            chat::Style {
+                api,
+                reasoning_keys,
+                ends_with_usage,
+                has_running_usage,
+                announces_choices: false,
+            },
             limits,
         )
     }
@@ -40,7 +46,13 @@ impl Writer {
         limits: Limits,
     ) -> Self {
         Self::new(
-            chat::Style { api, reasoning_keys, ends_with_usage, announces_choices: true },
+            chat::Style {
+                api,
+                reasoning_keys,
+                ends_with_usage,
+                has_running_usage: true,
+                announces_choices: true,
+            },
             limits,
         )
     }

@@ -192,13 +192,13 @@ impl Editor {
             return false;
         }
         let (first_edit, mut has_label) = (edits.len(), [false; 2]);
-        let (mut choices, mut has_usage, mut has_error) = (None, false, false);
+        let (mut choices, mut usage_edit, mut has_error) = (None, None, false);
         json::members(payload, |key, value| match &*key.bytes() {
             b"choices" => choices = Some(value),
             b"error" => has_error = !json::is_blank(value),
             b"usage" if !json::is_blank(value) => {
-                has_usage = true;
-                edits.extend(self.hides_usage.then(|| (span(value), Replacement::Null)));
+                usage_edit = Some(edits.len());
+                edits.push((span(value), Replacement::Null));
             }
             key => {
                 let label = LABEL_KEYS.iter().position(|known| known.as_bytes() == key);
@@ -208,6 +208,13 @@ impl Editor {
                 }
             }
         });
+        let is_usage_chunk =
+            usage_edit.is_some() && !has_error && choices.is_none_or(json::is_blank);
+        // A client that gets a usage chunk gets the usage only there, since some add up all chunks.
+        let is_hidden = self.hides_usage || (self.notes_usage && !is_usage_chunk && !has_error);
+        if let Some(position) = usage_edit.filter(|_| !is_hidden) {
+            edits.remove(position);
+        }
         // If the upstream has never given a label, there is no value to change, so it is added.
         let (header, inside) = (upstream.response().header(), span(payload).start + 1);
         for (label, known) in [header.id, header.model].into_iter().enumerate() {
@@ -216,7 +223,7 @@ impl Editor {
                 edits.splice(first_edit..first_edit, edit);
             }
         }
-        has_usage && !has_error && choices.is_none_or(json::is_blank)
+        is_usage_chunk
     }
 
     /// The values of the labels that are to change, in an event or body of another API than chat's.

@@ -2,12 +2,13 @@
 //!
 //! The `openai` package's stream helper raises if a list of objects without an `index` comes in two
 //! chunks, and takes the usage from the last chunk. Other APIs give their citations and server tools
-//! one by one, and their usage early.
+//! one by one, and their usage early. Other clients add up the usage of all chunks, so it goes once.
 
 use std::collections::BTreeMap;
 
 use crate::dialect::Writer;
 use crate::event::{ChoiceEvent, ChoiceId, Event, Member, Note, Place};
+use crate::response::usage::{Counts, write_counts};
 use crate::syntax::json::{self, write::Json};
 use crate::{Limit, Limits};
 
@@ -19,7 +20,8 @@ pub(super) struct Held {
     /// For the choice at each position, an unclosed JSON list for each of [`KEYS`], or nothing.
     choices: BTreeMap<usize, (ChoiceId, [Vec<u8>; KEYS.len()])>,
     usage: Vec<u8>,
-    has_finished: bool,
+    sent_usage: Vec<u8>,
+    has_several_choices: bool,
 }
 
 impl Held {
@@ -51,25 +53,39 @@ impl Held {
         })
     }
 
-    /// Keeps the latest usage, which goes out at once only after a finish.
-    pub fn take_usage(&mut self, usage: &[u8], writer: &mut Writer, out: &mut Vec<u8>) {
-        usage.clone_into(&mut self.usage);
-        if self.has_finished {
-            writer.write(Event::Usage(usage), out);
-        }
+    /// Notes that this choice has had an event.
+    pub fn see(&mut self, choice: ChoiceId) {
+        self.has_several_choices |= choice.position > 0;
     }
 
-    /// Writes what must precede a choice's finish.
+    /// Keeps the latest usage.
+    pub fn take_usage(&mut self, usage: &[u8]) {
+        usage.clone_into(&mut self.usage);
+    }
+
+    /// Writes what must precede a choice's finish. With several, the usage has yet to grow.
     pub fn finish(&mut self, choice: ChoiceId, writer: &mut Writer, out: &mut Vec<u8>) {
         self.send_lists(choice, writer, out);
-        self.send_usage(writer, out);
+        if !self.has_several_choices {
+            self.send_usage(writer, out);
+        }
     }
 
+    /// Writes the usage if it is news, with the three counts that chat's clients require.
     fn send_usage(&mut self, writer: &mut Writer, out: &mut Vec<u8>) {
-        self.has_finished = true;
-        if !self.usage.is_empty() {
-            writer.write(Event::Usage(&self.usage), out);
+        if self.usage == self.sent_usage {
+            return;
         }
+        self.sent_usage.clone_from(&self.usage);
+        let (counts, mut usage) = (Counts::of_chat(&self.usage), b"{".to_vec());
+        let main_counts = counts.with_required_counts().main_counts();
+        write_counts(Counts::CHAT_KEYS.into_iter().zip(main_counts), &mut usage);
+        json::members(&self.usage, |key, value| {
+            if !Counts::CHAT_KEYS[..main_counts.len()].iter().any(|it| key.is(it)) {
+                usage.key(key.bytes()).raw(value);
+            }
+        });
+        writer.write(Event::Usage(usage.raw("}")), out);
     }
 
     /// Writes the lists of one choice.
@@ -87,9 +103,7 @@ impl Held {
         while let Some((_, &(choice, _))) = self.choices.first_key_value() {
             self.send_lists(choice, writer, out);
         }
-        if !self.has_finished {
-            self.send_usage(writer, out);
-        }
+        self.send_usage(writer, out);
     }
 }
 

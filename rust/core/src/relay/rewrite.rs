@@ -55,7 +55,7 @@ struct Translation {
     logprobs_shape: Option<Shape>,
     /// For each choice, the characters that its logprobs have covered, which a completion counts.
     text_offsets: Vec<i64>,
-    /// Present if a source of blocks is translated to chat.
+    /// Present if a source of blocks is translated to chat or completions.
     held: Option<Held>,
     /// The client reads chunks, and the upstream's API has other words for its endings.
     checks_endings: bool,
@@ -191,7 +191,7 @@ impl Output {
             (Event::KeepAlive, Some(_)) => self.writer.ping(out),
             (Event::Usage(_), _) if self.hides_usage && is_for_chunks => {}
             (Event::Usage(usage), Some(Translation { held: Some(held), .. })) => {
-                held.take_usage(usage, &mut self.writer, out)
+                held.take_usage(usage)
             }
             (Event::Native(_), None) if !self.has_started && !is_for_chunks => {}
             // Another API's unknown event may come before the start shows that this is a translation.
@@ -246,7 +246,7 @@ impl Output {
             let translation = self.translation.get_or_insert_default();
             translation.logprobs_shape =
                 Some(to.logprobs_shape()).filter(|&it| it != header.api.logprobs_shape());
-            if to == Api::Chat && !header.api.has_chunks() {
+            if to.has_chunks() && !header.api.has_chunks() {
                 translation.held.get_or_insert_default();
             }
             translation.checks_endings = to.has_chunks() && !header.api.has_chunks();
@@ -319,6 +319,7 @@ impl Translation {
             _ => {}
         }
         if let Some(held) = &mut self.held {
+            held.see(choice);
             let is_held = matches!(event, ChoiceEvent::Note(note) if held.hold(choice, note));
             if matches!(event, ChoiceEvent::Finish(_)) {
                 held.finish(choice, writer, out);

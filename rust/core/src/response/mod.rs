@@ -11,6 +11,7 @@ mod calls;
 mod choice;
 mod fields;
 pub mod rules;
+pub mod usage;
 mod verdict;
 
 pub use arguments::Arguments;

@@ -26,6 +26,9 @@ pub struct Style {
     /// The stream ends with a chunk of usage alone, if there is any usage. As with OpenAI, chunks
     /// without usage then have `"usage":null`.
     pub ends_with_usage: bool,
+    /// Usage goes out on the next chunk. If not, it waits for the end, so that the clients that add
+    /// up the usage of all chunks get it once.
+    pub has_running_usage: bool,
     /// A choice that starts before lower ones is preceded by their roles, because the `openai`
     /// package's streaming helper needs choices to appear in the order of their indexes.
     pub announces_choices: bool,
@@ -190,7 +193,9 @@ impl Writer {
                 // Running counts gain digits, and this room spares them a doubling of the buffer.
                 self.response.usage.reserve_exact(usage.len() + 24);
                 self.response.usage.one_line(usage);
-                (self.response.is_usage_unsent, self.has_riders) = (true, true);
+                if self.envelope.style.has_running_usage {
+                    (self.response.is_usage_unsent, self.has_riders) = (true, true);
+                }
             }
             Event::Native(event) => write_native(&event, out),
             Event::KeepAlive => _ = out.raw(": keep-alive\n\n"),

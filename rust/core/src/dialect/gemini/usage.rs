@@ -4,7 +4,7 @@
 
 use super::chunk::members;
 use crate::event::Sink;
-use crate::response::Builder;
+use crate::response::{Builder, usage};
 use crate::syntax::json::{Reader, Result, write::Json};
 
 /// The counts, in the order of [`Counts`].
@@ -71,16 +71,18 @@ impl Usage {
         self.counts = counts;
         // Each count fits in 63 bits, so the sum of two cannot overflow.
         let [prompt, tool_use, cached, candidates, thoughts, total] = counts;
-        let (input, output) = (prompt + tool_use, candidates + thoughts);
-        let total = if total == 0 { input.saturating_add(output) } else { total };
+        let usage = usage::Counts {
+            // No prompt is empty, so this count is missing, as it is for some videos.
+            prompt: (prompt > 0).then_some(prompt + tool_use),
+            completion: Some(candidates + thoughts),
+            total: (total > 0).then_some(total),
+            cache_read: Some(cached),
+            cache_write: None,
+            reasoning: Some(thoughts),
+        };
         let json = &mut self.json;
         json.clear();
-        json.raw("{\"prompt_tokens\":").integer(input);
-        json.raw(",\"completion_tokens\":").integer(output);
-        json.raw(",\"total_tokens\":").integer(total);
-        json.raw(",\"prompt_tokens_details\":{\"cached_tokens\":").integer(cached);
-        json.raw("},\"completion_tokens_details\":{\"reasoning_tokens\":").integer(thoughts);
-        json.raw("}");
+        usage.filled_from_total().write_chat(json.raw("{"));
         if tool_use != 0 {
             json.raw(",\"toolUsePromptTokenCount\":").integer(tool_use);
         }

@@ -9,6 +9,7 @@ use super::object::Object;
 use super::{native, stop_reason, usage};
 use crate::dialect::turns::Ending;
 use crate::event::{Api, Member};
+use crate::response::usage::Counts;
 use crate::syntax::json::{pick, quoted, write::Json};
 
 /// The members of a message that a stream gives at its end, in `delta`.
@@ -66,7 +67,7 @@ impl Envelope {
             }
         }
         let given = message.get("usage").map(Object::of);
-        let mut usage = given.unwrap_or_else(|| usage::from_chat(&self.chat_usage));
+        let mut usage = given.unwrap_or_else(|| usage::write(Counts::of_chat(&self.chat_usage)));
         usage.fill("input_tokens", b"0");
         usage.fill("output_tokens", b"0");
         message.set("usage", &usage.to_json());
@@ -90,7 +91,12 @@ impl Envelope {
             delta.fill("container", container);
         }
         if usage.get("output_tokens").is_none() {
-            for (key, value) in usage::from_chat(&self.chat_usage).iter() {
+            let mut counts = Counts::of_chat(&self.chat_usage);
+            if is_native {
+                // The client gets the `iterations`, and would count their compactions twice.
+                counts = counts.minus(usage::compaction(pick(&self.chat_usage, ["iterations"])[0]));
+            }
+            for (key, value) in usage::write(counts).iter() {
                 usage.set(key, value);
             }
             usage.fill("output_tokens", b"0");

@@ -1,15 +1,17 @@
 //! Usage, to and from chat's terms.
 //!
 //! Chat's `prompt_tokens` counts the whole prompt. Here `input_tokens` leaves out what was read from
-//! the cache or written to it.
+//! the cache or written to it, and the main counts leave out what a compaction has used.
 
 use super::object::Object;
 use crate::event::Sink;
 use crate::response::Builder;
-use crate::syntax::json::{self, Reader, pick, write::Json};
+use crate::response::usage::{Counts, write_counts, write_details};
+use crate::syntax::json::{self, pick, text, write::Json};
 
 const CACHE_READ: &str = "cache_read_input_tokens";
 const CACHE_WRITE: &str = "cache_creation_input_tokens";
+const COUNT_KEYS: [&str; 4] = ["input_tokens", "output_tokens", CACHE_READ, CACHE_WRITE];
 
 /// Past this size only the counts are reported before the end, so that time stays linear.
 const LARGE_USAGE_BYTES: usize = 16 << 10;
@@ -19,15 +21,30 @@ const LARGE_USAGE_BYTES: usize = 16 << 10;
 pub(super) struct Usage {
     pub members: Object,
     reasoning_tokens: Option<u64>,
-}
-
-fn count(value: &[u8]) -> Option<u64> {
-    let integer = Reader::trusted(value).integer().ok();
-    integer.or_else(|| Some(Reader::trusted(value).float().ok()? as u64))
+    compaction: Counts,
 }
 
 fn is_count(key: &[u8]) -> bool {
-    ["input_tokens", "output_tokens", CACHE_READ, CACHE_WRITE].iter().any(|it| it.as_bytes() == key)
+    COUNT_KEYS.iter().any(|it| it.as_bytes() == key)
+}
+
+/// Reads the values of [`COUNT_KEYS`].
+fn read_counts(values: [&[u8]; 4]) -> Counts {
+    let [input, completion, cache_read, cache_write] = values.map(Counts::count);
+    let prompt = [input, cache_read, cache_write].into_iter().flatten().reduce(u64::saturating_add);
+    Counts { prompt, completion, cache_read, cache_write, ..Counts::default() }
+}
+
+/// What the compactions among these `iterations` have used. An advisor's tokens are left out too,
+/// but they are another model's and have its price, so they cannot join this model's counts.
+pub(super) fn compaction(iterations: &[u8]) -> Counts {
+    let mut sum = Counts::default();
+    json::items(iterations, |iteration| {
+        if text(pick(iteration, ["type"])[0]) == "compaction" {
+            sum = sum.plus(read_counts(pick(iteration, COUNT_KEYS)));
+        }
+    });
+    sum
 }
 
 impl Usage {
@@ -44,8 +61,11 @@ impl Usage {
             _ => self.members.update(usage, |key| has_room || is_count(key)),
         }
         builder.retain(self.members.size().saturating_sub(before));
-        let details = json::member(usage, "output_tokens_details").unwrap_or_default();
-        let reasoning_tokens = json::member(details, "thinking_tokens").and_then(count);
+        let [details, iterations] = pick(usage, ["output_tokens_details", "iterations"]);
+        if !iterations.is_empty() {
+            self.compaction = compaction(iterations);
+        }
+        let reasoning_tokens = Counts::count(pick(details, ["thinking_tokens"])[0]);
         self.reasoning_tokens = reasoning_tokens.or(self.reasoning_tokens);
         builder.usage(&self.to_chat(!self.is_large()));
     }
@@ -62,19 +82,10 @@ impl Usage {
     }
 
     fn to_chat(&self, has_other_members: bool) -> Vec<u8> {
-        let [input, output, read, written] =
-            ["input_tokens", "output_tokens", CACHE_READ, CACHE_WRITE]
-                .map(|key| self.members.get(key).and_then(count));
-        let prompt = [input, read, written].into_iter().flatten().fold(0, u64::saturating_add);
-        let completion = output.unwrap_or(0);
+        let counts = read_counts(COUNT_KEYS.map(|key| self.members.get(key).unwrap_or_default()));
+        let counts = Counts { reasoning: self.reasoning_tokens, ..counts };
         let mut out = Vec::with_capacity(512);
-        out.raw("{").key("prompt_tokens").integer(prompt);
-        out.key("completion_tokens").integer(completion);
-        out.key("total_tokens").integer(prompt.saturating_add(completion));
-        let cache = [("cached_tokens", read), ("cache_write_tokens", written)];
-        write_details(&mut out, "prompt_tokens_details", &cache);
-        let reasoning = [("reasoning_tokens", self.reasoning_tokens)];
-        write_details(&mut out, "completion_tokens_details", &reasoning);
+        counts.plus(self.compaction).write_chat(out.raw("{"));
         if has_other_members {
             for (key, value) in self.members.iter() {
                 if value != b"null" && !is_restated(key) {
@@ -87,61 +98,21 @@ impl Usage {
     }
 }
 
-/// Chat's usage in this API's terms. It has no members if there is no usage.
-pub(super) fn from_chat(chat: &[u8]) -> Object {
-    let [prompt, completion, prompt_details, completion_details] = pick(
-        chat,
-        [
-            "prompt_tokens",
-            "completion_tokens",
-            "prompt_tokens_details",
-            "completion_tokens_details",
-        ],
-    );
-    // Servers have several names for the parts, and put them in the details or beside them.
-    let part = |details, keys: &[&str]| {
-        let within = |object| keys.iter().find_map(|key| count(json::member(object, key)?));
-        within(details).or_else(|| within(chat))
-    };
-    let read = part(prompt_details, &["cached_tokens", CACHE_READ, "prompt_cache_hit_tokens"]);
-    let written =
-        part(prompt_details, &["cache_write_tokens", "cache_creation_tokens", CACHE_WRITE]);
-    let input = count(prompt)
+/// The counts in this API's terms. It has no members if none is known.
+pub(super) fn write(counts: Counts) -> Object {
+    let (read, written) = (counts.cache_read, counts.cache_write);
+    let input = counts
+        .prompt
         .map(|all| [read, written].into_iter().flatten().fold(all, u64::saturating_sub));
     let mut out = b"{".to_vec();
-    write_counts(&mut out, &[("input_tokens", input), (CACHE_WRITE, written), (CACHE_READ, read)]);
-    write_counts(&mut out, &[("output_tokens", count(completion))]);
-    let thinking = [("thinking_tokens", part(completion_details, &["reasoning_tokens"]))];
-    write_details(&mut out, "output_tokens_details", &thinking);
+    write_counts([("input_tokens", input), (CACHE_WRITE, written), (CACHE_READ, read)], &mut out);
+    write_counts([("output_tokens", counts.completion)], &mut out);
+    write_details("output_tokens_details", &[("thinking_tokens", counts.reasoning)], &mut out);
     Object::of(out.raw("}"))
 }
 
 /// Whether a member of either API's usage is one that the other spells in its own way.
 fn is_restated(key: &[u8]) -> bool {
-    matches!(
-        key,
-        b"input_tokens"
-            | b"output_tokens"
-            | b"output_tokens_details"
-            | b"prompt_tokens"
-            | b"completion_tokens"
-            | b"total_tokens"
-            | b"prompt_tokens_details"
-            | b"completion_tokens_details"
-    )
-}
-
-fn write_details(out: &mut Vec<u8>, key: &str, counts: &[(&str, Option<u64>)]) {
-    if counts.iter().any(|(_, count)| count.is_some()) {
-        write_counts(out.key(key).raw("{"), counts);
-        out.raw("}");
-    }
-}
-
-fn write_counts(out: &mut Vec<u8>, counts: &[(&str, Option<u64>)]) {
-    for &(key, count) in counts {
-        if let Some(count) = count {
-            out.key(key).integer(count);
-        }
-    }
+    matches!(key, b"input_tokens" | b"output_tokens" | b"output_tokens_details")
+        || Counts::CHAT_KEYS.iter().any(|it| it.as_bytes() == key)
 }

@@ -1,76 +1,56 @@
 //! Usage in this API's terms and in chat's. They count alike, under other names.
 
-use super::object::integer;
+use crate::response::usage::{Counts, write_counts};
 use crate::syntax::json::{self, pick, write::Json};
 
-/// Each member's name here and in chat.
-const NAMES: [(&str, &str); 5] = [
-    ("input_tokens", "prompt_tokens"),
-    ("output_tokens", "completion_tokens"),
-    ("total_tokens", "total_tokens"),
-    ("input_tokens_details", "prompt_tokens_details"),
-    ("output_tokens_details", "completion_tokens_details"),
+/// This API's names for [`Counts::CHAT_KEYS`].
+const KEYS: [&str; 5] = [
+    "input_tokens",
+    "output_tokens",
+    "total_tokens",
+    "input_tokens_details",
+    "output_tokens_details",
 ];
-
-/// Opens an object with the three totals. One that is missing is 0, or the sum of the others.
-fn open_with_totals(keys: [&str; 5], values: [&[u8]; 5], out: &mut Vec<u8>) {
-    let [input, output, total, ..] = values.map(integer);
-    let (input, output) = (input.unwrap_or(0), output.unwrap_or(0));
-    out.raw("{").key(keys[0]).integer(input).key(keys[1]).integer(output);
-    out.key(keys[2]).integer(total.unwrap_or(input.saturating_add(output)));
-}
 
 /// This API's usage in chat's terms, with all its other members.
 pub fn to_chat(usage: &[u8]) -> Vec<u8> {
-    let (ours, chats) = (NAMES.map(|names| names.0), NAMES.map(|names| names.1));
-    let (mut values, mut out) = (pick(usage, ours), Vec::with_capacity(usage.len() + 32));
+    let mut members = pick(usage, KEYS);
     // Some imitations use chat's names.
-    for (value, fallback) in values.iter_mut().zip(pick(usage, chats)) {
+    for (value, fallback) in members.iter_mut().zip(pick(usage, Counts::CHAT_KEYS)) {
         *value = if value.is_empty() { fallback } else { value };
     }
-    open_with_totals(chats, values, &mut out);
-    for (key, details) in chats.into_iter().zip(values).filter(|(_, it)| it.starts_with(b"{")) {
-        out.key(key).raw(details);
-    }
-    copy_others(usage, is_total_or_details, &mut out);
-    out
+    write(&Counts::read(usage, members), Counts::CHAT_KEYS, usage, members)
 }
 
-/// Chat's usage in this API's terms, or `null` if there is none. Clients require both details.
+/// Chat's usage in this API's terms, or `null` if there is none. Clients require every count.
 pub fn from_chat(usage: &[u8]) -> Vec<u8> {
     if !usage.starts_with(b"{") {
         return b"null".to_vec();
     }
-    let (ours, chats) = (NAMES.map(|names| names.0), NAMES.map(|names| names.1));
-    let (values, mut out) = (pick(usage, chats), Vec::with_capacity(usage.len() + 96));
-    open_with_totals(ours, values, &mut out);
-    let details = [
-        (
-            3,
-            &[
-                ("cached_tokens", "prompt_cache_hit_tokens"),
-                ("cache_write_tokens", "cache_creation_input_tokens"),
-            ][..],
-        ),
-        (4, &[("reasoning_tokens", "reasoning_tokens")]),
-    ];
-    for (position, required) in details {
-        out.key(ours[position]).raw("{");
-        // Some servers have these counts at the top, under the second name.
-        for &(key, other_key) in required {
-            let count = |object, key| integer(pick(object, [key])[0]);
-            out.key(key)
-                .integer(count(values[position], key).or(count(usage, other_key)).unwrap_or(0));
-        }
-        let is_written = |key: &[u8]| required.iter().any(|(name, _)| name.as_bytes() == key);
-        copy_others(values[position], is_written, &mut out);
+    let members = pick(usage, Counts::CHAT_KEYS);
+    let mut counts = Counts::read(usage, members).with_required_counts();
+    for part in [&mut counts.cache_read, &mut counts.cache_write, &mut counts.reasoning] {
+        part.get_or_insert(0);
     }
-    copy_others(usage, is_total_or_details, &mut out);
-    out
+    write(&counts, KEYS, usage, members)
 }
 
-fn is_total_or_details(key: &[u8]) -> bool {
-    NAMES.iter().any(|(ours, chats)| ours.as_bytes() == key || chats.as_bytes() == key)
+/// Writes `counts` under `keys`, with whatever else `source` and its `members` hold.
+fn write(counts: &Counts, keys: [&str; 5], source: &[u8], members: [&[u8]; 5]) -> Vec<u8> {
+    let mut out = Vec::with_capacity(source.len() + 96);
+    write_counts(keys.into_iter().zip(counts.main_counts()), out.raw("{"));
+    for (position, parts) in [(3, &counts.prompt_parts()[..]), (4, &counts.completion_parts())] {
+        let known = || parts.iter().copied().filter(|(_, count)| count.is_some());
+        if members[position].starts_with(b"{") || known().next().is_some() {
+            write_counts(known(), out.key(keys[position]).raw("{"));
+            let is_written = |key: &[u8]| known().any(|(name, _)| name.as_bytes() == key);
+            copy_others(members[position], is_written, &mut out);
+        }
+    }
+    let is_written =
+        |key: &[u8]| KEYS.iter().chain(&Counts::CHAT_KEYS).any(|it| it.as_bytes() == key);
+    copy_others(source, is_written, &mut out);
+    out
 }
 
 /// Copies the members of `object` that have not been written, and closes the object in `out`.

@@ -10,7 +10,7 @@ use crate::Error;
 use crate::dialect::report::read_error;
 use crate::dialect::{Read, ReaderOptions, Reading};
 use crate::event::{Block, ChoiceId, Finish, Member, Place, Sink, state_of};
-use crate::response::{Builder, Response};
+use crate::response::{Builder, Response, usage};
 use crate::syntax::body::{self, Origin};
 use crate::syntax::json::{self, write::Json};
 use crate::syntax::template::Input;
@@ -87,19 +87,11 @@ impl Reader {
         if self.totals == before {
             return;
         }
-        let [prompt, completion, cached, reasoning] = self.totals;
-        let (prompt, completion) = (prompt.unwrap_or(0), completion.unwrap_or(0));
+        let [prompt, completion, cache_read, reasoning] = self.totals;
+        let counts =
+            usage::Counts { prompt, completion, cache_read, reasoning, ..Default::default() };
         let mut usage = Vec::with_capacity(192);
-        usage.raw("{\"prompt_tokens\":").integer(prompt);
-        usage.raw(",\"completion_tokens\":").integer(completion);
-        usage.raw(",\"total_tokens\":").integer(prompt.saturating_add(completion));
-        if let Some(count) = cached {
-            usage.raw(",\"prompt_tokens_details\":{\"cached_tokens\":").integer(count).raw("}");
-        }
-        if let Some(count) = reasoning {
-            usage.raw(",\"completion_tokens_details\":{\"reasoning_tokens\":");
-            usage.integer(count).raw("}");
-        }
+        counts.write_chat(usage.raw("{"));
         builder.usage(usage.raw("}"));
     }
 
