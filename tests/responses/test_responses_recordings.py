@@ -4,6 +4,7 @@ import json
 
 import openai
 import pytest
+from open_responses import check_events
 from responses_support import body_of, checked, events_of, sdk_final
 
 import tokenwire as tw
@@ -70,6 +71,7 @@ def test_any_recording_is_written_strictly(path):
         source = tw.convert(source, "chat")
     original, written = read(source), tw.convert(source, "responses")
     final = checked(written)
+    check_events(events_of(written))
     if original is None or len(original.choices) > 1:
         assert final["status"] == "failed"
         return

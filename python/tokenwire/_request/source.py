@@ -13,11 +13,13 @@ from tokenwire._stored import stored
 
 # The members of a Responses request that its response object repeats.
 _ECHOED = (
+    "frequency_penalty",
     "instructions",
     "max_output_tokens",
     "max_tool_calls",
     "metadata",
     "parallel_tool_calls",
+    "presence_penalty",
     "prompt_cache_key",
     "reasoning",
     "safety_identifier",
@@ -50,7 +52,7 @@ class Source:
         """What the writer of the answer has to know."""
         names = _ECHOED if self.api == "responses" else ()
         echo = {name: self.body[name] for name in names if self.body.get(name) is not None}
-        return {"echo": echo, "tools": self.tools}
+        return {"echo": _completed(echo), "tools": self.tools}
 
     def renamed(self, error: InvalidRequestError) -> InvalidRequestError:
         """An error about the chat form, with its field named as the client wrote it."""
@@ -63,6 +65,30 @@ class Source:
         else:
             message = f"{param}: {message}"
         return InvalidRequestError(message, param, code=error.code, status=error.status)
+
+
+def _completed(echo: Json) -> Json:
+    """Adds the members that a request may leave out, but that a response must have."""
+    if "tools" in echo:
+        function = {"description": None, "parameters": None, "strict": None}
+        echo["tools"] = [_filled(tool, "function", function) for tool in echo["tools"]]
+    if "tool_choice" in echo:
+        echo["tool_choice"] = _filled(echo["tool_choice"], "allowed_tools", {"mode": "auto"})
+    if "reasoning" in echo:
+        echo["reasoning"] = {"effort": None, "summary": None} | echo["reasoning"]
+    if "text" in echo:
+        text = {name: value for name, value in echo["text"].items() if value is not None}
+        given = text.get("format") or {"type": "text"}
+        schema = {"name": "response", "description": None, "strict": False}
+        echo["text"] = text | {"format": _filled(given, "json_schema", schema)}
+    return echo
+
+
+def _filled(value: object, kind: str, defaults: Json) -> object:
+    """If `value` is an object of this type, a copy with defaults for what is missing or null."""
+    if not isinstance(value, dict) or value.get("type") != kind:
+        return value
+    return value | {name: it for name, it in defaults.items() if value.get(name) is None}
 
 
 def read(api: Literal["messages", "responses"], body: Json, trail: Trail) -> tuple[Json, Source]:

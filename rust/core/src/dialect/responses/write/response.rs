@@ -8,8 +8,19 @@ use crate::dialect::responses::usage;
 use crate::event::{Api, Header, Member};
 use crate::syntax::json::{self, pick, quoted, text, write::Json};
 
-/// What clients expect of every response, with the values of a request that asks for nothing.
-const DEFAULTS: &[u8] = br#"{"id":"","object":"response","created_at":0,"status":"","model":"","output":[],"error":null,"incomplete_details":null,"instructions":null,"metadata":{},"parallel_tool_calls":true,"temperature":null,"top_p":null,"tool_choice":"auto","tools":[],"usage":null}"#;
+/// What the Open Responses schema requires of every response, with the values of a request that asks
+/// for nothing. No other API tells when it completed, and nothing is stored.
+const DEFAULTS: &[u8] = concat!(
+    r#"{"id":"","object":"response","created_at":0,"completed_at":null,"status":"","model":"","#,
+    r#""output":[],"error":null,"incomplete_details":null,"instructions":null,"metadata":{},"#,
+    r#""parallel_tool_calls":true,"temperature":1.0,"top_p":1.0,"presence_penalty":0.0,"#,
+    r#""frequency_penalty":0.0,"top_logprobs":0,"tool_choice":"auto","tools":[],"#,
+    r#""text":{"format":{"type":"text"}},"reasoning":null,"truncation":"disabled","#,
+    r#""max_output_tokens":null,"max_tool_calls":null,"previous_response_id":null,"store":false,"#,
+    r#""background":false,"service_tier":"default","safety_identifier":null,"#,
+    r#""prompt_cache_key":null,"usage":null}"#,
+)
+.as_bytes();
 
 const SERVICE_TIERS: [&str; 5] = ["auto", "default", "flex", "scale", "priority"];
 
