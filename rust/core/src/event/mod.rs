@@ -199,6 +199,12 @@ pub trait Sink {
         true
     }
 
+    /// Whether the source's items are written as items again, so that their texts need no separator.
+    #[inline(always)]
+    fn keeps_items(&self) -> bool {
+        false
+    }
+
     /// Consumes an event of one choice.
     #[inline(always)]
     fn choice(&mut self, choice: ChoiceId, event: ChoiceEvent<'_>) {

@@ -145,6 +145,11 @@ impl Rewriter {
         Failure::of_error(error, |failure| writer.write(Event::Error(failure), out));
     }
 
+    /// Whether the client's API is the upstream's.
+    pub fn keeps_api(&self) -> bool {
+        self.output.translation.is_none()
+    }
+
     pub fn has_stopped_all_choices(&self) -> bool {
         self.filter.as_ref().is_some_and(TextFilter::has_stopped_all_choices)
     }
@@ -157,6 +162,10 @@ impl Sink for Rewriting<'_> {
             Some(filter) => filter.pass(event, &mut self.sink),
             None => self.sink.event(event),
         }
+    }
+
+    fn keeps_items(&self) -> bool {
+        self.sink.output.translation.is_none()
     }
 }
 

@@ -99,4 +99,8 @@ impl Sink for ShortWay<'_> {
             self.take_long_way(Event::Choice(choice, ChoiceEvent::Text(block, text)));
         }
     }
+
+    fn keeps_items(&self) -> bool {
+        self.rewriter.keeps_api()
+    }
 }

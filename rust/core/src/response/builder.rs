@@ -133,6 +133,12 @@ impl<'a, S: Sink> Builder<'a, S> {
         self.sink.text(choice, block, gained);
     }
 
+    /// Adds text to the response without reporting it.
+    pub fn silent_text(&mut self, choice: ChoiceId, block: Block, piece: &str) {
+        let Response { choices, retained_bytes, .. } = &mut *self.response;
+        choices[choice.position].append_decoded(block, piece, retained_bytes);
+    }
+
     /// Adds a call, and returns its number. `index` is its key on a chat wire, if it has one.
     pub fn open_call(&mut self, choice: ChoiceId, index: i64) -> Result<usize, Error> {
         let Response { choices, retained_bytes, .. } = &mut *self.response;

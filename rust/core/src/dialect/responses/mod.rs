@@ -5,6 +5,7 @@
 //! item are done, and once more in its last event.
 
 mod item;
+mod moderation;
 mod native;
 mod object;
 mod read;

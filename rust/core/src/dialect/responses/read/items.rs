@@ -35,6 +35,10 @@ pub struct Item {
     /// An event has added it, and not merely referred to it.
     pub is_added: bool,
     pub is_done: bool,
+    /// It is a call that was done without arguments, which the last event may yet bring.
+    pub awaits_arguments: bool,
+    /// It is a message that says whether it is commentary or the answer.
+    pub has_phase: bool,
     pub is_sealed: bool,
     /// Where its latest part of text starts in the choice's content, in characters.
     pub part_offset: usize,
@@ -56,6 +60,8 @@ impl Item {
             json: Vec::new(),
             is_added: false,
             is_done: false,
+            awaits_arguments: false,
+            has_phase: false,
             is_sealed: false,
             part_offset: 0,
             offset: None,

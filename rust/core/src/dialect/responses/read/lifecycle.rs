@@ -5,7 +5,7 @@ use crate::Error;
 use crate::dialect::report;
 use crate::dialect::responses::native::Native;
 use crate::dialect::responses::object::{is_standard_member, list};
-use crate::dialect::responses::usage;
+use crate::dialect::responses::{moderation, usage};
 use crate::event::{Finish, Member, Place, Sink};
 use crate::response::Builder;
 use crate::syntax::json::{self, pick, quoted, text};
@@ -107,6 +107,8 @@ impl Reader {
             json::members(response.json, |key, value| {
                 let key = &*key.bytes();
                 if !json::is_blank(value) && !is_standard_member(key) {
+                    let reshaped = (key == b"moderation").then(|| moderation::to_chat(value));
+                    let value = reshaped.as_deref().unwrap_or(value);
                     builder.field(Member { key, value });
                 }
             });

@@ -41,6 +41,8 @@ pub struct Reader {
     open_text: Option<(usize, Block)>,
     /// The same for reasoning.
     open_reasoning: Option<usize>,
+    /// The item that the end of the content came from.
+    last_message: Option<usize>,
     /// How many bytes of the content have been counted, and how many characters they are.
     counted: (usize, usize),
     /// How many `reasoning_details` there are.
@@ -71,6 +73,7 @@ impl Reader {
             run: None,
             open_text: None,
             open_reasoning: None,
+            last_message: None,
             counted: (0, 0),
             detail_count: 0,
             has_x_search: false,
@@ -138,7 +141,7 @@ impl Reader {
             Meaning::ItemAdded | Meaning::ItemDone if event.item.starts_with(b"{") => {
                 let is_done = meaning == Meaning::ItemDone;
                 let number = self.identify(event.item, index, is_done, builder)?;
-                if is_done {
+                if is_done && !self.await_arguments(number, event.item, builder) {
                     self.finish_item(number, event.item, false, builder)?;
                     self.last_done = (number, event.item.to_vec());
                 }

@@ -69,7 +69,8 @@ impl Reader {
         index: Option<i64>,
         builder: &mut Builder<'_, impl Sink>,
     ) -> Result<usize, Error> {
-        let [kind, id, call_id, name] = pick(json, ["type", "id", "call_id", "name"]);
+        let [kind, id, call_id, name, phase] =
+            pick(json, ["type", "id", "call_id", "name", "phase"]);
         let mut item = Item::new(Kind::of_type(kind), index, &text(id));
         builder.retain(ITEM_OVERHEAD + json.len() + 2 * id.len());
         builder.check_size()?;
@@ -81,7 +82,7 @@ impl Reader {
             let count = builder.choice(CHOICE).calls.len();
             item.call = Some(builder.open_call(CHOICE, count as i64)?);
         }
-        item.json = json.to_vec();
+        (item.json, item.has_phase) = (json.to_vec(), !phase.is_empty());
         let (kind, call) = (item.kind, item.call);
         let number = self.items.push(item);
         Native::Added(json).send(builder.sink);
@@ -116,6 +117,28 @@ impl Reader {
         builder.check_size()
     }
 
+    /// Leaves a call open if it is done without arguments, and says whether it did. Some servers give
+    /// them only in the last event, and a `{}` that has been sent cannot be taken back.
+    pub(super) fn await_arguments(
+        &mut self,
+        number: usize,
+        json: &[u8],
+        builder: &mut Builder<'_, impl Sink>,
+    ) -> bool {
+        let item = &mut self.items.list[number];
+        let kind = item.kind;
+        let awaits = item.call.is_some()
+            && (!item.is_done || item.awaits_arguments)
+            && item.received(kind.part_kinds()[0]).text.is_empty()
+            && text(pick(json, ["status"])[0]) != "incomplete"
+            && parts_of(json, kind, &self.last_text).iter().all(|part| part.text.is_empty());
+        if awaits {
+            builder.retain(json.len());
+            (item.is_done, item.awaits_arguments, item.json) = (true, true, json.to_vec());
+        }
+        awaits
+    }
+
     /// Takes what is new in a whole item, and ends the item unless it has ended.
     pub(super) fn finish_item(
         &mut self,
@@ -132,7 +155,8 @@ impl Reader {
             self.add_seal(number, json, &parts, builder);
         }
         let item = &mut self.items.list[number];
-        let was_done = std::mem::replace(&mut item.is_done, true);
+        let was_done = item.is_done && !item.awaits_arguments;
+        (item.is_done, item.awaits_arguments) = (true, false);
         if let Some((_, block)) = self.open_text.take_if(|(open, _)| *open == number) {
             builder.close(CHOICE, block);
         }
@@ -144,6 +168,7 @@ impl Reader {
         }
         let [status, phase] = pick(json, ["status", "phase"]);
         if kind == Kind::Message && !phase.is_empty() {
+            item.has_phase = true;
             builder.member(CHOICE, Place::Message, Member { key: b"phase", value: phase });
         }
         // A block that was cut stays open, so that a writer learns why before it closes the block.
@@ -186,7 +211,8 @@ impl Reader {
             self.finish_item(number, json, is_cut && position + 1 == output.len(), builder)?;
         }
         for number in 0..self.items.list.len() {
-            if !self.items.list[number].is_done {
+            let Item { is_done, awaits_arguments, .. } = self.items.list[number];
+            if !is_done || awaits_arguments {
                 let json = super::merge::item_so_far(&mut self.items.list[number], is_cut);
                 self.finish_item(number, &json, is_cut, builder)?;
             }

@@ -53,6 +53,9 @@ impl Reader {
         {
             builder.close(CHOICE, open.1);
         }
+        if block == Block::Content {
+            self.begin_message(number, builder);
+        }
         match block {
             Block::Content | Block::Refusal => self.open_text = Some((number, block)),
             Block::Reasoning => {
@@ -74,6 +77,26 @@ impl Reader {
         let start = builder.choice(CHOICE).text(block).settled().len();
         self.run = Some(Run { item: number, kind, block, start });
         Some(block)
+    }
+
+    /// Puts a blank line between commentary and the next message, since the choice has only one text.
+    /// Messages without a phase may be one answer that a call has cut in two.
+    fn begin_message(&mut self, number: usize, builder: &mut Builder<'_, impl Sink>) {
+        let earlier = self.last_message.replace(number).filter(|&it| it != number);
+        let follows_phase = earlier.is_some_and(|it| self.items.list[it].has_phase);
+        if !follows_phase || self.items.list[number].offset.is_some() {
+            return;
+        }
+        let gap = match builder.choice(CHOICE).content.settled().as_bytes() {
+            [] | [.., b'\n', b'\n'] => return,
+            [.., b'\n'] => "\n",
+            _ => "\n\n",
+        };
+        if builder.sink.keeps_items() {
+            builder.silent_text(CHOICE, Block::Content, gap);
+        } else {
+            builder.decoded_text(CHOICE, Block::Content, gap);
+        }
     }
 
     /// The length of the choice's content in characters. No byte is counted twice.
@@ -158,6 +181,10 @@ impl Reader {
             if whole.starts_with(received) && !is_copy {
                 known[kind as usize] = received.len();
             }
+        }
+        let has_text = parts.iter().any(|it| it.kind == PartKind::Text && !it.text.is_empty());
+        if has_text && self.items.list[number].offset.is_none() {
+            self.begin_message(number, builder);
         }
         let mut offset = self.items.list[number].offset.unwrap_or(self.content_characters(builder));
         let (mut annotation_count, had_logprobs) = (0, self.items.list[number].has_logprobs);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use crate::dialect::responses::object::{is_standard_member, write_with};
-use crate::dialect::responses::usage;
+use crate::dialect::responses::{moderation, usage};
 use crate::event::{Api, Header, Member};
 use crate::syntax::json::{self, pick, quoted, text, write::Json};
 
@@ -110,14 +110,16 @@ impl ResponseObject {
 
     /// Keeps another API's top-level member, unless its name means something else here.
     pub fn add_field(&mut self, Member { key, value }: Member<'_>, retained: &mut usize) {
+        let moderation = (key == b"moderation").then(|| moderation::from_chat(value));
         let is_kept = match key {
             b"service_tier" => SERVICE_TIERS.contains(&&*text(value)),
-            b"obfuscation" | b"moderation" | b"completed_at" => false,
+            b"moderation" => moderation.as_ref().is_some_and(Option::is_some),
+            b"obfuscation" | b"completed_at" => false,
             _ => !is_standard_member(key),
         };
         if is_kept && self.origin == Origin::Request {
             let size = |value: &[u8]| 2 * size_of::<String>() + key.len() + value.len();
-            let value = Vec::new().one_line(value).clone();
+            let value = moderation.flatten().unwrap_or_else(|| Vec::new().one_line(value).clone());
             *retained += size(&value);
             let earlier = self.fields.insert(String::from_utf8_lossy(key).into(), value);
             *retained -= earlier.as_deref().map_or(0, size);
