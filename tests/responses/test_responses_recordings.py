@@ -99,6 +99,13 @@ def test_a_recording_that_is_rewritten_loses_nothing(path):
         assert sdk_final(written).output_text == sdk_final(streamed_again).output_text
 
 
+def done_items(source):
+    lines = (line for line in source.splitlines() if line.startswith(b"data: {"))
+    events = (json.loads(line.removeprefix(b"data: ")) for line in lines)
+    done = (it for it in events if it["type"] == "response.output_item.done")
+    return [it["item"] for it in sorted(done, key=lambda it: it["output_index"])]
+
+
 def without_nulls(value):
     if isinstance(value, dict):
         return {key: without_nulls(it) for key, it in value.items() if it is not None}
@@ -112,7 +119,8 @@ def test_the_body_is_the_final_response_of_the_sdk(path):
     except (openai.APIError, RuntimeError, IndexError, AssertionError):
         pytest.skip("the SDK cannot read this stream")
     expected, body = final.to_dict(warnings=False), body_of(path.read_bytes())
-    expected["output"] = expected["output"] or body["output"]
+    # ChatGPT's backend leaves the last event's output empty.
+    expected["output"] = expected["output"] or done_items(path.read_bytes())
     assert without_nulls(body) == without_nulls(expected)
 
 
