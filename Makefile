@@ -11,7 +11,7 @@ RUST_SOURCES := Cargo.toml Cargo.lock $(shell find rust/core rust/bindings -name
 export PYO3_PYTHON := $(abspath $(BIN)/python)
 
 .PHONY: build demo test lint format bench bench-serving chart fuzz fuzzers lint-workflow package-check
-.PHONY: test-vllm bench-vllm valgrind
+.PHONY: test-vllm test-vllm-newest bench-vllm valgrind
 
 $(VENV)/.dependencies: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -94,6 +94,12 @@ target/site/.built: pyproject.toml $(RUST_SOURCES) $(shell find python -name '*.
 
 test-vllm: $(VLLM_VENV)/.ready target/site/.built
 	PYTHONPATH=$(CURDIR)/target/site $(VLLM_VENV)/bin/python -m pytest tests/vllm $(ARGS)
+
+# The newest vLLM has no kernels for a CPU and no Rust frontend here, so it runs over the fake core.
+test-vllm-newest: $(VLLM_VENV)/.ready target/site/.built
+	tests/vllm/install-newest $(VLLM_VENV)
+	PYTHONPATH=$(abspath $(VLLM_VENV))/newest:$(CURDIR)/target/site $(VLLM_VENV)/bin/python -m pytest tests/vllm \
+	--ignore tests/vllm/test_real_engine.py -k 'not rust_frontend' $(ARGS)
 
 bench-vllm: $(VLLM_VENV)/.ready target/site/.built
 	PYTHONPATH=$(CURDIR)/target/site $(VLLM_VENV)/bin/python benches/vllm_frontends.py $(ARGS)

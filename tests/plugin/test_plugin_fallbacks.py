@@ -1,5 +1,7 @@
 """Which servers and requests the vLLM plugin leaves to vLLM, and that nothing else imports vLLM."""
 
+import asyncio
+import itertools
 import logging
 import subprocess
 import sys
@@ -13,7 +15,9 @@ import pytest
 import tokenwire as tw
 from support import ROOT
 from tokenwire.vllm import _fallback
-from tokenwire.vllm._server import Server
+from tokenwire.vllm._plugin import Plugin
+from tokenwire.vllm._server import Server, _in_list_order, backlog_bytes
+from tokenwire.vllm._special import can_overlap
 from tokenwire.vllm._tap import is_checked
 
 
@@ -58,8 +62,11 @@ def test_a_request_falls_back_for_what_is_not_reproduced(fields, reason):
     def role(request):
         return "assistant" if request.add_generation_prompt else request.messages[-1]["role"]
 
+    def switches(request):
+        return request.chat_template_kwargs or {}
+
     request = Request(**fields)
-    serving = Bag(get_chat_request_role=role, default_chat_template_kwargs={})
+    serving = Bag(get_chat_request_role=role, _effective_chat_template_kwargs=switches)
     assert (_fallback.for_request(request) or _fallback.for_chat(request, serving)) == reason
 
 
@@ -76,7 +83,7 @@ def server(model_type="llama", tokenizer=None, reasoning="", **flags):
     )
     defaults = {"tool_call_parser": None, "enable_auto_tool_choice": True, "tool_parser_plugin": ""}
     args = Bag(structured_outputs_config=Bag(reasoning_parser=reasoning), **defaults | flags)
-    return Server(engine, args, "9.9")
+    return Server(engine, args, None, "9.9")
 
 
 @pytest.mark.parametrize(
@@ -110,12 +117,34 @@ def test_a_server_falls_back_for_what_is_not_reproduced_and_says_so(options, cha
 
 
 def test_the_backlog_answers_to_the_limits_or_to_its_variable(monkeypatch):
-    assert server().backlog_bytes == tw.Limits().event_bytes
+    assert backlog_bytes() == tw.Limits().event_bytes
     monkeypatch.setenv("TOKENWIRE_VLLM_BACKLOG_BYTES", "1000")
-    assert server().backlog_bytes == 1000
+    assert backlog_bytes() == 1000
     monkeypatch.setenv("TOKENWIRE_VLLM_BACKLOG_BYTES", "1MB")
     with pytest.raises(ValueError, match="BACKLOG_BYTES must be a positive number"):
-        server()
+        backlog_bytes()
+
+
+def test_of_stops_that_end_together_the_first_in_the_list_wins():
+    words = ["".join(each) for size in (1, 2, 3) for each in itertools.product("ab", repeat=size)]
+    for stops in itertools.product(words, repeat=3):
+        for text in ("aabab", "bbaba"):
+            found = [stop for stop in stops if stop in text]
+            first = min(found, key=lambda stop: text.index(stop) + len(stop), default=None)
+            matcher = tw.StopMatcher(_in_list_order(stops))
+            matcher.push(text)
+            assert matcher.matched == first, (stops, text)
+
+
+@pytest.mark.parametrize(
+    ("stop", "overlaps"),
+    [
+        *((stop, True) for stop in ["<|go|>", "go", "\n<|go|>user", "a<<|", "|>\n", "\n<"]),
+        *((stop, False) for stop in ["</answer>", "\n", "<|stop|>", "gone", "<|g|"]),
+    ],
+)
+def test_a_stop_can_match_any_part_of_a_special_token(stop, overlaps):
+    assert can_overlap(["User:", stop], "<|go|>") == overlaps
 
 
 def test_only_checked_versions_get_the_tap():
@@ -134,6 +163,17 @@ def test_a_vllm_that_does_not_fit_keeps_its_own_routes(monkeypatch, caplog):
     with caplog.at_level(logging.WARNING):
         plugin.attach_router(Bag(add_api_route=routes.append))
     assert (routes, "tokenwire is off" in caplog.text) == ([], True)
+
+
+@pytest.mark.parametrize("step", ["attach", "start"])
+def test_an_exception_at_start_up_turns_the_plugin_off(monkeypatch, caplog, step):
+    steps = {"attach": lambda app: None, step: lambda *given: given[0].moved}
+    monkeypatch.setitem(sys.modules, "tokenwire.vllm._routes", Bag(**steps))
+    plugin, state = Plugin(), Bag()
+    with caplog.at_level(logging.WARNING):
+        plugin.attach_router(Bag())
+        asyncio.run(plugin.init_state(Bag(), state, Bag()))
+    assert (state.tokenwire, caplog.text.count("tokenwire is off")) == (None, 1)
 
 
 def test_nothing_imports_vllm_until_it_attaches_the_plugin(tmp_path):

@@ -22,6 +22,7 @@ Each addition, abort and step of a crowd is a line of JSON in the file `FAKE_COR
 """
 
 import functools
+import itertools
 import json
 import os
 import time
@@ -42,6 +43,8 @@ from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder, UtilityResult
 
 # The first ids are special tokens and single bytes, which are rare among real alternatives.
 FIRST_WORD = 300
+# Since vLLM 0.36, the logprobs of a step's rows come in one batch beside them.
+PACKS_LOGPROBS = "packed_logprobs" in wire.EngineCoreOutputs.__struct_fields__
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -105,8 +108,6 @@ class Sequence:
             row.finish_reason, row.stop_reason = self._finish(token)
             if row.finished:
                 break
-        if self.params.logprobs is not None:
-            row.new_logprobs = self._logprobs(row.new_token_ids)
         return row
 
     def _prefill(self, row):
@@ -122,13 +123,19 @@ class Sequence:
             return FinishReason.STOP, token
         return (FinishReason.LENGTH if self.sent >= self.limit else None), None
 
-    def _logprobs(self, tokens):
+    def logprobs(self, tokens):
+        """A row of logprobs for each token, if the request asks for them."""
+        if self.params.logprobs is None:
+            return []
         count = self.params.logprobs if self.params.logprobs >= 0 else 100
         rank, logprob = self.script.get("rank", 1), self.script.get("logprob")
-        rows = [logprob_row(token, count, rank, logprob, self.vocabulary_size) for token in tokens]
-        if len(rows) == 1:
-            return rows[0]
-        return LogprobsLists(*(np.concatenate([row[part] for row in rows]) for part in range(3)))
+        return [logprob_row(token, count, rank, logprob, self.vocabulary_size) for token in tokens]
+
+
+def joined(rows):
+    if len(rows) == 1:
+        return rows[0]
+    return LogprobsLists(*(np.concatenate([row[part] for row in rows]) for part in range(3)))
 
 
 class Core:
@@ -199,7 +206,7 @@ class Core:
                     self._note("abort", id=request_id, sent=known.sent)
         elif kind is wire.EngineCoreRequestType.UTILITY:
             _, call, method, arguments = msgspec.msgpack.decode(frames[0])
-            if method == "pause_scheduler" and "abort" in arguments:
+            if method in ("pause_scheduler", "pause_generation") and "abort" in arguments:
                 rows = [EngineCoreOutput(name, []) for name in self.running]
                 for row in rows:
                     row.finish_reason = FinishReason.ABORT
@@ -221,17 +228,37 @@ class Core:
             wait_until_idle(self.frontend, os.getpid())
             self._note("step", rows=len(rows), cpu=cpu_seconds(self.frontend))
         finished = {row.request_id for row in rows if row.finished}
+        logprobs = self._add_logprobs(rows)
         for request_id in finished:
             del self.running[request_id]
         stats = SchedulerStats(num_running_reqs=len(self.running))
-        self._send(outputs=rows, scheduler_stats=stats, finished_requests=finished or None)
+        self._send(
+            outputs=rows, scheduler_stats=stats, finished_requests=finished or None, **logprobs
+        )
         return True
+
+    def _add_logprobs(self, rows):
+        """Puts logprobs in their rows, or returns them as fields of the whole step."""
+        by_row = [self.running[row.request_id].logprobs(row.new_token_ids) for row in rows]
+        if not PACKS_LOGPROBS:
+            for row, own in zip(rows, by_row, strict=True):
+                row.new_logprobs = joined(own) if own else None
+        elif every := [each for own in by_row for each in own]:
+            # A batch is as wide as its widest request.
+            width = max(each[0].shape[1] for each in every)
+            wide = [
+                LogprobsLists(*(np.resize(part, (1, width)) for part in each[:2]), each[2])
+                for each in every
+            ]
+            starts = [0, *itertools.accumulate(map(len, by_row[:-1]))]
+            return {"packed_logprobs": LogprobsLists(*joined(wide)[:3], starts)}
+        return {}
 
 
 def ready_response(config):
     """What a core with one worker says of itself."""
-    required = fields(wire.EngineCoreReadyResponse)
-    values = {field.name: 1 for field in required if field.default is MISSING}
+    every = fields(wire.EngineCoreReadyResponse)
+    values = {each.name: 1 for each in every if each.default is each.default_factory is MISSING}
     values |= {
         "max_model_len": config.model_config.max_model_len,
         "num_gpu_blocks": 1 << 16,

@@ -22,6 +22,9 @@ from pathlib import Path
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_TARGET_DEVICE": "cpu",
+    # `vllm serve` sets this itself.
+    "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
     "VLLM_CPU_KVCACHE_SPACE": "1",
@@ -134,16 +137,17 @@ def _main():
     threading.Thread(target=_stop_with_parent, daemon=True).start()
 
     from vllm.entrypoints.cli.serve import ServeSubcommand
-    from vllm.entrypoints.serve.utils.api_utils import cli_env_setup
     from vllm.utils.argparse_utils import FlexibleArgumentParser
 
-    cli_env_setup()
     if "FAKE_CORE_EVENTS" in os.environ:
         import multiprocessing
 
         import fake_core
+        from vllm.platforms import CpuArchEnum, current_platform
         from vllm.v1.engine import core, utils
 
+        # On x86, vLLM 0.36 demands Triton for kernels that the fake core never runs.
+        type(current_platform).get_cpu_architecture = staticmethod(lambda: CpuArchEnum.OTHER)
         core.EngineCoreProc.run_engine_core = fake_core.run_engine_core
         # A fork saves importing vLLM a second time.
         utils.get_mp_context = lambda: multiprocessing.get_context("fork")

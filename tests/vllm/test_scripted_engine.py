@@ -22,6 +22,7 @@ from comparing import (
     client,
     eventually,
     merged,
+    observe,
     post,
     probe,
     streaming,
@@ -29,8 +30,14 @@ from comparing import (
 )
 from huggingface_hub import hf_hub_download
 from launch import MODEL, serve
+from vllm import __version__
+from vllm.v1.engine.exceptions import EngineDeadError
+
+from tokenwire.vllm._tap import is_checked
 
 BACKLOG = 1 << 20
+# Without it, the way that is called "tap" differs only in writing straight to uvicorn.
+HAS_TAP = is_checked(__version__)
 # "!" is an ordinary token, so its text shows unless the generator knows that it ends a choice.
 OTHER_END = 17
 both_forms = pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
@@ -66,6 +73,8 @@ def server(tmp_path_factory):
     flags += ["--enable-prompt-tokens-details", "--enable-server-load-tracking"]
     flags += ["--sse-keep-alive-interval", "1"]
     env = {"TOKENWIRE_VLLM_BACKLOG_BYTES": str(BACKLOG), "VLLM_SERVER_DEV_MODE": "1"}
+    # So that even a small step reaches the tap in several parts.
+    env["VLLM_V1_OUTPUT_PROC_CHUNK_SIZE"] = "3"
     with serve(*flags, plugin=True, env=env) as server:
         yield server
 
@@ -104,6 +113,20 @@ KINDS = {
     ),
     "an end token of the generation settings": completion("one! two"),
     "that end token ignored": completion("one! two", {"ignore_eos": True, "max_tokens": 3}),
+    "a special token with thinking off": scripted(
+        "A<|im_start|>B", {"chat_template_kwargs": {"enable_thinking": False}}
+    ),
+    "a special token that the parser does not know": scripted("<think>A<filename>B</think>C"),
+    "a special token in a completion": completion("A<|im_start|>B"),
+    "a special token kept in a completion": completion(
+        "A<|im_start|>B", {"skip_special_tokens": False}
+    ),
+    "the end token as a stop string": scripted(THOUGHT + "Nine.", {"stop": "<|im_end|>"}),
+    "stops that end together": completion("Hi\nUser: a", {"stop": ["User:", "\nUser:"]}),
+    "those stops in the other order": completion("Hi\nUser: a", {"stop": ["\nUser:", "User:"]}),
+    "three stops that end together": scripted(
+        THOUGHT + "Hi\nUser: a", {"stop": ["User:", ":", "\nUser:"]}
+    ),
     "several tokens a row": completion(fields={"logprobs": 2}, per_step=3),
     "a stop string within a row": completion(fields={"stop": "two", "logprobs": 2}, per_step=3),
     "a stop string in one choice": completion(
@@ -140,6 +163,7 @@ FALLBACKS = [
         "force_nonempty_content",
         scripted(fields={"chat_template_kwargs": {"force_nonempty_content": True}}),
     ),
+    ("stop_in_special_token", scripted(THOUGHT + "A<|im_start|>B", {"stop": "<|im_start|>"})),
     ("limits", completion(fields={"stop": "x" * 70_000})),
 ]
 
@@ -147,6 +171,64 @@ FALLBACKS = [
 @pytest.mark.parametrize(("reason", "body"), FALLBACKS, ids=[reason for reason, _ in FALLBACKS])
 def test_what_is_not_reproduced_goes_to_vllm_and_is_counted(server, reason, body):
     assert assert_same(server, body, fallback=reason)["choices"]
+
+
+@both_forms
+@pytest.mark.parametrize("fields", [{}, {"skip_special_tokens": False}, {"logprobs": True}])
+def test_a_special_token_is_dropped_from_reasoning_but_counted(server, fields, stream):
+    body = scripted("<think>A<|im_start|>B</think>C", fields | {"stream": stream})
+    expected, _ = observe(server, "stock", body)
+    assert expected["answer"]["choices"][0]["delta" if stream else "message"]["reasoning"] == "AB"
+    # vLLM leaves the token out of this count, and tokenwire counts all between the markers.
+    details = expected["answer"]["usage"]["completion_tokens_details"]
+    assert details["reasoning_tokens"] == 2
+    details["reasoning_tokens"] = 3
+    for way in WAYS:
+        assert observe(server, way, body) == (expected, {'tokenwire:requests_total{api="chat"}': 1})
+
+
+def test_a_special_token_is_dropped_from_content_too(server):
+    body = scripted(THOUGHT + "A<|im_start|>B")
+    assert assert_same(server, body)["choices"][0]["message"]["content"] == "AB"
+    # vLLM's stream keeps it here, since `hermes` has taken over from the parser engine.
+    for way in WAYS:
+        answer = answer_of(post(server, way, body | {"stream": True}))
+        assert answer["choices"][0]["delta"]["content"] == "AB"
+
+
+@both_forms
+@pytest.mark.parametrize("name", ["for_chat", "generate", "DeltaGenerator", "RequestOutputKind"])
+def test_an_exception_before_submitting_leaves_the_request_to_vllm(server, name, stream):
+    line = "tokenwire left a request to vLLM after"
+    body = scripted(THOUGHT + "one two", {"stop": "two", "stream": stream})
+    expected, _ = observe(server, "stock", body)
+    logged = server.log().count(line)
+    seen, ours = observe(server, f"without-{name}", body)
+    assert (seen["status"], seen) == (200, expected)
+    assert ours == {'tokenwire:fallbacks_total{api="chat",reason="exception"}': 1}
+    assert server.log().count(line) == logged + 1
+
+
+@pytest.mark.parametrize(
+    "body",
+    [completion(fields={"prompt": "word " * 9000}), chat(chat_template="{{ 1 }}")],
+    ids=["too long", "a template that is not trusted"],
+)
+def test_a_request_that_vllm_refuses_is_no_fallback(server, body):
+    seen, ours = observe(server, "tap", body)
+    assert (seen["status"], ours) == (400, {})
+
+
+@both_ways
+def test_requests_of_one_step_keep_their_own_logprobs(server, way):
+    def ask(way, count, **script):
+        body = completion(f"number {count}", {"logprobs": count or None}, **script)
+        return answer_of(post(server, way, body))["choices"]
+
+    alone = [ask("stock", count) for count in range(8)]
+    with ThreadPoolExecutor(8) as pool:
+        asking = [pool.submit(ask, (way, "stock")[at % 2], at, crowd=8) for at in range(8)]
+    assert [each.result() for each in asking] == alone
 
 
 @both_forms
@@ -168,7 +250,8 @@ def test_a_bad_request_gets_vllms_own_error(server, fields, stream):
 
 
 def test_the_log_says_which_way_is_in_use(server):
-    assert server.log().count("tokenwire answers chat and completions through the tap") == 1
+    way = "the tap" if HAS_TAP else "the public generate()"
+    assert server.log().count(f"tokenwire answers chat and completions through {way}") == 1
 
 
 def test_authentication_and_the_content_type_are_still_checked(server):
@@ -203,7 +286,7 @@ def test_output_that_cannot_be_written_fails_only_its_own_request(server, way, s
     with streaming(server, way, completion(delay=0.1)) as neighbour:
         bad = completion(token_ids=[504, -5, 504], end="hang", delay=0.02) | {"stream": stream}
         # Without the tap, a whole response sees no token until the engine has ended it.
-        sees_it_late = (way, stream) == ("public", False)
+        sees_it_late = not stream and not (way == "tap" and HAS_TAP)
         bad["max_tokens"] = 3 if sees_it_late else 9
         error = answer_of(post(server, way, bad))["error"]
         assert (error["code"], "must not be negative" in error["message"]) == (500, True)
@@ -253,6 +336,7 @@ def test_a_whole_response_that_is_given_up_is_aborted(server, way):
     eventually(lambda: probe(server)["left_behind"] == 0)
 
 
+@pytest.mark.skipif(not HAS_TAP, reason="the probe finds a stream through the tap")
 def test_vllms_own_middleware_leaves_the_short_way_to_uvicorn_open(server):
     with streaming(server, "tap", completion(end="hang")):
         eventually(lambda: probe(server)["direct"] == 1)
@@ -316,4 +400,6 @@ def test_a_dead_engine_ends_the_stream(server):
         assert post(server, "tap", completion(end="die")).status_code == 500
         stock, tap, public = read()
     assert stock["error"] == tap["error"] == public["error"]
-    assert "EngineCore" in tap["error"]["message"]
+    # Since 0.36, vLLM does not name the engine to a client.
+    error = EngineDeadError()
+    assert tap["error"]["message"] == getattr(error, "CLIENT_MESSAGE", str(error))

@@ -3,11 +3,25 @@
 `/stock/v1/...` is vLLM's own route, `/tap/v1/...` is the plugin as it starts, and `/public/v1/...`
 is the plugin without its tap. `/probe` says what a user's middleware saw, and what is left behind.
 It leaves the `send` of `/tap` unwrapped, so that the plugin writes straight to uvicorn there.
+Under `/without-NAME/v1/...` the plugin finds that `NAME` is gone, as if a later vLLM had moved it.
 """
+
+import contextlib
+from unittest import mock
 
 from starlette.responses import JSONResponse
 from vllm.entrypoints.openai.chat_completion.api_router import router as chat
 from vllm.entrypoints.openai.completion.api_router import router as completions
+
+from tokenwire.vllm import _fallback, _rendering, _routes, _server
+
+# One for each step on a request's way to the engine.
+OWNERS = {
+    "for_chat": _fallback,
+    "generate": _rendering._Recorder,
+    "DeltaGenerator": _server,
+    "RequestOutputKind": _routes,
+}
 
 
 class Ways:
@@ -27,6 +41,11 @@ class Ways:
             return await JSONResponse(self.probe())(scope, receive, send)
         if way in ("tap", "public"):
             self.plugin.tap = self.tap if way == "tap" else None
+        change = contextlib.nullcontext()
+        if way.startswith("without-"):
+            name = way.removeprefix("without-")
+            change = mock.patch.object(OWNERS[name], name, None)
+        if way.startswith(("tap", "public", "without-")):
             scope["path"] = "/" + "/".join(rest)
 
         def note_usage():
@@ -42,7 +61,8 @@ class Ways:
             await self.app(scope, receive, send)
             note_usage()
         else:
-            await self.app(scope, receive, spying_send)
+            with change:
+                await self.app(scope, receive, spying_send)
 
     def probe(self):
         processor = self.plugin.engine.output_processor

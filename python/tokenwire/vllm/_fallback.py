@@ -82,5 +82,5 @@ def for_chat(request: Any, serving: Any) -> str | None:
         return "top_logprobs"
     if not request.messages or serving.get_chat_request_role(request) != "assistant":
         return "role"
-    switches = serving.default_chat_template_kwargs | (request.chat_template_kwargs or {})
+    switches = serving._effective_chat_template_kwargs(request)
     return "force_nonempty_content" if switches.get("force_nonempty_content") else None

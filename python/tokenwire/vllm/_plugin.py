@@ -5,8 +5,11 @@ from __future__ import annotations
 import logging
 from typing import Any
 
+from tokenwire.vllm._server import backlog_bytes
+
 # vLLM shows only the loggers under its own name.
 logger = logging.getLogger("vllm.tokenwire")
+_OFF = "tokenwire is off, because it does not fit this vLLM: %r"
 
 
 class Plugin:
@@ -22,16 +25,25 @@ class Plugin:
         """Adds the routes, unless this vLLM lacks something that they are built from."""
         try:
             from tokenwire.vllm._routes import attach
-        except ImportError as error:
-            logger.warning("tokenwire is off, because it does not fit this vLLM: %s", error)
-            return
-        attach(app)
-        self._is_attached = True
+
+            attach(app)
+        except Exception as error:
+            logger.warning(_OFF, error, exc_info=True)
+        else:
+            self._is_attached = True
 
     async def init_state(self, engine_client: Any, state: Any, args: Any) -> None:
         """Reads the server's settings, once its engine is up."""
-        if self._is_attached:
-            from tokenwire.vllm._routes import start
+        state.tokenwire = None
+        if not self._is_attached:
+            return
+        from tokenwire.vllm._routes import start
 
-            state.tokenwire = start(engine_client, args)
+        # A bad setting is the operator's to mend, so it does stop the server.
+        state.tokenwire_backlog_bytes = backlog_bytes()
+        try:
+            state.tokenwire = start(engine_client, state, args)
+        except Exception as error:
+            logger.warning(_OFF, error, exc_info=True)
+        else:
             logger.info("%s", state.tokenwire.describe())

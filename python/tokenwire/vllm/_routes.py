@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +23,7 @@ from vllm.entrypoints.openai.completion import protocol as completion
 from vllm.entrypoints.serve.engine.protocol import ErrorResponse, UsageInfo
 from vllm.entrypoints.serve.utils.api_utils import load_aware_call, with_cancellation
 from vllm.entrypoints.serve.utils.orca_metrics import metrics_header
-from vllm.exceptions import GenerationError
+from vllm.exceptions import GenerationError, VLLMError
 from vllm.sampling_params import RequestOutputKind
 
 from tokenwire._errors import TokenwireError
@@ -103,9 +103,10 @@ def attach(app: Any) -> None:
         )
 
 
-def start(engine: Any, args: Any) -> Server:
+def start(engine: Any, state: Any, args: Any) -> Server:
     """Reads the server's settings, and taps its engine if this version allows."""
-    server = Server(engine, args, vllm_version)
+    serving = state.openai_serving_chat
+    server = Server(engine, args, serving and serving.parser_cls, vllm_version)
     wants_tap = os.environ.get("TOKENWIRE_VLLM_TAP") != "0" and None in server.fallbacks.values()
     if wants_tap and is_checked(vllm_version) and hasattr(engine, "output_processor"):
         from vllm import envs
@@ -118,25 +119,52 @@ def start(engine: Any, args: Any) -> Server:
 
 def _endpoint(route: _Route, stock_handler: Any) -> Any:
     blank = route.blank().model_dump()
+    traced: set[type] = set()
+
+    async def recover(error: Exception, request: Any, raw_request: Any) -> Any:
+        """Leaves a request to vLLM, after an exception that came before it was submitted."""
+        is_ours = True
+        try:
+            return await stock_handler(request, raw_request)
+        except Exception as again:
+            # vLLM refuses some bad requests with a plain exception, such as a template's.
+            is_ours = type(again) is not type(error)
+            raise
+        finally:
+            if is_ours:
+                _FALLBACKS.labels(route.api, "exception").inc()
+                trace = None if type(error) in traced else error
+                traced.add(type(error))
+                logger.warning("tokenwire left a request to vLLM after %r", error, exc_info=trace)
 
     # FastAPI reads the request's model from the signature of the wrapped handler.
     @functools.wraps(stock_handler)
     async def endpoint(request: Any, raw_request: Any) -> Any:
-        outcome = await _respond(route, blank, request, raw_request)
-        if isinstance(outcome, Response):
-            return outcome
-        _FALLBACKS.labels(route.api, outcome).inc()
-        return await stock_handler(request, raw_request)
+        try:
+            outcome = await _prepare(route, blank, request, raw_request)
+        except VLLMError:
+            raise  # This is vLLM's own refusal, which its handler would only repeat.
+        except Exception as error:
+            return await recover(error, request, raw_request)
+        if isinstance(outcome, str):
+            _FALLBACKS.labels(route.api, outcome).inc()
+            return await stock_handler(request, raw_request)
+        return outcome if isinstance(outcome, Response) else await outcome()
 
     return with_cancellation(load_aware_call(endpoint))
 
 
-async def _respond(
+async def _prepare(
     route: _Route, blank: dict[str, Any], request: Any, raw_request: Any
-) -> Response | str:
-    """The response, or the reason to leave the request to vLLM."""
+) -> Response | Callable[[], Awaitable[Response]] | str:
+    """The response, a function that makes it, or the reason to leave the request to vLLM.
+
+    Nothing is submitted here, so vLLM's handler can still take over from any exception.
+    """
     state = raw_request.app.state
-    server: Server = state.tokenwire
+    server: Server | None = state.tokenwire
+    if server is None:
+        return "start_up"
     serving = getattr(state, route.serving)
     if serving is None:
         return "unsupported_api"
@@ -153,18 +181,19 @@ async def _respond(
         each.prompt["type"] not in ("token", "multimodal") for each in submissions
     ):
         return "prompt_type"
+    if server.stops_in_dropped_token(route.api, submissions[0]):
+        return "stop_in_special_token"
     metadata = raw_request.state.request_metadata
     try:
         generator = server.generator(route.api, request, serving, submissions, metadata.request_id)
-    except (TokenwireError, ValueError, TypeError):
+    except (TokenwireError, ValueError):
         return "limits"
 
-    _ANSWERED.labels(route.api).inc()
     stream, tap = bool(request.stream), server.tap
     answer = Answer(
         generator,
         submissions,
-        Outbox(server.backlog_bytes),
+        Outbox(state.tokenwire_backlog_bytes),
         stream=stream,
         has_stop_strings=bool(submissions[0].params.stop),
     )
@@ -172,15 +201,18 @@ async def _respond(
         _take_over(submission.params, stream, is_tapped=tap is not None)
     ending = _Ending(answer, serving, metadata, route.api)
     submit = functools.partial(answer.start, server.engine, tap)
-    if stream:
-        return EventStream(answer, submit, ending.last_frames, server.keep_alive)
-    try:
-        submit()
-        await answer.outbox.take()
-    finally:
-        answer.abandon()
-    load_format = raw_request.headers.get("endpoint-load-metrics-format", "")
-    return _EncodedJSON(ending.body(blank), headers=metrics_header(load_format))
+
+    async def whole() -> Response:
+        try:
+            submit()
+            await answer.outbox.take()
+        finally:
+            answer.abandon()
+        load_format = raw_request.headers.get("endpoint-load-metrics-format", "")
+        return _EncodedJSON(ending.body(blank), headers=metrics_header(load_format))
+
+    _ANSWERED.labels(route.api).inc()
+    return EventStream(answer, submit, ending.last_frames, server.keep_alive) if stream else whole
 
 
 def _take_over(params: Any, stream: bool, is_tapped: bool) -> None:

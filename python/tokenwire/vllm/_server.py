@@ -15,21 +15,21 @@ from typing import Any, Literal
 from tokenwire._limits import Limits
 from tokenwire._native import DeltaGenerator, Vocabulary
 from tokenwire.protocol import OutputOptions, ParsingOptions, StopConditions
-from tokenwire.vllm import _fallback
+from tokenwire.vllm import _fallback, _special
 from tokenwire.vllm._answer import Submission
 from tokenwire.vllm._tap import Tap
 
 Api = Literal["chat", "completions"]
+_MAX_STOPS = Limits().stops
 
 
 class Server:
-    """The settings that all requests share."""
+    """The settings that all requests share. `parser` is vLLM's parser class for chat, if any."""
 
-    def __init__(self, engine: Any, args: Any, version: str) -> None:
+    def __init__(self, engine: Any, args: Any, parser: Any, version: str) -> None:
         self.engine = engine
         self.version = version
         self.tap: Tap | None = None
-        self.backlog_bytes = _backlog_bytes()
         self.keep_alive = float(getattr(args, "sse_keep_alive_interval", 0))
         self._stream_interval: int = engine.vllm_config.scheduler_config.stream_interval
         self._parsing = ParsingOptions(
@@ -51,6 +51,12 @@ class Server:
             "chat": reason or _fallback.for_parsers(args, config, self._parsing),
             "completions": reason,
         }
+        self._dropped: dict[int, str] = {}
+        if self.fallbacks["chat"] is None:
+            self._dropped = _special.dropped_tokens(parser, engine.renderer.tokenizer)
+        if self._dropped:
+            self._dropping = _special.vocabulary_hiding(self._dropped, engine.renderer.tokenizer)
+            self._drops_after_reasoning = _special.is_on_engine(parser.tool_parser_cls)
 
     def describe(self) -> str:
         """The line for the log at start-up."""
@@ -62,6 +68,16 @@ class Server:
         reason = self.fallbacks["chat"]
         return f"{line}, and leaves chat to vLLM ({reason})" if reason else line
 
+    def stops_in_dropped_token(self, api: Api, submission: Submission) -> bool:
+        """Whether a stop could match a token that vLLM drops only after it has looked for stops."""
+        params = submission.params
+        if not params.stop or not self._drops(api, submission):
+            return False
+        eos, stop = self._stops(params)
+        hidden = {*eos, *(stop.stop_token_ids or ())}
+        texts = (text for id, text in self._dropped.items() if id not in hidden)
+        return any(_special.can_overlap(params.stop, text) for text in texts)
+
     def generator(
         self, api: Api, request: Any, serving: Any, submissions: Sequence[Submission], id: str
     ) -> DeltaGenerator:
@@ -72,18 +88,19 @@ class Server:
         include_usage = forced or bool(options and options.include_usage)
         as_ids = request.return_tokens_as_token_ids
         eos, stop = self._stops(params)
+        drops = self._drops(api, submissions[0])
         return DeltaGenerator(
             serving.models.model_name(submissions[0].options.get("lora_request")),
             api=api,
             id=id,
-            vocabulary=self._vocabulary,
+            vocabulary=self._dropping if drops else self._vocabulary,
             prompt=[each.prompt["prompt_token_ids"] for each in submissions],
             n=params.n,
             eos=eos,
             stop=stop,
             output=OutputOptions(
                 logprobs=params.logprobs,
-                skip_special_tokens=params.skip_special_tokens,
+                skip_special_tokens=drops or params.skip_special_tokens,
                 return_token_ids=request.return_token_ids,
                 return_tokens_as_token_ids=(
                     serving.return_tokens_as_token_ids if as_ids is None else as_ids
@@ -100,9 +117,15 @@ class Server:
             system_fingerprint=serving.system_fingerprint,
         )
 
+    def _drops(self, api: Api, submission: Submission) -> bool:
+        if api != "chat" or not self._dropped or submission.params.skip_special_tokens:
+            return False
+        # With thinking off, the reasoning parser sees none of the answer.
+        return self._drops_after_reasoning or not submission.options.get("reasoning_ended")
+
     def _stops(self, params: Any) -> tuple[list[int], StopConditions]:
         stop = StopConditions(
-            stop=params.stop,
+            stop=_in_list_order(params.stop),
             min_tokens=params.min_tokens,
             include_stop_str_in_output=params.include_stop_str_in_output,
         )
@@ -121,11 +144,23 @@ class Server:
         return replace(self._parsing, tools=[tool.model_dump() for tool in request.tools])
 
 
+def _in_list_order(stops: Sequence[str]) -> list[str]:
+    """Of stops that end together, vLLM takes the first in the list and the generator the longest.
+
+    They agree once each stop that ends with an earlier one, and so can never win, is left out.
+    """
+    # The generator refuses so many anyway, and comparing them all would be slow.
+    if len(stops) > _MAX_STOPS:
+        return list(stops)
+    return [stop for at, stop in enumerate(stops) if not stop.endswith(tuple(stops[:at]))]
+
+
 def _listed(ids: int | Sequence[int] | None) -> list[int]:
     return [ids] if isinstance(ids, int) else list(ids or ())
 
 
-def _backlog_bytes() -> int:
+def backlog_bytes() -> int:
+    """How far a client may fall behind its stream."""
     name = "TOKENWIRE_VLLM_BACKLOG_BYTES"
     given = os.environ.get(name) or str(Limits().event_bytes)
     if not given.isdecimal() or int(given) == 0:

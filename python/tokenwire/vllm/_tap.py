@@ -15,7 +15,7 @@ from typing import Any
 
 from tokenwire.vllm._answer import Answer, unwritable
 
-CHECKED_VERSIONS = ("0.32.0", "0.35.0")
+CHECKED_VERSIONS = ("0.32.0", "0.35.0", "0.36.0")
 
 
 def is_checked(version: str) -> bool:
@@ -31,6 +31,34 @@ class _Claim:
     index: int
     # vLLM's `RequestState`.
     state: Any
+
+
+class _PackedLogprobs:
+    """The logprobs of a whole step, in which vLLM finds a row's by the row's position.
+
+    Taking rows out moves the others, so vLLM must get a batch with only theirs.
+    """
+
+    def __init__(self, batch: Any) -> None:
+        self._batch = batch
+        self._starts = [*batch.cu_num_generated_tokens, len(batch.logprobs)]
+        self._kept: list[tuple[int, int, int]] = []
+
+    def of(self, position: int) -> tuple[Any, Any] | None:
+        """The ids and the values of a row's logprobs, if it has any."""
+        start, end = self._starts[position], self._starts[position + 1]
+        if start == end:
+            return None
+        return self._batch.logprob_token_ids[start:end], self._batch.logprobs[start:end]
+
+    def keep(self, position: int, new_position: int) -> None:
+        """Notes where vLLM will look for a row's logprobs."""
+        if count := self._starts[position + 1] - self._starts[position]:
+            self._kept.append((new_position, position, count))
+
+    def kept(self, rows: int) -> Any:
+        """The batch for the rows that go on to vLLM."""
+        return self._batch.gather_requests(self._kept, rows) if self._kept else None
 
 
 class Tap:
@@ -77,16 +105,26 @@ class Tap:
     ) -> Any:
         claims, states = self._claims, self._processor.request_states
         lora_states = self._processor.lora_states
+        # Before vLLM 0.36, each row holds its own logprobs.
+        are_in_rows, packed = "packed_logprobs" not in kwargs, None
+        if kwargs.get("packed_logprobs") is not None:
+            packed = _PackedLogprobs(kwargs["packed_logprobs"])
         for_vllm: list[Any] = []
         to_abort: list[str] = []
-        for row in rows:
+        for position, row in enumerate(rows, kwargs.get("first_output_idx", 0)):
             claim = claims.get(row.request_id)
             # An abort takes the state away at once, and the claim only when its task next runs.
             if claim is None or (state := claim.state) is not states.get(row.request_id):
+                if packed:
+                    packed.keep(position, len(for_vllm))
                 for_vllm.append(row)
                 continue
             try:
-                is_for_vllm = self._write(claim, row, to_abort)
+                if are_in_rows:
+                    logprobs, row.new_logprobs = row.new_logprobs, None
+                else:
+                    logprobs = packed and packed.of(position)
+                is_for_vllm = self._write(claim, row, logprobs, to_abort)
                 if not is_for_vllm and stats is not None:
                     stats.update_from_output(
                         row, timestamp, False, state.stats, lora_states, state.lora_name
@@ -97,13 +135,14 @@ class Tap:
                 claim.answer.fail(failure)
                 is_for_vllm = row.finish_reason is not None
             if is_for_vllm:
-                row.new_logprobs = None
                 for_vllm.append(row)
+        if packed:
+            kwargs.update(packed_logprobs=packed.kept(len(for_vllm)), first_output_idx=0)
         result = self._vllm_process_outputs(for_vllm, timestamp, stats, **kwargs)
         result.reqs_to_abort.extend(to_abort)
         return result
 
-    def _write(self, claim: _Claim, row: Any, to_abort: list[str]) -> bool:
+    def _write(self, claim: _Claim, row: Any, logprobs: Any, to_abort: list[str]) -> bool:
         """Gives a row to its answer, and returns whether vLLM must see it too."""
         answer, ids, finish = claim.answer, row.new_token_ids, row.finish_reason
         is_edge: bool = finish is not None or claim.state.is_prefilling or not ids
@@ -114,7 +153,7 @@ class Tap:
             if answer.stream and answer.cache_counts is None and row.prefill_stats is not None:
                 answer.note_cache(row.prefill_stats)
         cause = None if finish is None else str(finish)
-        answer.step(claim.index, ids, row.new_logprobs, cause, row.stop_reason)
+        answer.step(claim.index, ids, logprobs, cause, row.stop_reason)
         if answer.has_stop_strings and answer.generator.status(claim.index).finish_reason == "stop":
             if finish is None:
                 to_abort.append(row.request_id)
