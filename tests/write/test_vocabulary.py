@@ -237,3 +237,12 @@ def test_wrong_arguments(tmp_path):
         tw.Vocabulary.from_bytes(["a"])
     with pytest.raises(ValueError, match="special"):
         tw.Vocabulary.from_bytes([b"a"], special=[1])
+
+
+@pytest.mark.parametrize(
+    ("added", "text"), [("Ġword", " word"), ("Ã©", "é"), ("two Ġwords", "two Ġwords"), ("水", "水")]
+)
+def test_an_added_token_goes_through_byte_level_if_it_is_in_that_alphabet(added, text):
+    described = spec({"type": "ByteLevel"})
+    described["added_tokens"][0] |= {"content": added, "special": False}
+    assert decode(load(described), [1]) == text

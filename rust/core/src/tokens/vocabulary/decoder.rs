@@ -151,7 +151,7 @@ impl Decoder {
     }
 
     /// Puts the bytes of `token` in `out`. Returns false if replacements make it too large.
-    pub fn decode(&self, token: &str, added: bool, first: bool, out: &mut Vec<u8>) -> bool {
+    pub fn decode(&self, token: &str, first: bool, out: &mut Vec<u8>) -> bool {
         let mut token = Cow::Borrowed(token);
         for step in &self.steps {
             if token.len().saturating_mul(step.growth()) > 1 << 20 {
@@ -163,7 +163,7 @@ impl Decoder {
         }
         out.clear();
         let converted = match self.bytes {
-            Some(Bytes::Level) if !added => {
+            Some(Bytes::Level) => {
                 token.chars().all(|c| level_byte(c).map(|b| out.push(b)).is_some())
             }
             Some(Bytes::Fallback) => fallback_byte(&token).map(|byte| out.push(byte)).is_some(),

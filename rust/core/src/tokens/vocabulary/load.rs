@@ -16,7 +16,6 @@ const MAX_UNUSED_IDS: usize = 1 << 20;
 struct ListedToken<'a> {
     text: Str<'a>,
     role: Role,
-    added: bool,
 }
 
 #[derive(Default)]
@@ -92,9 +91,7 @@ impl<'a> File<'a> {
             for (table, is_first) in [(Some(&mut table), false), (first.as_mut(), true)] {
                 let Some(table) = table else { continue };
                 bytes.clear();
-                if token.role != Role::Absent
-                    && !decoder.decode(&text, token.added, is_first, &mut bytes)
-                {
+                if token.role != Role::Absent && !decoder.decode(&text, is_first, &mut bytes) {
                     return Err(format!("token {id} is past 64 KiB"));
                 }
                 table.push(&bytes, token.role).map_err(|error| error.to_string())?;
@@ -111,7 +108,7 @@ impl<'a> File<'a> {
 
 /// Reads a map from token to id, or Unigram's list of `[token, score]`.
 fn vocab<'a>(reader: &mut Reader<'a>) -> json::Result<Vec<(u32, ListedToken<'a>)>> {
-    let ordinary = |text| ListedToken { text, role: Role::Ordinary, added: false };
+    let ordinary = |text| ListedToken { text, role: Role::Ordinary };
     let mut tokens = Vec::new();
     if reader.kind()? == Kind::Array {
         reader.array(|reader| {
@@ -146,5 +143,5 @@ fn added_token<'a>(reader: &mut Reader<'a>) -> json::Result<(u32, ListedToken<'a
     })?;
     let (id, text) =
         id.zip(text).ok_or(Fault::Expected(&"id and content in the added token before"))?;
-    Ok((id, ListedToken { text, role, added: true }))
+    Ok((id, ListedToken { text, role }))
 }
