@@ -10,7 +10,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from tokenwire._aggregate import Bytes, ReadApi
+from tokenwire import _http
+from tokenwire._aggregate import Bytes, HttpSource, ReadApi
 from tokenwire._errors import StreamError
 from tokenwire._native import DeltaAggregator, rollout_rows
 from tokenwire._stored import stored
@@ -52,7 +53,7 @@ class RolloutBatch:
 
 
 def stack_rollouts(
-    sources: Iterable[DeltaAggregator[Any] | Bytes],
+    sources: Iterable[DeltaAggregator[Any] | Bytes | HttpSource],
     *,
     api: ReadApi = "auto",
     pad_id: int = 0,
@@ -62,20 +63,21 @@ def stack_rollouts(
     """Stacks the token ids and logprobs of answers into padded arrays, with a row for each choice.
 
     Args:
-        sources: The answers, each as its bytes or as a `DeltaAggregator` that has been fed.
-        api: The API of the answers that are bytes, or `"auto"` to tell it from them.
+        sources: The answers, each as its bytes, as a `DeltaAggregator` that has been fed, or as a
+            response or an SDK's stream that `aggregate` takes. Those are read, and then closed.
+        api: The API of the answers, or `"auto"` to tell it from them.
         pad_id: The id that fills the rows of ids. Logprobs are padded with 0.
         dtype: The floating-point type of the logprobs.
         limits: The bounds on each source. The default is `Limits()`.
 
     Raises:
-        StreamError: An answer failed or was cut, or its ids and logprobs do not line up. The
-            message names the source.
+        StreamError: An answer failed or was cut, or its ids, logprobs and usage do not line up.
+            The message names the source.
         TypeError: An argument has the wrong type.
     """
     import numpy as np
 
-    if isinstance(sources, Bytes | str | DeltaAggregator):
+    if isinstance(sources, Bytes | str | DeltaAggregator) or _http.is_response(sources):
         raise TypeError("sources must be an iterable of answers; put a single one in a list")
     if isinstance(pad_id, bool) or not hasattr(pad_id, "__index__"):
         raise TypeError(f"pad_id must be an int, not {type(pad_id).__name__}")
@@ -89,7 +91,7 @@ def stack_rollouts(
     finish_reasons, extra = [], []
     for number, source in enumerate(sources):
         try:
-            rows = rollout_rows(source, f"source {number}", api, limits)
+            rows = rollout_rows(_received(source, api, limits), f"source {number}", api, limits)
         except StreamError as error:
             error.args = (f"source {number}: {error}", *error.args[1:])
             raise
@@ -112,6 +114,14 @@ def stack_rollouts(
         finish_reasons,
         extra,
     )
+
+
+def _received(source: Any, api: ReadApi, limits: Limits | None) -> Any:
+    """An HTTP response as an aggregator that has read it, and any other source as it is."""
+    if type(source) is bytes or not _http.is_response(source):
+        return source
+    _http.read(source, aggregator := DeltaAggregator(api=api, limits=limits))
+    return aggregator
 
 
 class _Rows:

@@ -7,11 +7,14 @@ import subprocess
 import sys
 import tracemalloc
 
+import httpx
 import numpy as np
 import pytest
 
 import tokenwire as tw
 from support import ROOT, stream
+from tokenwire.protocol import BackendOutput
+from tokenwire.testing import serve
 
 FORMS = ["chat", "completions", "sglang"]
 PROMPT, PROMPT_VALUES = [7, 8, 9], [None, -1.5, -0.25]
@@ -64,6 +67,7 @@ SPELLINGS = {
     "sorted": lambda value: body(json.loads(body(value)), sort_keys=True, indent=1),
     "bytearray": lambda value: bytearray(body(value)),
     "stream": stream,
+    "response": lambda value: httpx.Response(200, content=stream(value)),
     "aggregator": lambda value: fed(body(value)),
 }
 
@@ -121,7 +125,10 @@ def test_other_places_for_ids_and_prompts(spell):
         entry["token_id"] = id
     echo = {"tokens": ["a"] * 6, "token_logprobs": PROMPT_VALUES + VALUES}
     echoed["choices"][0] |= {"logprobs": echo, "prompt_logprobs": None}
-    for each in (spelled, keyed, echoed):
+    sglang_chat = answer("chat")
+    sglang_chat["choices"][0] |= {"token_ids": None, "response_token_ids": IDS}
+    assert tw.stack_rollouts([spell(sglang_chat)]).extra == [{}]
+    for each in (spelled, keyed, echoed, sglang_chat):
         expected = [[IDS], [VALUES], [3], [PROMPT], [PROMPT_VALUES]]
         assert plain(tw.stack_rollouts([spell(each)]))[:5] == expected
     longer = answer("sglang") | {"prompt_token_ids": [1, *PROMPT]}
@@ -151,7 +158,28 @@ def test_alternatives_that_are_skipped_are_still_checked(alternatives):
         tw.stack_rollouts([with_second(alternatives)])
 
 
+def counted(total, *lengths):
+    choices = [
+        answer("chat", IDS[:length], VALUES[:length])["choices"][0] | {"index": index}
+        for index, length in enumerate(lengths)
+    ]
+    return {"choices": choices, "usage": {"prompt_tokens": 3, "completion_tokens": total}}
+
+
+@pytest.mark.parametrize(
+    ("total", "lengths"), [(3, [3]), (2, [3]), (0, [3]), (5, [3, 2]), (2, [3, 2])]
+)
+def test_a_usage_that_shows_no_hole(total, lengths):
+    assert tw.stack_rollouts([body(counted(total, *lengths))]).lengths.tolist() == lengths
+
+
 MISFITS = [
+    (counted(4, 3), "3 token ids, but the server counted 4"),
+    (counted(4, 0), "0 token ids, but the server counted 4"),
+    (counted(6, 3, 2), "5 token ids, but the server counted 6"),
+    (counted(4, 3, 3), "6 token ids, but the server counted 4"),
+    (answer("chat", values=PROMPT_VALUES) | {"usage": {"completion_tokens": 1}}, "counted 1"),
+    (answer("sglang", output_token_sampling_mask=[[5]]), "1 of output_token_sampling_mask"),
     *[(answer(form, values=VALUES[:2]), "logprobs") for form in FORMS],
     *[(answer(form, values=[]), "no logprobs") for form in FORMS],
     (answer("chat", ids=IDS[:2]), "2 token ids and 3 logprobs"),
@@ -217,6 +245,8 @@ def test_damaged_bodies_read_as_an_aggregator_reads_them(form):
     ("kind", "message", "sources", "options"),
     [
         (TypeError, "in a list", b"{}", {}),
+        (TypeError, "in a list", httpx.Response(200), {}),
+        (tw.UpstreamError, "source 0: .*status 502", [httpx.Response(502)], {}),
         (TypeError, "source 0 must be", [{}], {}),
         (TypeError, "dtype", [], {"dtype": np.int32}),
         (TypeError, "pad_id", [], {"pad_id": 0.5}),
@@ -263,3 +293,21 @@ def test_logprobs_take_the_choices_ids_where_they_line_up(form):
 def test_the_example_collects_rollouts_from_the_mock():
     command = [sys.executable, ROOT / "examples/rollouts.py"]
     assert subprocess.check_output(command, text=True, timeout=60).startswith("12 rollouts")
+
+
+@pytest.mark.parametrize("streams", [True, False])
+def test_the_app_passes_on_each_choices_latest_weight_version(streams):
+    class Engine:
+        vocabulary = tw.Vocabulary.from_bytes([b"a", b"b"])
+
+        async def generate(self, request):
+            for version in (None, "1", "2", None):
+                for index in (0, 1):
+                    data = version and {"weight_version": f"{version}.{index}", "private": 1}
+                    yield BackendOutput([0], log_probs=[-0.5], index=index, engine_data=data)
+
+    ask = {"model": "mock", "prompt": [1], "n": 2, "max_tokens": 4, "stream": streams}
+    with serve(Engine()) as url:
+        ask |= {"logprobs": 0, "return_token_ids": True}
+        batch = tw.stack_rollouts([httpx.post(f"{url}/v1/completions", json=ask)])
+    assert batch.extra == [{"weight_version": "2.0"}, {"weight_version": "2.1"}]

@@ -7,6 +7,7 @@ import pytest
 
 import tokenwire as tw
 from support import DONE, chunks_of, cuts, every_cut, frame, stream
+from tokenwire.sglang import StreamReader
 
 TOKENS = [(1, "Hé"), (12, " 🍵"), (12, '"'), (123, "\\"), (2, "")]
 PROMPT = [[None, 10, None], [-2.5, 11, None]]
@@ -27,6 +28,8 @@ def frame_of(tokens, total, finish=None, **meta):
         "output_token_logprobs": entries,
         "output_top_logprobs": [[entry, [-9.0, 5, None]] for entry in entries],
         "output_token_ids_logprobs": [[[-id, 99, None]] for id, _ in tokens],
+        "output_token_sampling_mask": [[id, 99] for id, _ in tokens],
+        "output_token_sampling_logprobs": [-id / 20 for id, _ in tokens],
     } | meta
     text = "".join(text for _, text in tokens)
     return {"text": text, "output_ids": [id for id, _ in tokens], "meta_info": meta}
@@ -83,6 +86,29 @@ def test_the_mode_is_told_even_if_tokens_repeat(cumulative):
         assert (choice.text, choice.token_ids) == (text, [id for id, _ in tokens]), seed
         assert "".join(delta.content or "" for delta in deltas) == text
         assert (aggregator.api, len(choice.logprobs)) == ("sglang", 6)
+
+
+def test_a_cumulative_frames_ids_may_run_ahead_of_its_count():
+    expected = tw.aggregate(BODY)
+    for seed in range(50):
+        rng, made = random.Random(seed), frames(True)
+        for each in made:
+            end = rng.randint(len(each["output_ids"]), len(TOKENS))
+            each["output_ids"] = [id for id, _ in TOKENS[:end]]
+        assert tw.aggregate(stream(*made)) == expected, seed
+
+
+@MODES
+def test_a_rollout_has_the_sampling_lists_of_all_its_tokens(cumulative):
+    [extra] = tw.stack_rollouts([stream(*frames(cumulative))]).extra
+    assert extra["output_token_sampling_mask"] == [[id, 99] for id, _ in TOKENS]
+    assert extra["output_token_sampling_logprobs"] == [-id / 20 for id, _ in TOKENS]
+
+
+def test_the_first_and_last_steps_have_the_weight_version():
+    steps = StreamReader().feed(stream(*frames(True)))
+    versions = [(step.engine_data or {}).get("weight_version") for step in steps]
+    assert versions == ["v1", None, None, "v5"]
 
 
 def test_a_cumulative_frame_may_mend_its_last_character():
@@ -193,7 +219,11 @@ def test_translation(cumulative, to):
                 assert (choice.token_ids, choice.extra) == (expected.token_ids, expected.extra)
                 assert choice.logprobs.values.tolist() == expected.logprobs.values.tolist()
     aborted = tw.convert(stream(*frames(cumulative, finish=ABORT)), to)
-    assert tw.aggregate(aborted, api=to).choices[0].finish_reason == "length"
+    if to in ("chat", "completions"):
+        assert tw.aggregate(aborted, api=to).choices[0].finish_reason == "abort"
+    else:
+        with pytest.raises(tw.UpstreamError, match="abort"):
+            tw.aggregate(aborted, api=to)
 
 
 def test_forwarding():

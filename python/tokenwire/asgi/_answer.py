@@ -52,7 +52,12 @@ class EngineAnswer(ABC):
             frames = generator.step(item)
             self.finished = generator.finished
             return frames
-        if generator is not None and kind is BackendOutput and item.finish_reason is None:
+        if (
+            generator is not None
+            and kind is BackendOutput
+            and item.finish_reason is None
+            and item.engine_data is None
+        ):
             frames = generator.push(item)
             self.finished = generator.finished
             if self.stopped:

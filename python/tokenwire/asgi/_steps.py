@@ -28,6 +28,7 @@ class StepWriter:
         self._request = request
         self._options = generator_options
         self._stopped = stopped
+        self._weight_versions: dict[int, object] = {}
         self.prologues: list[Prologue] = []
         # How often a Responses stream was kept alive before its first step, and under which `id`
         # and `created`. The generator goes on from there.
@@ -62,11 +63,12 @@ class StepWriter:
         generator = self.generator
         if echo and not (isinstance(step, Prologue | Epilogue) or _failed(step)):
             frames += echo.before(step, generator)
-        if _failed(step) and _status_code(step):
+        if _failed(step) and _reported(step, "status_code"):
             # The generator would end the stream with an error that has no status.
             frames += generator.push(replace(step, finish_reason=None))
             self.finished = True
             return frames + self.fail(generator, Failure.of(_error_of(step)))
+        self._pass_weight_version(step, generator)
         frames += generator.push(item)
         if self._stopped and not isinstance(step, Prologue | Epilogue):
             self._stopped.note(generator, step)
@@ -77,6 +79,14 @@ class StepWriter:
         """Ends the generator's stream with the text that it holds, and then the failure."""
         told = in_terms_of(self._request.client_api, failure)
         return generator.error(told.message, type=told.type, code=told.frame_code, param=told.param)
+
+    def _pass_weight_version(self, step: Any, generator: DeltaGenerator) -> None:
+        """A trainer needs to know which weights made a rollout."""
+        if (version := _reported(step, "weight_version")) is not None:
+            index = step.index or 0
+            if self._weight_versions.get(index) != version:
+                self._weight_versions[index] = version
+                generator.update(index=index, extra={"weight_version": version})
 
     def _make_generator(self, step: object) -> DeltaGenerator:
         prompts = [[] if isinstance(each, str) else each for each in self._request.prompts] or [[]]
@@ -101,9 +111,9 @@ def _failed(step: object) -> bool:
 
 def _error_of(step: Any) -> UpstreamError:
     message = getattr(step, "err_msg", None) or (step.finish_reason or "").partition(": ")[2]
-    return UpstreamError(message or "unknown error", code=_status_code(step))
+    return UpstreamError(message or "unknown error", code=_reported(step, "status_code"))
 
 
-def _status_code(step: object) -> int | None:
+def _reported(step: object, key: str) -> Any:
     data = getattr(step, "engine_data", None)
-    return data.get("status_code") if isinstance(data, Mapping) else None
+    return data.get(key) if isinstance(data, Mapping) else None

@@ -41,7 +41,11 @@ pub fn rollout_rows<'py>(
         || source.is_instance_of::<PyByteArray>()
         || source.is_instance_of::<PyMemoryView>();
     if !is_bytes {
-        return Err(wrong_type(name, "a DeltaAggregator or the bytes of an answer", source));
+        return Err(wrong_type(
+            name,
+            "the bytes of an answer, an HTTP response or a DeltaAggregator",
+            source,
+        ));
     }
     let bytes = arguments::bytes(name, source)?;
     let read = || rollouts::of_bytes(&bytes, expected, limits);

@@ -121,12 +121,18 @@ fn usage_dict(py: Python<'_>, usage: Usage) -> PyResult<Bound<'_, PyDict>> {
 }
 
 fn engine_data<'py>(py: Python<'py>, output: &Output) -> PyResult<Option<Bound<'py, PyDict>>> {
-    if output.prompt_logprobs.is_none() && output.status_code.is_none() {
+    if output.prompt_logprobs.is_none()
+        && output.status_code.is_none()
+        && output.weight_version.is_none()
+    {
         return Ok(None);
     }
     let dict = PyDict::new(py);
     if let Some(status) = output.status_code {
         dict.set_item("status_code", status)?;
+    }
+    if let Some(version) = &output.weight_version {
+        dict.set_item("weight_version", trusted_value(py, version)?)?;
     }
     let lists = output.prompt_logprobs.iter().flatten();
     for (key, list) in ["input_token_logprobs", "input_top_logprobs"].into_iter().zip(lists) {

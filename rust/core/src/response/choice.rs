@@ -60,7 +60,8 @@ impl Choice {
 
     /// The ids that the server listed beside the text, if any. It fails if one of them is no id.
     pub fn token_ids(&self) -> json::Result<Vec<u32>> {
-        match self.extra.raw("token_ids").or_else(|| self.message_extra.raw("token_ids")) {
+        let listed = self.extra.raw("token_ids").or_else(|| self.extra.raw("response_token_ids"));
+        match listed.or_else(|| self.message_extra.raw("token_ids")) {
             Some(list) => Reader::trusted(list).integers(),
             None => Ok(self.delta_token_ids.clone()),
         }

@@ -48,7 +48,11 @@ pub fn response(key: &[u8]) -> Rule {
 pub fn choice(key: &[u8]) -> Rule {
     match key {
         b"role" | b"top_logprobs" | b"obfuscation" => Rule::Drop,
-        b"token_ids" | b"output_token_ids_logprobs" => Rule::Append,
+        b"token_ids"
+        | b"response_token_ids"
+        | b"output_token_ids_logprobs"
+        | b"output_token_sampling_mask"
+        | b"output_token_sampling_logprobs" => Rule::Append,
         b"citations" => Rule::Extend,
         b"content_filter_results" | b"content_filter_result" => Rule::Harshest,
         b"nvext" => Rule::ByKey(nvext),

@@ -113,7 +113,7 @@ impl Lifter<'_> {
                 self.lifted.rest.key(key);
                 self.object(reader, Level::MetaInfo, columns)
             }
-            (Level::Choice, b"token_ids") | (Level::Top, b"output_ids") => {
+            (Level::Choice, b"token_ids" | b"response_token_ids") | (Level::Top, b"output_ids") => {
                 self.is_sglang |= level == Level::Top;
                 is_first(columns.ids.is_empty())?;
                 reader.integers().map(|ids| columns.ids = ids)
@@ -191,15 +191,16 @@ fn chat_entry(reader: &mut Reader<'_>, scores: &mut Scores) -> Result<()> {
         scores.push(logprob, spelled_id(token));
         return Ok(());
     }
-    let (mut logprob, mut id, mut spelled) = (f64::NAN, None, None);
+    let (mut logprob, mut id, mut spelled) = (None, None, None);
     reader.object(|reader, key| match &*key.bytes() {
         _ if reader.null() => Ok(()),
         b"token" => reader.string().map(|token| spelled = spelled_id(token)),
-        b"logprob" => reader.float().map(|value| logprob = value),
+        b"logprob" => reader.float().map(|value| logprob = Some(value)),
         b"token_id" | b"id" => reader.integer().map(|value| id = Some(value)),
         _ => reader.skip().map(drop),
     })?;
-    scores.push(logprob, id.or(spelled));
+    // The aggregator knows what may stand in for a logprob.
+    scores.push(logprob.ok_or(UNUSUAL)?, id.or(spelled));
     Ok(())
 }
 

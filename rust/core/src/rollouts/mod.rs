@@ -2,7 +2,7 @@
 //!
 //! An aggregator decides whether the answer is whole and how it ended. `columns` reads the long
 //! lists, from the aggregator's response or, through `lift`, straight from an unstreamed body. A
-//! rollout is returned only if it has exactly one logprob for each id.
+//! rollout is returned only if it has exactly one logprob for each id, and no hole that shows.
 
 mod columns;
 mod lift;
@@ -13,7 +13,7 @@ use crate::aggregate::{Aggregator, Expected, OnError};
 use crate::dialect::ReaderOptions;
 use crate::event::{Api, Block};
 use crate::response::{Choice, Response};
-use crate::syntax::json::Reader;
+use crate::syntax::json::{self, Reader};
 use crate::{Error, Limit, Limits};
 use columns::Columns;
 
@@ -41,9 +41,14 @@ pub struct Prompt {
     pub logprobs: Vec<f64>,
 }
 
-/// Whether a member has a value for each token, and so is not among a rollout's other fields.
+/// SGLang's lists of what each token was sampled from, which a trainer needs beside the rollout.
+const SAMPLING_LISTS: [&str; 2] = ["output_token_sampling_mask", "output_token_sampling_logprobs"];
+
+/// Whether a member has an id or logprobs for each token, and so is not among a rollout's other
+/// fields.
 pub fn is_per_token(key: &[u8]) -> bool {
-    matches!(key, b"token_ids" | b"prompt_token_ids") || key.ends_with(b"_logprobs")
+    matches!(key, b"token_ids" | b"response_token_ids" | b"prompt_token_ids")
+        || (key.ends_with(b"_logprobs") && SAMPLING_LISTS.iter().all(|it| it.as_bytes() != key))
 }
 
 /// Reads the bytes of a whole answer. The aggregator has the choices that the rollouts belong to,
@@ -121,6 +126,7 @@ fn assemble(
         longest = longest.max(rollout.ids.len() + ids.len().max(logprobs.len()));
         rollouts.push(rollout);
     }
+    check_usage(&rollouts, response).map_err(Error::Malformed)?;
     // Padding can make many short choices as large as one long one.
     let padded_bytes = longest.saturating_mul(rollouts.len() * BATCH_BYTES_PER_TOKEN);
     limits.check(Limit::ResponseBytes, padded_bytes).map(|()| rollouts)
@@ -136,11 +142,44 @@ fn check_count(rollout: &Rollout, choice: &Choice, api: Api) -> Result<(), Strin
     if count == 0 && !is_echo && (has_text || !choice.calls.is_empty()) {
         return Err("it has no token ids and no logprobs; the request must ask for both".into());
     }
+    for key in SAMPLING_LISTS {
+        if let Some(list @ [b'[', ..]) = choice.extra.raw(key) {
+            let mut rows = 0;
+            json::items(list, |_| rows += 1);
+            if rows != count {
+                return Err(format!("its {count} token ids and {rows} of {key} do not line up"));
+            }
+        }
+    }
     let counted = choice.extra.raw("completion_tokens").filter(|_| api == Api::Sglang);
     match counted.and_then(|total| Reader::trusted(total).integer::<usize>().ok()) {
         Some(total) if total != count => {
             Err(format!("it has {count} token ids, but the server counted {total}"))
         }
         _ => Ok(()),
+    }
+}
+
+/// Fails if the server counted tokens that no rollout has. Servers leave out those of a stop string,
+/// of hidden reasoning, of a call's markup, or of all but the last part of a character.
+fn check_usage(rollouts: &[Rollout], response: &Response) -> Result<(), String> {
+    // llama.cpp's stream has its timings even if the usage was not asked for.
+    let counted = json::member(&response.usage, "completion_tokens")
+        .or_else(|| json::member(response.extra.raw("timings")?, "predicted_n"))
+        .and_then(|count| Reader::trusted(count).integer::<usize>().ok());
+    let Some(counted @ 1..) = counted else { return Ok(()) };
+    let total: usize = rollouts.iter().map(|rollout| rollout.ids.len()).sum();
+    let fits = match rollouts {
+        _ if total == counted => true,
+        // To score a prompt, vLLM samples a token that it does not return.
+        _ if total == 0 => rollouts.iter().all(|rollout| !rollout.prompt.logprobs.is_empty()),
+        // Some servers do not count the end token. A null first logprob is that of an echoed prompt.
+        [only] => total > counted && !only.logprobs[0].is_nan(),
+        // llama.cpp counts only one of several choices.
+        _ => rollouts.iter().any(|rollout| rollout.ids.len() == counted),
+    };
+    match fits {
+        true => Ok(()),
+        false => Err(format!("it has {total} token ids, but the server counted {counted}")),
     }
 }

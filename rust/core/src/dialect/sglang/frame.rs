@@ -20,11 +20,20 @@ pub struct Scored {
     pub text: Option<String>,
 }
 
-/// The lists about the output, which grow in a cumulative stream. The last has the logprobs of the
-/// ids that the request asked about.
-const OUTPUT_LISTS: [&str; 4] =
-    ["output_ids", "output_token_logprobs", "output_top_logprobs", "output_token_ids_logprobs"];
-/// The same lists about the prompt, which every frame may repeat in either mode.
+/// The lists about the output, which grow in a cumulative stream.
+const OUTPUT_LISTS: [&str; 6] = [
+    "output_ids",
+    "output_token_logprobs",
+    "output_top_logprobs",
+    KEPT_LISTS[0],
+    KEPT_LISTS[1],
+    KEPT_LISTS[2],
+];
+/// Those of them whose rows are passed on unread: the logprobs of the ids that the request asked
+/// about, the ids that each token was sampled from, and the logprobs within those.
+pub(super) const KEPT_LISTS: [&str; 3] =
+    ["output_token_ids_logprobs", "output_token_sampling_mask", "output_token_sampling_logprobs"];
+/// The lists about the prompt, which every frame may repeat in either mode.
 const PROMPT_LISTS: [&str; 4] =
     ["prompt_token_ids", "input_token_logprobs", "input_top_logprobs", "input_token_ids_logprobs"];
 
@@ -32,7 +41,7 @@ const PROMPT_LISTS: [&str; 4] =
 #[derive(Clone, Debug, Default)]
 pub(super) struct Repeats {
     pub text: Prefix,
-    pub output: [Prefix; 4],
+    pub output: [Prefix; 6],
     pub prompt: [Prefix; 4],
 }
 
@@ -49,7 +58,7 @@ pub(super) struct Frame<'a> {
     pub index: Option<u32>,
     pub text: Option<Text<'a>>,
     /// In the order of [`OUTPUT_LISTS`].
-    pub output: [List<'a>; 4],
+    pub output: [List<'a>; 6],
     /// In the order of [`PROMPT_LISTS`].
     pub prompt: [List<'a>; 4],
     pub has_meta_info: bool,
@@ -110,7 +119,7 @@ impl<'a> Frame<'a> {
         repeats: &Repeats,
     ) -> Result<()> {
         let name = key.bytes();
-        let find = |names: &[&str; 4]| names.iter().position(|it| *it.as_bytes() == *name);
+        let find = |names: &[&str]| names.iter().position(|it| *it.as_bytes() == *name);
         if let Some(position) = find(&OUTPUT_LISTS) {
             self.output[position] = repeats.output[position].list(reader)?;
         } else if let Some(position) = find(&PROMPT_LISTS) {
@@ -119,6 +128,15 @@ impl<'a> Frame<'a> {
             self.others.push((key, reader.skip()?));
         }
         Ok(())
+    }
+
+    /// How many of the ids the running total does not count yet. A cumulative frame holds the
+    /// server's live list, which may grow before it is sent. The next frame has those ids again.
+    pub fn ids_ahead(&self) -> usize {
+        match (self.finish, self.completion_tokens) {
+            (None, Some(total @ 1..)) => self.output[0].count.saturating_sub(total as usize),
+            _ => 0,
+        }
     }
 
     /// The number of tokens that the frame lists. Some servers give ids only with their logprobs.

@@ -44,12 +44,14 @@ pub struct Output {
     pub prompt_logprobs: Option<[Vec<u8>; 2]>,
     /// The HTTP status of an abort that is a failure.
     pub status_code: Option<u32>,
+    /// The JSON text of `weight_version`, which is given with a sequence's first and last frames.
+    pub weight_version: Option<Vec<u8>>,
     /// The JSON text of `prompt_token_ids`, given only once.
     prompt_ids: Vec<u8>,
     /// The JSON text of `input_token_ids_logprobs`, given only once.
     prompt_asked_logprobs: Vec<u8>,
-    /// The JSON text of the new rows of `output_token_ids_logprobs`, if there are any.
-    asked_logprobs: Vec<u8>,
+    /// The JSON text of the new rows of each of the frame's `KEPT_LISTS`, if there are any.
+    kept_rows: [Vec<u8>; 3],
 }
 
 impl Output {

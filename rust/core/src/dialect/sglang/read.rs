@@ -3,7 +3,7 @@
 //! Whatever has no place of its own in a choice, which is most of `meta_info`, is kept as a member.
 
 use super::body::write_sequence;
-use super::frame::Frame;
+use super::frame::{Frame, KEPT_LISTS};
 use super::sequences::Sequences;
 use super::{Output, Scored};
 use crate::Error;
@@ -216,8 +216,8 @@ fn members(frame: &Frame<'_>, output: &Output, mut visit: impl FnMut(&[u8], &[u8
     let lists = prompt_keys.into_iter().zip(prompt_lists).chain([
         (&b"prompt_token_ids"[..], &output.prompt_ids),
         (b"input_token_ids_logprobs", &output.prompt_asked_logprobs),
-        (b"output_token_ids_logprobs", &output.asked_logprobs),
     ]);
+    let lists = lists.chain(KEPT_LISTS.map(str::as_bytes).into_iter().zip(&output.kept_rows));
     lists.filter(|(_, list)| !list.is_empty()).for_each(|(key, list)| visit(key, list));
     visit(b"token_ids", Vec::new().integers(output.ids.iter().copied()));
 }

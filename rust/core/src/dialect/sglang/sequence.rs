@@ -34,6 +34,8 @@ pub(super) struct Sequence {
     text_bytes: usize,
     /// The number of tokens given so far.
     tokens: usize,
+    /// The number of rows given so far of each list that is passed on unread.
+    kept_rows: [usize; 3],
     /// The counts are kept for the last output, since an abort's frame does not count the prompt.
     usage: Option<Usage>,
     has_frames: bool,
@@ -84,6 +86,7 @@ impl Sequence {
         };
         (self.mode, self.finished) = (mode, is_last);
         self.tokens += output.ids.len();
+        output.kept_rows = self.new_kept_rows(frame, cumulative, repeats);
         self.text_bytes += output.text.as_ref().map_or(0, String::len);
         if let Some(finish) = finish {
             output.finish_reason = Some(finish.reason);
@@ -92,6 +95,8 @@ impl Sequence {
         }
         if !std::mem::replace(&mut self.has_frames, true) || self.finished {
             output.usage = self.latest_usage(frame);
+            let version = frame.others.iter().find(|(key, _)| key.is("weight_version"));
+            output.weight_version = version.map(|(_, value)| value.to_vec());
         }
         self.give_prompt(frame, &mut output);
         self.remember_lists(frame, cumulative);
@@ -120,7 +125,7 @@ impl Sequence {
         } else if self.tokens == 0 && self.text.is_empty() {
             return Ok(None);
         } else if self.tokens > 0 && total.is_some() {
-            lists_all || is_cumulative_abort
+            lists_all || is_cumulative_abort || frame.ids_ahead() > 0
         } else if self.tokens > 0 {
             count > self.tokens && continues_text
         } else if is_same_text {
@@ -204,7 +209,7 @@ impl Sequence {
         repeats: bool,
         limits: &Limits,
     ) -> json::Result<Output> {
-        let [ids, logprobs, top, asked] = &frame.output;
+        let [ids, logprobs, top, ..] = &frame.output;
         let seen = if cumulative { self.tokens } else { 0 };
         let mut output = Output {
             index: frame.index,
@@ -227,6 +232,9 @@ impl Sequence {
                 return Err(self.wrong_mode(cumulative));
             }
         }
+        if cumulative {
+            output.ids.truncate(output.ids.len().saturating_sub(frame.ids_ahead()));
+        }
         let new = output.ids.len();
         if (logprobs.count > 0 && output.logprobs.len() < new)
             || (top.count > 0 && output.top.len() < new)
@@ -238,14 +246,36 @@ impl Sequence {
             output.logprobs.truncate(new);
             output.top.truncate(new);
         }
-        if asked.count > seen && new > 0 {
-            let list = output.asked_logprobs.raw("[");
-            for row in asked.items_after(seen, json::Reader::skip)?.into_iter().take(new) {
-                list.comma().raw(row);
-            }
-            list.raw("]");
-        }
         Ok(output)
+    }
+
+    /// The rows for the tokens given so far, less those of earlier frames.
+    fn new_kept_rows(
+        &mut self,
+        frame: &Frame<'_>,
+        cumulative: bool,
+        repeats: bool,
+    ) -> [Vec<u8>; 3] {
+        let [_, _, _, lists @ ..] = &frame.output;
+        let mut new = [const { Vec::new() }; 3];
+        for ((list, given), out) in lists.iter().zip(&mut self.kept_rows).zip(&mut new) {
+            let is_whole = cumulative || (!repeats && list.count == self.tokens);
+            // The list has been checked, so skipping an item cannot fail.
+            let mut rows = list
+                .items_after(if is_whole { *given } else { 0 }, json::Reader::skip)
+                .unwrap_or_default();
+            // Rows that run ahead of the ids come again, unless the sequence has ended.
+            if repeats || (cumulative && !self.finished) {
+                rows.truncate(self.tokens.saturating_sub(*given));
+            }
+            if !rows.is_empty() {
+                *given += rows.len();
+                out.raw("[");
+                rows.into_iter().for_each(|row| _ = out.comma().raw(row));
+                out.raw("]");
+            }
+        }
+        new
     }
 
     /// Returns what is new in an incremental frame's text, which is all of it unless an abort

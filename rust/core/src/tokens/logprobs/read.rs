@@ -278,6 +278,13 @@ impl<'a> EntryParts<'a> {
                     self.short_id_key = name == b"id";
                 }
                 b"top_logprobs" => read_top(reader)?,
+                // llama.cpp's `post_sampling_probs` sends these two in place of logprobs.
+                b"prob" => {
+                    let logprob = reader.clone().float().ok().map(f64::ln);
+                    self.logprob = self.logprob.or(logprob);
+                    compact(reader, self.extra.key("prob"))?;
+                }
+                b"top_probs" => read_top(reader)?,
                 name => compact(reader, self.extra.key(name))?,
             }
             Ok(())
