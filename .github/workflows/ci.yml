@@ -23,7 +23,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [test-vllm, bench-vllm]
+        target: [test-vllm, test-vllm-newest, bench-vllm]
     runs-on: ubuntu-latest
     timeout-minutes: 60
     env:

@@ -101,6 +101,8 @@ def load(server):
 
 
 THOUGHT = "<think>Let me see.</think>"
+# With a stop string, vLLM's count of a stream's reasoning depends on which rows it has merged.
+ONE_ROW = {"per_step": 99}
 KINDS = {
     "reasoning": scripted(THOUGHT + "Nine."),
     "reasoning cut short": scripted(THOUGHT, {"max_tokens": 3}),
@@ -121,11 +123,13 @@ KINDS = {
     "a special token kept in a completion": completion(
         "A<|im_start|>B", {"skip_special_tokens": False}
     ),
-    "the end token as a stop string": scripted(THOUGHT + "Nine.", {"stop": "<|im_end|>"}),
+    "the end token as a stop string": scripted(
+        THOUGHT + "Nine.", {"stop": "<|im_end|>"}, **ONE_ROW
+    ),
     "stops that end together": completion("Hi\nUser: a", {"stop": ["User:", "\nUser:"]}),
     "those stops in the other order": completion("Hi\nUser: a", {"stop": ["\nUser:", "User:"]}),
     "three stops that end together": scripted(
-        THOUGHT + "Hi\nUser: a", {"stop": ["User:", ":", "\nUser:"]}
+        THOUGHT + "Hi\nUser: a", {"stop": ["User:", ":", "\nUser:"]}, **ONE_ROW
     ),
     "several tokens a row": completion(fields={"logprobs": 2}, per_step=3),
     "a stop string within a row": completion(fields={"stop": "two", "logprobs": 2}, per_step=3),
@@ -200,7 +204,7 @@ def test_a_special_token_is_dropped_from_content_too(server):
 @pytest.mark.parametrize("name", ["for_chat", "generate", "DeltaGenerator", "RequestOutputKind"])
 def test_an_exception_before_submitting_leaves_the_request_to_vllm(server, name, stream):
     line = "tokenwire left a request to vLLM after"
-    body = scripted(THOUGHT + "one two", {"stop": "two", "stream": stream})
+    body = scripted(THOUGHT + "one two", {"stop": "two", "stream": stream}, **ONE_ROW)
     expected, _ = observe(server, "stock", body)
     logged = server.log().count(line)
     seen, ours = observe(server, f"without-{name}", body)
