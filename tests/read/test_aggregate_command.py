@@ -99,6 +99,15 @@ def test_a_second_response_is_refused_wherever_the_first_was_cut(api, between):
         check_refused(b"".join(events[:end]) + between + answer("two", api), "a second response")
 
 
+@pytest.mark.parametrize(("id", "text"), [("one", "a"), ("two", "b")])
+def test_a_second_response_is_refused_where_no_event_ends_the_first(id, text):
+    def gemini(id, text):
+        candidate = {"content": {"parts": [{"text": text}]}, "finishReason": "STOP"}
+        return frame({"candidates": [candidate], "responseId": id})
+
+    check_refused(gemini("one", "a") + gemini(id, text), "a second response")
+
+
 def test_a_retry_with_the_same_id_is_refused():
     whole = answer("one", "chat")
     check_refused(whole[: whole.rindex(b"data: {")] + whole, "a second response")

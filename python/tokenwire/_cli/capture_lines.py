@@ -63,7 +63,7 @@ class _Watcher:
         self._events = 0
         self._has_begun = False
         self._has_ended = False
-        self._has_deltas = False
+        self._has_output = False
         self._choices: defaultdict[str, _Choice] = defaultdict(_Choice)
 
     def checked(self, line: bytes) -> bytes:
@@ -96,17 +96,18 @@ class _Watcher:
 
     def _begins_another(self, event: dict[str, Any]) -> bool:
         kind = str(event.get("type"))
-        if kind.endswith("delta"):
-            self._has_deltas = True
+        if kind.endswith(("delta", "output_item.added", "content_block_start")):
+            self._has_output = True
             return self._has_ended
         if kind in _FIRST_EVENTS or event.get("object") == "response":
             self._has_begun = True
             # Some gateways repeat the first event, which is harmless before any output.
-            return self._has_ended or self._has_deltas
-        for index, id, output in _choices(event):
-            self._has_begun = True
-            if self._has_ended or self._choices[str(index)].starts_again(id, output):
+            return self._has_ended or self._has_output
+        for index, id, output, finish in _choices(event):
+            self._has_begun, choice = True, self._choices[str(index)]
+            if self._has_ended or choice.starts_again(id, output):
                 return True
+            choice.has_finished |= bool(finish)
         return False
 
     def _second_response(self) -> CaptureError:
@@ -115,18 +116,19 @@ class _Watcher:
         )
 
 
-def _choices(event: dict[str, Any]) -> Iterator[tuple[object, object, dict[str, Any]]]:
-    """Each choice's index, response id and output, in the APIs that have no first event."""
+def _choices(event: dict[str, Any]) -> Iterator[tuple[object, object, dict[str, Any], object]]:
+    """Each choice's index, response id, output and finish, in the APIs with no first event."""
     match event:
         case {"meta_info": dict(meta)}:
-            yield event.get("index"), meta.get("id"), {"text": event.get("text")}
+            yield event.get("index"), meta.get("id"), {"text": event.get("text")}, None
         case {"choices": list(choices)} | {"candidates": list(choices)}:
             id = event.get("id") or event.get("responseId")
             for choice in (each for each in choices if isinstance(each, dict)):
                 output = choice.get("delta") or choice.get("content")
                 if not isinstance(output, dict):
                     output = {"text": choice.get("text")}
-                yield choice.get("index") or 0, id, output
+                finish = choice.get("finish_reason") or choice.get("finishReason")
+                yield choice.get("index") or 0, id, output, finish
 
 
 class _Choice:
@@ -134,6 +136,7 @@ class _Choice:
     shows a new response only in a stream that has not done so before."""
 
     def __init__(self) -> None:
+        self.has_finished = False
         self._id: object = None
         self._id_changes = 0
         self._has_repeated_id = False
@@ -149,9 +152,14 @@ class _Choice:
         if id and self._id:
             self._has_repeated_id |= id == self._id
             self._id_changes += id != self._id
-        if self._has_output and self._has_repeated_id and self._id_changes == 1:
+        if (
+            self._has_output
+            and self._id_changes == 1
+            and (self._has_repeated_id or self.has_finished)
+        ):
             return True
-        if has_role and self._omits_role and output == self._opening:
+        is_out_of_place = (speaks and self.has_finished) or (has_role and self._omits_role)
+        if is_out_of_place and output == self._opening:
             return True
         if not self._has_output:
             self._id_changes = 0
