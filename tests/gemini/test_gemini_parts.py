@@ -165,6 +165,16 @@ def test_sources_become_annotations_that_count_characters():
     assert choice.extra["citationMetadata"] == cited
 
 
+def test_citations_past_the_limit_fail_the_response():
+    supports = [{"segment": {"endIndex": end}, "groundingChunkIndices": [0]} for end in range(99)]
+    pages = [{"web": {"uri": "https://a.example/" + "a" * 5000}}]
+    grounding = {"groundingChunks": pages, "groundingSupports": supports}
+    body = as_sse([says("a" * 99, finish="STOP", groundingMetadata=grounding)])
+    assert len(tw.aggregate(body).choices[0].message.annotations) == 99
+    with pytest.raises(tw.LimitExceededError, match="response_bytes"):
+        tw.aggregate(body, limits=tw.Limits(response_bytes=200_000))
+
+
 def test_logprobs_are_chats():
     token = {"token": "a", "logProbability": -0.5}
     result = {

@@ -216,6 +216,7 @@ def test_the_schema_of_required_calls_allows_only_those_calls():
         ({"functions": [{}]}, "functions[0].name"),
         ({"functions": [{"name": "f"}], "function_call": {"name": "g"}}, "function_call"),
         ({"include_reasoning": "no"}, "include_reasoning"),
+        ({"top_logprobs": 5}, "top_logprobs"),
         ({"parallel_tool_calls": 0}, "parallel_tool_calls"),
         ({"tools": 5, "tool_choice": {"function": 5}}, "tools"),
         ({"tools": TOOLS, "tool_choice": {"function": 5}}, "tool_choice.function"),

@@ -358,3 +358,34 @@ def test_deltas_that_are_kept_or_edited_never_change_later_ones():
                 deltas.clear()
     assert all(deltas[0].content == str(number) for number, deltas in kept_lists)
     assert all(delta.content == str(number) for number, delta in kept_deltas)
+
+
+@pytest.mark.parametrize("finish", ["tool_calls", None])
+@pytest.mark.parametrize(
+    ("fragments", "meant"),
+    [
+        (['{"a":', "1}", '{"a": 1}'], {"a": 1}),
+        (['{"a"', '{"a":1', '{"a":1}'], {"a": 1}),
+        (["{}", '{"a":', "1}"], {"a": 1}),
+        (['{"a":1}', "{}"], {"a": 1}),
+        (["{}"], {}),
+        (['{"a":', '{"a":1}', "}"], {"a": {"a": 1}}),
+    ],
+)
+def test_deltas_do_not_repeat_arguments(fragments, meant, finish):
+    chunks = [chunk(call(fragment, 0, "a", "f")) for fragment in fragments]
+    for reads in cuts(stream(*chunks, chunk(finish=finish))):
+        aggregator = tw.DeltaAggregator()
+        deltas = [delta for read in reads for delta in aggregator.deltas(read)] + aggregator.flush()
+        calls = [each for delta in deltas for each in delta.tool_calls or ()]
+        assert json.loads("".join(each.function.arguments for each in calls)) == meant
+
+
+def test_a_reasoning_block_ends_where_another_type_takes_its_index():
+    blocks = [
+        {"type": "reasoning.summary", "index": 0, "summary": "One."},
+        {"type": "reasoning.encrypted", "index": 0, "data": "QQ"},
+        {"type": "reasoning.summary", "index": 0, "summary": "Two."},
+    ]
+    merged = message(*({"reasoning_details": [block]} for block in blocks))
+    assert merged.extra["reasoning_details"] == blocks

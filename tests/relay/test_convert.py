@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 
 import httpx
 import openai
@@ -100,10 +101,13 @@ def test_logprobs_take_the_shape_of_the_clients_api():
     assert [entry["token"] for entry in entries] == ["Hel", "lo"]
 
 
-def test_a_completion_cannot_hold_reasoning_or_calls():
-    [choice] = answer(CALLING, to="completions").choices
-    assert (choice.text, choice.finish_reason) == ("Sure.", "stop")
-    assert choice.extra == {"native_finish_reason": "tool_calls"}
+def test_a_completion_fails_after_its_text_if_the_answer_has_a_call():
+    output, relay = relayed(CALLING, to="completions")
+    with pytest.raises(tw.UpstreamError, match="has a tool call") as raised:
+        tw.aggregate(output)
+    [choice] = raised.value.partial.choices
+    assert (choice.text, choice.finish_reason) == ("Sure.", None)
+    assert isinstance(relay.error, tw.MalformedStreamError)
 
 
 def test_a_completion_is_parsed_into_chat():
@@ -163,3 +167,10 @@ def test_the_openai_client_raises_a_cut_after_the_text(options):
     assert next(chunks).choices[0].delta.content == "Hel"
     with pytest.raises(openai.APIError):
         next(chunks)
+
+
+@pytest.mark.parametrize("options", [{"stream": False}, {"to": "completions"}], ids=str)
+def test_an_unknown_logprob_does_not_become_a_number(options):
+    body = stream(chunk({"content": "a"}, finish="stop", logprobs=scored("a")))
+    output = tw.convert(body.replace(b"-0.5", b"NaN"), **options)
+    assert math.isnan(tw.aggregate(output).choices[0].logprobs.values[0])

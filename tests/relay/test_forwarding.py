@@ -95,9 +95,11 @@ def test_a_label_is_text_whatever_it_holds(options, text):
     assert tw.aggregate(output) == answer(BODY, stream=False, **options) == expected
 
 
-def test_only_top_level_labels_are_changed():
+def test_other_ids_and_models_are_not_changed():
     call = {"index": 0, "id": "c", "function": {"name": "f", "arguments": '{"model":"m"}'}}
-    body = stream(chunk({"tool_calls": [call]}, top={"vendor": {"model": "m", "id": "c"}}), FINISH)
+    body = stream(
+        chunk({"tool_calls": [call]}, top={"vendor": {"model": "guard", "id": "c"}}), FINISH
+    )
     assert answer(body, model="n", id="d") == replace(tw.aggregate(body), model="n", id="d")
 
 

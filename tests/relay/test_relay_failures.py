@@ -43,7 +43,7 @@ def test_the_client_gets_the_text_and_then_an_error(options, rest, limits, kind)
     response, error = received(output)
     assert response.choices[0].message.content == "abc"
     assert (type(relay.error), relay.usage.to_dict()) == (kind, USAGE)
-    assert error.message == str(relay.error)
+    assert error.message == str(relay.error).partition(", found '")[0]
     last = [event for event in tw.SSEDecoder().feed(output) if event.data != "[DONE]"][-1]
     assert json.loads(last.data)["error"]["message"] == error.message
     with pytest.raises(kind):

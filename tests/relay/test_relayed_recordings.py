@@ -46,6 +46,11 @@ def test_an_option_changes_no_other_field(body, options):
     assert (type(relay.error), relay.usage) == (type(error), last_usage(body))
     if error is None:
         labels = {key: value for key, value in options.items() if key != "stop"}
+        if "model" in options and b'"provider_metadata"' in body:
+            # Vercel's gateway repeats the name there, with its owner and without.
+            for name in (expected.model, expected.model.rpartition("/")[2]):
+                body = body.replace(name.encode(), b"ours")
+            expected = tw.aggregate(body)
         assert response == replace(expected, **labels)
     else:
         assert (response.choices, response.usage) == (expected.choices, expected.usage)

@@ -149,3 +149,27 @@ def test_everything_survives_being_streamed_again(chunks):
 def test_a_role_survives():
     body = stream(chunk({"role": "tool", "content": "a"}), chunk(finish="stop"))
     assert answer(body, stop=NEVER).choices[0].message.role == "tool"
+
+
+def test_logprobs_and_ids_end_with_the_token_that_completes_a_stop():
+    tokens = ["a", " EN", "D", " later"]
+    body = stream(
+        chunk({"content": "".join(tokens)}, logprobs=scored(*tokens), token_ids=[1, 2, 3, 4])
+    )
+    [choice] = answer(body, stop=STOP).choices
+    assert (choice.message.content, list(choice.token_ids)) == ("a ", [1, 2, 3])
+    assert [row.token for row in choice.logprobs.content] == tokens[:3]
+
+
+def test_logprobs_that_cannot_be_cut_at_a_stop_are_dropped():
+    body = stream(chunk({"content": "a END later"}, logprobs=scored("b", " later")))
+    assert b"later" not in relayed(body, stop=STOP)[0]
+
+
+def test_a_requests_own_stop_conditions_can_be_given_to_its_relay():
+    fields = {"max_tokens": 9, "ignore_eos": True, "stop": "END", "stream": True}
+    request = tw.parse_request({"model": "m", "prompt": "a"} | fields, api="completions")
+    relay = request.relay(stop=request.stop_conditions())
+    assert tw.aggregate(relay.feed(said("a END b")) + relay.close()).choices[0].text == "a "
+    with pytest.raises(ValueError, match="max_tokens"):
+        request.relay(stop=tw.StopConditions(max_tokens=3))

@@ -109,6 +109,8 @@ def output_options(body: Body, api: str, echo: bool, most: int) -> OutputOptions
     if api == "chat":
         top = bounded(body, "top_logprobs", 0, most)
         logprobs = (1 if top is None else top) if optional(body, "logprobs", bool) else None
+        if top and logprobs is None:
+            raise InvalidRequestError("top_logprobs needs logprobs to be true", "top_logprobs")
     else:
         logprobs = bounded(body, "logprobs", 0, most)
     prompt_logprobs = bounded(body, "prompt_logprobs", 0, most)

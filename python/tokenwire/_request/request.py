@@ -191,6 +191,10 @@ class Request:
                 arguments.setdefault("include_usage", bool(usage.get("include_usage")))
         if parsing := options.get("parsing"):
             arguments["parsing"] = self._parsing(parsing)
+        if (stop := options.get("stop")) and stop == self.stop_conditions():
+            # The request's own limits on tokens have gone to the upstream, which alone sees tokens.
+            kept = stop.include_stop_str_in_output
+            arguments["stop"] = StopConditions(stop=stop.stop, include_stop_str_in_output=kept)
         relay = _native.Relay(**arguments)
         relay._set_request(self._for_writer())
         return relay

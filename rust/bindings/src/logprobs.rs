@@ -359,8 +359,8 @@ fn deduplicated_top_map<'py>(py: Python<'py>, row: Row<'_>) -> PyResult<Any<'py>
     let mut json = Vec::new();
     columns::write_top_map(&mut json, &quoted.collect::<Vec<_>>());
     let map = trusted_value(py, &json)?;
-    // The core writes a stand-in for a null or infinite logprob, but Python can hold the real one.
-    for entry in row.top().filter(|entry| !logprob(entry).is_finite()) {
+    // The core writes a stand-in for an infinite logprob, but Python can hold the real one.
+    for entry in row.top().filter(|entry| logprob(entry).is_infinite()) {
         let token = token(py, &entry)?;
         if map.get_item(&token)?.eq(columns::finite(logprob(&entry)))? {
             map.set_item(token, entry.logprob)?;

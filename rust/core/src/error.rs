@@ -41,6 +41,16 @@ impl Error {
         let message = if message.is_empty() { "unknown error" } else { message };
         Self::Upstream(Box::new(Upstream { message: message.to_owned(), ..Upstream::default() }))
     }
+
+    /// The message without its excerpt of the input, which may hold what only the operator should see.
+    pub fn for_client(&self) -> String {
+        let mut message = self.to_string();
+        if let Self::Malformed(_) = self {
+            let starts = BEFORE_EXCERPT.iter().filter_map(|words| message.find(words));
+            message.truncate(starts.min().unwrap_or(message.len()));
+        }
+        message
+    }
 }
 
 impl fmt::Display for Error {
@@ -59,6 +69,9 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// The words with which a message about malformed input leads up to its [`excerpt`].
+const BEFORE_EXCERPT: [&str; 3] = [", found '", ": '", ", and are '"];
 
 /// The start of `bytes`, quoted and with control characters escaped, for a message.
 pub(crate) fn excerpt(bytes: &[u8]) -> String {

@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyList};
 use pyo3::{PyTraverseError, PyVisit, intern};
 use tokenwire_core::Limits;
-use tokenwire_core::aggregate::{Aggregator, Expected, OnError, SideEvent};
+use tokenwire_core::aggregate::{Aggregator, Expected, OnError, Repeats, SideEvent};
 use tokenwire_core::dialect::ReaderOptions;
 use tokenwire_core::event::{Api, Deltas};
 
@@ -49,6 +49,7 @@ pub struct DeltaAggregator {
     events: Events,
     /// Kept between calls of `deltas` for its memory.
     deltas: Deltas,
+    repeats: Repeats,
     delta_lists: DeltaLists,
 }
 
@@ -118,8 +119,10 @@ impl DeltaAggregator {
     /// Raises:
     ///     StreamError: The stream failed or was cut, and no deltas are left to return.
     fn flush<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
-        _ = self.core.finish_to(&mut self.deltas);
-        self.new_deltas(py)
+        let is_complete = self.core.finish_to(&mut self.deltas).is_ok();
+        self.leave_out_repeats();
+        self.repeats.end(is_complete, &mut self.deltas);
+        self.take_deltas(py)
     }
 
     /// Takes one chunk that has already been decoded.
@@ -247,13 +250,27 @@ impl DeltaAggregator {
             exception: None,
             events: Events::default(),
             deltas: Deltas::default(),
+            repeats: Repeats::default(),
             delta_lists: DeltaLists::default(),
+        }
+    }
+
+    #[inline]
+    fn new_deltas<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
+        self.leave_out_repeats();
+        self.take_deltas(py)
+    }
+
+    #[inline]
+    fn leave_out_repeats(&mut self) {
+        if self.core.api() == Some(Api::Chat) {
+            self.repeats.filter(&mut self.deltas);
         }
     }
 
     /// The deltas that have been gathered. A failure is raised only once they have been returned.
     #[inline]
-    fn new_deltas<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
+    fn take_deltas<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
         let list = match self.deltas.as_slice() {
             [] => self.check(py).map(|()| PyList::empty(py)),
             deltas => self.delta_lists.list(py, deltas),

@@ -4,10 +4,12 @@
 //! response, reporting what is new to a sink. The response, the events and the first error are the
 //! same however the bytes are cut. A response counts as complete only if its stream said so.
 
+mod repeats;
 mod side_events;
 mod stream;
 
 use crate::response::{Builder, Response};
+pub use repeats::Repeats;
 pub use side_events::SideEvent;
 
 use crate::dialect::{Read, ReaderOptions};
@@ -91,7 +93,7 @@ impl Aggregator {
     /// Parses every chunk in full, which makes it the oracle for the fast path.
     #[must_use]
     pub fn without_fast_path(self) -> Self {
-        self.reading(Expected::Any, ReaderOptions { skips_template: true, keeps_body: false })
+        self.reading(Expected::Any, ReaderOptions { skips_template: true, ..Default::default() })
     }
 
     /// The body that the input's API would have sent unstreamed, unless that is the response itself.

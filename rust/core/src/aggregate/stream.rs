@@ -269,7 +269,10 @@ impl Stream {
         if self.error.is_none() && !std::mem::replace(&mut self.is_complete, true) {
             let builder = &mut Builder::new(&mut self.response, &self.limits, sink);
             self.reader.finish(builder);
-            builder.end();
+            match builder.check_size() {
+                Ok(()) => builder.end(),
+                Err(error) => _ = self.fail(error, sink),
+            }
         }
     }
 

@@ -3,10 +3,12 @@
 //! Tokens are judged one at a time, so a step of many gives the same answer as many steps of one.
 //! Whatever follows a stop or the token limit is dropped and not counted.
 
+use smallvec::SmallVec;
+
 use super::engine_parsed::EngineParsed;
 use super::stopping::StopToken;
 use super::surrogates::PairJoiner;
-use super::{Rules, Step, TextState, characters, engine_text};
+use super::{NotesFirst, Rules, Step, TextState, characters, engine_text};
 use crate::Error;
 use crate::event::{Api, Block, Cause, ChoiceEvent, ChoiceId, Finish, Note, Sink, StopReason};
 use crate::markup::End;
@@ -294,18 +296,16 @@ impl ChoiceDecoder {
             if self.tokens >= rules.max_tokens || self.has_ended() {
                 return false;
             }
-            let stop = self.record_id(rules, step, row, self.offset, sink);
-            if stop.is_none_or(|stop| stop == StopToken::Visible) {
-                let shows = |token: &[u8]| rules.shows(token);
-                let piece = match (pieces, &rules.vocabulary) {
-                    (Some(pieces), _) => pieces[row],
-                    (_, Some(vocabulary)) => {
-                        self.detokenizer.push(vocabulary, id, shows, &mut scratch)
-                    }
-                    (None, None) => "",
-                };
-                self.push_text(rules, piece, sink);
-            }
+            let stop = self.count_id(rules, id);
+            let piece = match (pieces, &rules.vocabulary) {
+                _ if stop.is_some_and(|stop| stop != StopToken::Visible) => None,
+                (Some(pieces), _) => Some(pieces[row]),
+                (_, Some(vocabulary)) => {
+                    Some(self.detokenizer.push(vocabulary, id, |it| rules.shows(it), &mut scratch))
+                }
+                (None, None) => Some(""),
+            };
+            self.push_noted(rules, step, &[(row, self.offset)], piece, sink);
             if let Some(stop) = stop {
                 self.end_at_token(rules, id, stop, sink);
             }
@@ -325,9 +325,10 @@ impl ChoiceDecoder {
             return false;
         }
         let (mut offset, mut stopped, mut used_all) = (self.offset, None, true);
-        let mut end_offset = None;
+        let (mut end_offset, mut rows) = (None, SmallVec::<[_; 8]>::new());
         for (row, &id) in step.ids.iter().enumerate() {
-            stopped = self.record_id(rules, step, row, offset, sink).map(|stop| (id, stop));
+            rows.push((row, offset));
+            stopped = self.count_id(rules, id).map(|stop| (id, stop));
             if stopped.is_some() {
                 used_all = row + 1 == step.ids.len();
                 break;
@@ -343,37 +344,57 @@ impl ChoiceDecoder {
         if step.ids.is_empty() {
             self.count(self.tokens_without_ids(step));
         }
-        self.push_text(rules, text, sink);
+        self.push_noted(rules, step, &rows, Some(text), sink);
         if let Some((id, stop)) = stopped {
             self.end_at_token(rules, id, stop, sink);
         }
         used_all
     }
 
-    /// Counts one id, emits its notes, and says whether it stops the choice.
+    /// Counts one id, and says whether it stops the choice.
     #[inline]
-    fn record_id(
+    fn count_id(&mut self, rules: &Rules, id: TokenId) -> Option<StopToken> {
+        self.count(1);
+        rules.stop_tokens.get(id).filter(|_| self.tokens > rules.min_tokens)
+    }
+
+    /// Emits the notes of these rows of `step`, each of which has its offset, and then their text.
+    #[inline(always)]
+    fn push_noted<S: Sink>(
         &mut self,
         rules: &Rules,
         step: &Step<'_>,
-        row: usize,
-        offset: u64,
-        sink: &mut impl Sink,
-    ) -> Option<StopToken> {
-        let id = step.ids[row];
-        self.count(1);
-        // The ids and logprobs of reasoning would spell it out.
-        if let (Some(k), Some(scores)) = (rules.output.logprobs, &step.scores)
-            && !self.text.is_in_hidden_reasoning(&rules.text)
-        {
-            let token =
-                ScoredToken { id, scores, row: Some(row), k, offset, speller: rules.speller() };
-            sink.note(self.id(), Note::Token(&token));
+        rows: &[(usize, u64)],
+        text: Option<&str>,
+        sink: &mut S,
+    ) {
+        let choice = self.id();
+        let send_notes = |sink: &mut S| {
+            for &(row, offset) in rows {
+                let (id, speller) = (step.ids[row], rules.speller());
+                if let (Some(k), Some(scores)) = (rules.output.logprobs, &step.scores) {
+                    let token = ScoredToken { id, scores, row: Some(row), k, offset, speller };
+                    sink.note(choice, Note::Token(&token));
+                }
+                if rules.output.token_ids && id < PLACEHOLDER_IDS {
+                    sink.note(choice, Note::TokenId(id));
+                }
+            }
+        };
+        if rules.text.hides_reasoning() {
+            // The ids and logprobs of reasoning would spell it out.
+            let is_hidden = self.text.is_in_hidden_reasoning(&rules.text);
+            let mut sink = NotesFirst::new(sink, (!is_hidden).then_some(send_notes));
+            if let Some(text) = text {
+                self.push_text(rules, text, &mut sink);
+            }
+            sink.end(self.text.is_in_hidden_reasoning(&rules.text));
+        } else {
+            send_notes(sink);
+            if let Some(text) = text {
+                self.push_text(rules, text, sink);
+            }
         }
-        if self.shows_id(rules, id) {
-            sink.note(self.id(), Note::TokenId(id));
-        }
-        rules.stop_tokens.get(id).filter(|_| self.tokens > rules.min_tokens)
     }
 
     fn end_at_token(&mut self, rules: &Rules, id: TokenId, stop: StopToken, sink: &mut impl Sink) {

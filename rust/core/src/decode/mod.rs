@@ -8,6 +8,7 @@ mod choice;
 mod echo;
 mod engine_parsed;
 mod engine_text;
+mod notes;
 mod rules;
 mod step;
 mod stop_matcher;
@@ -19,6 +20,7 @@ mod text_tests;
 
 pub use choice::{ChoiceDecoder, PlainToken};
 pub use engine_parsed::CallPiece;
+pub use notes::NotesFirst;
 pub use rules::{OutputOptions, Rules};
 pub use step::Step;
 pub use stop_matcher::StopMatcher;

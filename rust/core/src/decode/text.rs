@@ -86,6 +86,11 @@ impl TextState {
         scan.matched
     }
 
+    /// The stop string that would match if `piece` were pushed.
+    pub fn stop_in<'r>(&self, rules: &'r TextRules, piece: &str) -> Option<&'r str> {
+        rules.stops.scan(&mut { self.cursor }, piece, true).matched
+    }
+
     /// Emits whatever is held, because the text has ended. More text may still be pushed.
     pub fn finish(&mut self, rules: &TextRules, end: End, choice: ChoiceId, sink: &mut impl Sink) {
         let held = rules.stops.held(std::mem::take(&mut self.cursor));

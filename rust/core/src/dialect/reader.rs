@@ -26,6 +26,8 @@ pub struct ReaderOptions {
     pub skips_template: bool,
     /// Keep all that [`Read::write_body`] needs.
     pub keeps_body: bool,
+    /// End a chat choice with `length` if its server calls it finished within a call's arguments.
+    pub marks_cut_calls: bool,
 }
 
 /// The reader of one response in one API.

@@ -122,6 +122,22 @@ impl Deltas {
         &self.deltas[..self.complete]
     }
 
+    /// Lets `change` edit each delta, and drops those that it leaves empty.
+    pub fn edit(&mut self, change: impl FnMut(&mut Delta)) {
+        self.deltas.truncate(self.complete);
+        self.deltas.iter_mut().for_each(change);
+        self.deltas.retain(|delta| !delta.is_empty());
+        self.complete = self.deltas.len();
+    }
+
+    /// Adds a whole delta, unless it is empty.
+    pub fn push(&mut self, delta: Delta) {
+        if !delta.is_empty() {
+            self.deltas.insert(self.complete, delta);
+            self.complete += 1;
+        }
+    }
+
     /// Forgets the deltas. One keeps its memory, since most reads bring one event.
     #[inline]
     pub fn clear(&mut self) {

@@ -26,7 +26,7 @@ impl<'a> Failure<'a> {
 
     /// Calls `report` with the failure that tells a client of `error`.
     pub fn of_error<T>(error: &Error, report: impl FnOnce(Failure<'_>) -> T) -> T {
-        let message = error.to_string();
+        let message = error.for_client();
         let code: &[u8] = match error {
             Error::Upstream(upstream) => {
                 let is_scalar = |code: &&[u8]| matches!(code[0], b'"' | b'0'..=b'9');

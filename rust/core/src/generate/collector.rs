@@ -22,7 +22,7 @@ impl Collector {
         // Our own frames may be of any size, and their logprobs were checked when they were asked for.
         let limits =
             limits.with(Limit::EventBytes, usize::MAX).with(Limit::TopLogprobs, usize::MAX);
-        let options = ReaderOptions { keeps_body: true, skips_template: false };
+        let options = ReaderOptions { keeps_body: true, ..Default::default() };
         Self(Aggregator::new(limits, OnError::Raise).reading(Expected::Only(api), options))
     }
 

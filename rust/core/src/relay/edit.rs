@@ -4,12 +4,19 @@
 //! through the template does. But they nearly always lie in the bytes that the template holds fixed,
 //! so their places are remembered for as long as events keep matching it.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use super::Options;
+use super::alias::{Alias, changed, span_of};
+use super::echo::Echo;
+use super::endings::Endings;
+use super::objects::in_member;
 use crate::Limits;
 use crate::aggregate::Aggregator;
-use crate::event::{Api, Header};
+use crate::event::{Api, Event, Header};
+use crate::response::Response;
+use crate::response::rules::Rule;
 use crate::syntax::body::Framer;
 use crate::syntax::json::{self, write::Json};
 use crate::syntax::sse::{self, BYTE_ORDER_MARK};
@@ -36,11 +43,12 @@ impl Label {
 const LABEL_KEYS: [&str; 2] = ["id", "model"];
 
 /// What takes the place of some bytes of an event. The numbers are positions in `LABEL_KEYS`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 enum Replacement {
     Value(usize),
     Member(usize),
     Null,
+    Other(Vec<u8>),
 }
 
 type Edit = (Range<usize>, Replacement);
@@ -48,6 +56,11 @@ type Edit = (Range<usize>, Replacement);
 #[derive(Debug)]
 pub(super) struct Editor {
     labels: [Option<Label>; 2],
+    alias: Option<Alias>,
+    pub echo: Option<Box<Echo>>,
+    pub endings: Endings,
+    /// The bytes at the end of the template that are the same in every event.
+    end_margin: usize,
     hides_usage: bool,
     notes_usage: bool,
     /// The edits of the last event, in order.
@@ -66,6 +79,10 @@ impl Editor {
             labels: [label(LABEL_KEYS[0], &options.id), label(LABEL_KEYS[1], &options.model)],
             hides_usage: include_usage == Some(false),
             notes_usage: include_usage.is_some(),
+            alias: options.model.as_deref().map(Alias::new),
+            echo: None,
+            endings: Endings::default(),
+            end_margin: 0,
             edits: Vec::new(),
             remembered: None,
             is_usage_chunk: false,
@@ -93,24 +110,82 @@ impl Editor {
     #[inline]
     pub fn write_replayed(&mut self, event: &[u8], upstream: &Aggregator, out: &mut Vec<u8>) {
         match self.remembered {
-            Some((margin, length)) => {
+            Some((margin, length)) if !self.names_model(&event[margin.min(event.len())..]) => {
                 let moved = |at: usize| if at <= margin { at } else { at + event.len() - length };
                 self.apply(event, moved, out);
             }
-            None => self.write_and_remember(event, upstream, out),
+            _ => self.write_and_remember(event, upstream, out),
         }
+    }
+
+    /// Whether the upstream's model is named in the holes of an event, given from the first hole on.
+    #[inline(always)]
+    fn names_model(&self, rest: &[u8]) -> bool {
+        let holes = &rest[..rest.len().saturating_sub(self.end_margin)];
+        self.alias.as_ref().is_some_and(|alias| alias.is_named_in(holes))
     }
 
     #[inline(never)]
     fn write_and_remember(&mut self, event: &[u8], upstream: &Aggregator, out: &mut Vec<u8>) {
-        self.write(event, upstream, out);
+        // No ending and no response object is ever a template.
+        self.write_values(event, upstream, out);
         let (start, end) = upstream.template_margins();
+        self.end_margin = end;
         let is_fixed = |(span, _): &Edit| span.end < start || span.start > event.len() - end;
         self.remembered = self.edits.iter().all(is_fixed).then_some((start, event.len()));
     }
 
     /// Writes any whole event, and says whether it was sent at all.
     pub fn write(&mut self, event: &[u8], upstream: &Aggregator, out: &mut Vec<u8>) -> bool {
+        let amended = self.may_amend(upstream).then(|| self.amended_event(event, upstream));
+        self.write_values(amended.flatten().as_deref().unwrap_or(event), upstream, out)
+    }
+
+    /// Whether the event that has just been read may need more than new values.
+    #[inline]
+    fn may_amend(&self, upstream: &Aggregator) -> bool {
+        self.echo.is_some() || self.endings.may_change(upstream.response())
+    }
+
+    /// The event with a true ending and the client's own request, if it lacks either.
+    fn amended_event(&mut self, event: &[u8], upstream: &Aggregator) -> Option<Vec<u8>> {
+        if upstream.api() == Some(Api::Responses) && !has_item_or_response(event) {
+            return None;
+        }
+        let mut changes = Vec::new();
+        for (count, data) in payloads_of(event).enumerate() {
+            let Ok(payload) = json::check(data, upstream.limits()) else {
+                match (count == 0).then(|| joined(event, upstream.limits())).flatten() {
+                    Some(joined) => return self.amended_event(&joined, upstream),
+                    None => continue,
+                }
+            };
+            let Some(new) = self.amended(payload, upstream) else { continue };
+            // An event that is named after its type keeps being so.
+            let [old_type, new_type] =
+                [payload, &new].map(|it| json::text(json::pick(it, ["type"])[0]));
+            let span = span_of(payload, event);
+            if count == 0 && old_type != new_type {
+                let name = memchr::memmem::find(&event[..span.start], old_type.as_bytes());
+                changes
+                    .extend(name.map(|at| (at..at + old_type.len(), new_type.as_bytes().to_vec())));
+            }
+            changes.push((span, new));
+        }
+        (!changes.is_empty()).then(|| changed(event, &changes))
+    }
+
+    fn amended(&mut self, payload: &[u8], upstream: &Aggregator) -> Option<Vec<u8>> {
+        let ended = self.endings.changed(payload, upstream.response());
+        let payload = ended.as_deref().unwrap_or(payload);
+        let echoed = self.echo.as_ref().and_then(|echo| match upstream.is_json() {
+            true => echo.in_response(payload),
+            false => in_member(payload, "response", |it| echo.in_response(it)),
+        });
+        echoed.or(ended)
+    }
+
+    fn write_values(&mut self, event: &[u8], upstream: &Aggregator, out: &mut Vec<u8>) -> bool {
         (self.remembered, self.is_usage_chunk) = (None, false);
         self.edits.clear();
         if !self.is_idle() {
@@ -118,49 +193,71 @@ impl Editor {
             for data in payloads_of(event) {
                 match json::check(data, upstream.limits()) {
                     Ok(payload) => self.find_edits(event, payload, upstream),
-                    Err(_) if payloads == 0 && self.write_spread_event(event, upstream, out) => {
-                        return true;
+                    Err(_) => {
+                        let joined = (payloads == 0).then(|| joined(event, upstream.limits()));
+                        if let Some(joined) = joined.flatten() {
+                            self.write_values(&joined, upstream, out);
+                            return true;
+                        }
                     }
-                    Err(_) => {}
                 }
                 payloads += 1;
             }
             if self.is_usage_chunk && self.hides_usage && payloads == 1 {
                 return false;
             }
+            if let Some(alias) = &mut self.alias {
+                let payloads =
+                    payloads_of(event).filter_map(|it| json::check(it, upstream.limits()).ok());
+                hide_model(alias, event, payloads, upstream, &mut self.edits);
+            }
         }
         self.apply(event, |at| at, out);
         true
     }
 
-    /// Writes an event whose JSON is spread over several `data` lines, by joining them first.
-    #[cold]
-    fn write_spread_event(
+    /// Writes whole lines of comment.
+    pub fn write_comments(&self, lines: &[u8], out: &mut Vec<u8>) {
+        let mut changes = Vec::new();
+        self.alias.iter().for_each(|alias| alias.find_in_lines(lines, lines, &mut changes));
+        out.raw(changed(lines, &changes));
+    }
+
+    /// Calls `write` with an event of the relay's own as the client sees it.
+    pub fn edit_event(
         &mut self,
-        event: &[u8],
+        event: Event<'_>,
         upstream: &Aggregator,
-        out: &mut Vec<u8>,
-    ) -> bool {
-        let (limits, mut input) = (upstream.limits(), &[event, b"\n\n"].concat()[..]);
-        let mut framer = Framer::new(limits);
-        while !input.is_empty() {
-            let Ok(Some(frame)) = framer.advance(&mut input, limits) else { continue };
-            let Ok(payload) = json::check(frame.data.unwrap_or_default(), limits) else { break };
-            let (mut line, mut joined) = (Vec::new(), Vec::new());
-            let (name, data) = (frame.name, line.one_line(payload));
-            sse::write_event(&mut joined, name, |out| _ = out.raw(&*data));
-            self.write(&joined, upstream, out);
-            return true;
+        mut write: impl FnMut(Event<'_>),
+    ) {
+        let Some(alias) = &mut self.alias else { return write(event) };
+        alias.learn(upstream);
+        alias.in_event(event, write);
+    }
+
+    /// Changes the upstream's response as its events were changed, apart from the labels.
+    pub fn edit_response(&self, response: &mut Cow<'_, Response>) {
+        if let Some(alias) = &self.alias {
+            alias.in_response(response.to_mut());
         }
-        false
+        if let Some(word) = self.endings.native_reason {
+            let extra = &mut response.to_mut().choices[0].extra;
+            extra.merge(b"native_finish_reason", word, Rule::Last, &mut (usize::MAX / 2));
+        }
     }
 
     /// A whole JSON body with its labels changed.
-    pub fn edited_body(&self, body: &[u8], upstream: &Aggregator) -> Vec<u8> {
+    pub fn edited_body(&mut self, body: &[u8], upstream: &Aggregator) -> Vec<u8> {
         let (mut edits, mut out) = (Vec::new(), Vec::with_capacity(body.len()));
         let body = body.strip_prefix(BYTE_ORDER_MARK).unwrap_or(body);
+        let amended =
+            self.may_amend(upstream).then(|| self.amended(body.trim_ascii(), upstream)).flatten();
+        let body = amended.as_deref().unwrap_or(body);
         if !self.is_idle() {
             self.scan(body, body.trim_ascii(), upstream, &mut edits);
+        }
+        if let Some(alias) = &mut self.alias {
+            hide_model(alias, body, [body.trim_ascii()].into_iter(), upstream, &mut edits);
         }
         self.apply_all(&edits, body, |at| at, &mut out);
         out
@@ -180,10 +277,7 @@ impl Editor {
         upstream: &Aggregator,
         edits: &mut Vec<Edit>,
     ) -> bool {
-        let span = |part: &[u8]| {
-            let start = part.as_ptr().addr() - event.as_ptr().addr();
-            start..start + part.len()
-        };
+        let span = |part: &[u8]| span_of(part, event);
         let api = upstream.response().api();
         if !api.has_chunks() {
             for (label, value) in self.labels_outside_chunks(api, payload, upstream.is_json()) {
@@ -271,24 +365,76 @@ impl Editor {
     ) {
         let mut copied = 0;
         for (span, replacement) in edits {
-            out.raw(&event[copied..moved(span.start)]).raw(self.spelling(*replacement));
+            out.raw(&event[copied..moved(span.start)]).raw(self.spelling(replacement));
             copied = moved(span.end);
         }
         out.raw(&event[copied..]);
     }
 
     #[inline]
-    fn spelling(&self, replacement: Replacement) -> &[u8] {
+    fn spelling<'a>(&'a self, replacement: &'a Replacement) -> &'a [u8] {
         match (replacement, self.labels.each_ref()) {
-            (Replacement::Value(label), labels) => labels[label]
+            (&Replacement::Value(label), labels) => labels[label]
                 .as_ref()
                 .map_or(&[], |it| &it.member[it.value_start..it.member.len() - 1]),
-            (Replacement::Member(label), labels) => {
+            (&Replacement::Member(label), labels) => {
                 labels[label].as_ref().map_or(&[], |it| &it.member)
             }
             (Replacement::Null, _) => b"null",
+            (Replacement::Other(bytes), _) => bytes,
         }
     }
+}
+
+/// Adds to `edits` those that hide the upstream's model in the rest of `event`.
+fn hide_model<'a>(
+    alias: &mut Alias,
+    event: &'a [u8],
+    payloads: impl Iterator<Item = &'a [u8]>,
+    upstream: &Aggregator,
+    edits: &mut Vec<Edit>,
+) {
+    alias.learn(upstream);
+    let starts = [0].into_iter().chain(edits.iter().map(|(span, _)| span.end));
+    let ends = edits.iter().map(|(span, _)| span.start).chain([event.len()]);
+    if !starts.zip(ends).any(|(start, end)| alias.may_change(&event[start..end])) {
+        return;
+    }
+    let (mut changes, mut done) = (Vec::new(), 0);
+    for payload in payloads {
+        let span = span_of(payload, event);
+        alias.find_in_lines(&event[done..span.start], event, &mut changes);
+        alias.find(b"", payload, event, &mut changes);
+        done = span.end;
+    }
+    alias.find_in_lines(&event[done..], event, &mut changes);
+    changes.retain(|(span, _)| {
+        let next = edits.partition_point(|(edited, _)| edited.end <= span.start);
+        edits.get(next).is_none_or(|(edited, _)| span.end <= edited.start)
+    });
+    edits.extend(changes.into_iter().map(|(span, new)| (span, Replacement::Other(new))));
+    edits.sort_by_key(|(span, _)| span.start);
+}
+
+/// Whether an event of Responses may hold an item or the response.
+fn has_item_or_response(event: &[u8]) -> bool {
+    ["\"item\"", "\"response\""]
+        .iter()
+        .any(|key| memchr::memmem::find(event, key.as_bytes()).is_some())
+}
+
+/// An event whose JSON is spread over several `data` lines, with those joined.
+#[cold]
+fn joined(event: &[u8], limits: &Limits) -> Option<Vec<u8>> {
+    let (mut framer, mut input) = (Framer::new(limits), &[event, b"\n\n"].concat()[..]);
+    while !input.is_empty() {
+        let Ok(Some(frame)) = framer.advance(&mut input, limits) else { continue };
+        let payload = json::check(frame.data.unwrap_or_default(), limits).ok()?;
+        let mut joined = Vec::new();
+        sse::write_event(&mut joined, frame.name, |out| _ = out.one_line(payload));
+        return Some(joined);
+    }
+    None
 }
 
 /// The data of each `data` line of an event, and any JSON that a server has sent outside SSE.

@@ -7,8 +7,10 @@
 use std::collections::BTreeMap;
 
 use super::Options;
+use super::reasoning::send_without_reasoning;
+use super::scored::Scored;
 use crate::Error;
-use crate::decode::{StopConditions, TextRules, TextState};
+use crate::decode::{NotesFirst, StopConditions, TextRules, TextState};
 use crate::event::{
     Api, Block, CallHead, ChoiceEvent, ChoiceId, Event, Finish, Member, Note, Outcome, Place, Sink,
     StopReason,
@@ -40,6 +42,12 @@ struct FilteredChoice {
     /// Fields that explain the finish, held until it is clear that no stop string came before it.
     finish_fields: Vec<(&'static [u8], Vec<u8>)>,
     is_stopped: bool,
+    /// The notes on the tokens whose text comes next.
+    scored: Scored,
+    /// The latest text was hidden reasoning that the upstream had parsed itself.
+    follows_reasoning: bool,
+    /// That text was in the chunk that is being read, so the notes are about it too.
+    shares_notes: bool,
 }
 
 impl TextFilter {
@@ -120,22 +128,32 @@ impl FilteredChoice {
     fn new(id: ChoiceId, rules: &TextRules) -> Self {
         let (text, call_numbers) = (TextState::new(rules, None), BTreeMap::new());
         let (open_calls, finish_fields) = (BTreeMap::new(), Vec::new());
-        Self { id, text, call_numbers, open_calls, finish_fields, is_stopped: false }
+        Self {
+            id,
+            text,
+            call_numbers,
+            open_calls,
+            finish_fields,
+            is_stopped: false,
+            scored: Scored::default(),
+            follows_reasoning: false,
+            shares_notes: false,
+        }
     }
 
     #[inline]
     fn pass(&mut self, event: ChoiceEvent<'_>, rules: &TextRules, sink: &mut impl Sink) {
         match event {
             ChoiceEvent::Text(Block::Content, text) if !self.is_stopped => {
-                if let Some(stop) = self.text.push(rules, text, true, 0, self.id, sink) {
-                    let stop_reason = Some(&StopReason::Text(stop.into()));
-                    // The rest of an open call is dropped too.
-                    let reason = if self.open_calls.is_empty() { "stop" } else { "length" };
-                    self.finish(Finish { reason, stop_reason, native_reason: None }, rules, sink);
-                    self.is_stopped = true;
+                match self.scored.is_empty() {
+                    true => self.push(text, rules, sink),
+                    false => self.push_scored(text, rules, sink),
                 }
+                (self.follows_reasoning, self.shares_notes) = (false, false);
             }
             ChoiceEvent::Flush => {
+                self.release_notes(sink);
+                self.shares_notes = false;
                 for (key, value) in self.finish_fields.drain(..).filter(|_| !self.is_stopped) {
                     sink.note(self.id, Note::Field(Place::Choice, Member { key, value: &value }));
                 }
@@ -145,23 +163,114 @@ impl FilteredChoice {
         }
     }
 
+    #[inline]
+    fn push(&mut self, text: &str, rules: &TextRules, sink: &mut impl Sink) {
+        if let Some(stop) = self.text.push(rules, text, true, 0, self.id, sink) {
+            let stop_reason = Some(&StopReason::Text(stop.into()));
+            // The rest of an open call is dropped too.
+            let reason = if self.open_calls.is_empty() { "stop" } else { "length" };
+            self.finish(Finish { reason, stop_reason, native_reason: None }, rules, sink);
+            self.is_stopped = true;
+        }
+    }
+
+    /// Pushes text that has notes. Those that cannot be told from the notes of unsent text are dropped.
+    #[inline(never)]
+    fn push_scored(&mut self, text: &str, rules: &TextRules, sink: &mut impl Sink) {
+        let mut scored = std::mem::take(&mut self.scored);
+        let stop = self.text.stop_in(rules, text);
+        let may_be_cut = stop.is_some() || rules.hides_reasoning();
+        match may_be_cut.then(|| scored.by_token(text, self.shares_notes)).flatten() {
+            Some(tokens) if tokens.len() > 1 || self.shares_notes => {
+                for (notes, piece) in tokens {
+                    self.push_token(Some(&notes), piece, rules, sink);
+                }
+            }
+            tokens => {
+                let ends_at_stop = |stop| text.find(stop) == text.len().checked_sub(str::len(stop));
+                let is_all_sent =
+                    tokens.is_some() || scored.has_one_id() || stop.is_none_or(ends_at_stop);
+                let notes = Some(&scored).filter(|_| is_all_sent && !self.shares_notes);
+                self.push_token(notes, text, rules, sink);
+            }
+        }
+        scored.clear();
+        self.scored = scored;
+    }
+
+    fn push_token<S: Sink>(
+        &mut self,
+        notes: Option<&Scored>,
+        text: &str,
+        rules: &TextRules,
+        sink: &mut S,
+    ) {
+        let (id, notes) = (self.id, notes.filter(|_| !self.text.is_in_hidden_reasoning(rules)));
+        if self.is_stopped {
+            return;
+        }
+        if rules.hides_reasoning() {
+            let send = notes.map(|notes| move |sink: &mut S| notes.send(id, sink));
+            let mut sink = NotesFirst::new(sink, send);
+            self.push(text, rules, &mut sink);
+            sink.end(self.text.is_in_hidden_reasoning(rules));
+        } else {
+            if let Some(notes) = notes {
+                notes.send(id, sink);
+            }
+            self.push(text, rules, sink);
+        }
+    }
+
+    /// Sends the notes that no content has followed, unless their tokens were hidden reasoning.
+    #[inline]
+    fn release_notes(&mut self, sink: &mut impl Sink) {
+        if !self.scored.is_empty() {
+            if !self.follows_reasoning && !self.shares_notes {
+                self.scored.send(self.id, sink);
+            }
+            self.scored.clear();
+        }
+    }
+
+    /// Keeps a note on tokens until their text has come.
+    fn hold(&mut self, note: Note<'_>, rules: &TextRules, sink: &mut impl Sink) {
+        if self.scored.clashes_with(&note) {
+            self.release_notes(sink);
+        }
+        if !self.is_stopped {
+            self.follows_reasoning |= self.text.is_in_hidden_reasoning(rules);
+            self.scored.hold(note, rules.hides_reasoning());
+        }
+    }
+
     fn pass_other(&mut self, event: ChoiceEvent<'_>, rules: &TextRules, sink: &mut impl Sink) {
+        match event {
+            ChoiceEvent::Note(note) if Scored::takes(&note) => return self.hold(note, rules, sink),
+            ChoiceEvent::Text(Block::Reasoning, _) if rules.hides_reasoning() => {
+                (self.follows_reasoning, self.shares_notes) = (true, true);
+                return;
+            }
+            ChoiceEvent::Text(..) | ChoiceEvent::OpenCall(_) => {
+                self.follows_reasoning = false;
+                self.release_notes(sink);
+            }
+            ChoiceEvent::Finish(_) => self.release_notes(sink),
+            _ => {}
+        }
         let number =
             |upstream: usize| self.call_numbers.get(&upstream).copied().unwrap_or(upstream);
         let renumbered = match event {
             ChoiceEvent::Note(Note::Field(Place::Choice, member)) => {
                 match FINISH_KEYS.into_iter().find(|&key| key == member.key) {
                     Some(key) => return self.finish_fields.push((key, member.value.to_vec())),
-                    None if self.is_stopped && member.key == b"token_ids" => return,
                     None => event,
                 }
             }
-            ChoiceEvent::Note(Note::Field(Place::Message, member)) if member.key != b"token_id" => {
-                event
-            }
-            ChoiceEvent::Note(Note::Signatures(_) | Note::Citations(_)) => event,
+            ChoiceEvent::Note(
+                Note::Field(Place::Message, _) | Note::Signatures(_) | Note::Citations(_),
+            ) => event,
             _ if self.is_stopped => return,
-            ChoiceEvent::Text(Block::Reasoning, _) if rules.hides_reasoning() => return,
             // Held text belongs to this block, and must not be left for the next.
             ChoiceEvent::Close(Block::Content) => {
                 self.text.finish(rules, End::Cut, self.id, sink);
@@ -197,7 +306,12 @@ impl FilteredChoice {
             }
             _ => event,
         };
-        sink.choice(self.id, renumbered);
+        match renumbered {
+            ChoiceEvent::Note(note) if rules.hides_reasoning() => {
+                send_without_reasoning(note, self.id, sink)
+            }
+            _ => sink.choice(self.id, renumbered),
+        }
     }
 
     fn finish(&mut self, mut finish: Finish<'_>, rules: &TextRules, sink: &mut impl Sink) {

@@ -10,12 +10,12 @@ use super::edit::Editor;
 use super::values::Values;
 use crate::aggregate::{Aggregator, Outcome};
 use crate::dialect::{Writer, needs_rewording};
-use crate::event::{Api, Discard, Event, Failure, Header};
+use crate::event::{Api, ChoiceEvent, Discard, Event, Failure, Finish, Header};
 use crate::{Error, Limit, recycle};
 
 #[derive(Debug)]
 pub(super) struct Forwarder {
-    editor: Editor,
+    pub editor: Editor,
     /// The start of an event that is not yet whole, or all of a body for a client that wants one.
     held: Vec<u8>,
     /// The upstream's last event, such as `[DONE]`, which waits in case an error or the usage must precede it.
@@ -104,7 +104,9 @@ impl Forwarder {
             && !may_be_translated
             && memchr::memchr2(b'\n', b'\r', consumed).is_some()
         {
-            out.extend(self.held.drain(..length_of_comments(&self.held)));
+            let length = length_of_comments(&self.held);
+            self.editor.write_comments(&self.held[..length], out);
+            self.held.drain(..length);
         }
         // The decoder bounds only the fields that it keeps, while here every line is held.
         let limit = if upstream.is_json() { Limit::ResponseBytes } else { Limit::EventBytes };
@@ -248,8 +250,17 @@ impl Forwarder {
         let usage = &upstream.response().usage;
         let has_chunks = upstream.response().api().has_chunks();
         let owes_usage = has_chunks && self.sent_usage.as_ref().is_some_and(|sent| sent != usage);
-        if owes_usage || upstream.error().is_some() {
+        let finishes = self.editor.endings.taken_back(upstream.response());
+        if owes_usage || upstream.error().is_some() || !finishes.is_empty() {
             out.extend_from_slice(self.missing_ending);
+        }
+        for (choice, reason) in finishes.into_iter().filter(|_| upstream.error().is_none()) {
+            let mut writer = self.writer(upstream);
+            for event in
+                [ChoiceEvent::Finish(Finish { reason, ..Finish::default() }), ChoiceEvent::Flush]
+            {
+                writer.write(Event::Choice(choice, event), out);
+            }
         }
         if untold.is_none() && !(owes_usage && self.state == State::Going) {
             self.state = State::Ended;
@@ -259,28 +270,38 @@ impl Forwarder {
         self.write_ending(upstream, untold, owes_usage.then_some(usage), out);
     }
 
+    fn writer(&self, upstream: &Aggregator) -> Writer {
+        let api = upstream.api().or(self.to).unwrap_or(Api::Chat);
+        let header = self.editor.relabel(Header { api, ..upstream.response().header() });
+        Writer::resuming(&header, upstream.next_sequence_number())
+    }
+
     fn write_ending(
-        &self,
+        &mut self,
         upstream: &Aggregator,
         error: Option<&Error>,
         usage: Option<&[u8]>,
         out: &mut Vec<u8>,
     ) {
-        let api = upstream.api().or(self.to).unwrap_or(Api::Chat);
-        let header = self.editor.relabel(Header { api, ..upstream.response().header() });
-        let mut writer = Writer::resuming(&header, upstream.next_sequence_number());
+        let mut writer = self.writer(upstream);
+        let mut write =
+            |event: Event<'_>| self.editor.edit_event(event, upstream, |it| writer.write(it, out));
         if let Some(usage) = usage {
-            writer.write(Event::Usage(usage), out);
+            write(Event::Usage(usage));
         }
         match error {
-            Some(error) => Failure::of_error(error, |it| writer.write(Event::Error(it), out)),
-            None => writer.write(Event::End, out),
+            Some(error) => Failure::of_error(error, |it| write(Event::Error(it))),
+            None => write(Event::End),
         }
     }
 
-    /// The upstream's whole body, edited.
-    pub fn body(&self, upstream: &Aggregator) -> Vec<u8> {
-        self.editor.edited_body(&self.held, upstream)
+    /// Edits the upstream's body, once all of it has come.
+    pub fn edit_body(&mut self, upstream: &Aggregator) {
+        self.held = self.editor.edited_body(&self.held, upstream);
+    }
+
+    pub fn body(&self) -> &[u8] {
+        &self.held
     }
 }
 

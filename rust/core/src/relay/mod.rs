@@ -9,11 +9,17 @@
 //! The output does not depend on how the input is cut. A client that streams is always told of a
 //! failure, after all that came before it.
 
+mod alias;
+mod echo;
 mod edit;
+mod endings;
 mod filter;
 mod forward;
 mod held;
+mod objects;
+mod reasoning;
 mod rewrite;
+mod scored;
 mod short_way;
 mod values;
 
@@ -26,6 +32,7 @@ use crate::event::{Api, Block, Discard, Failure};
 use crate::markup::Parsers;
 use crate::response::Response;
 use crate::{Error, Limits};
+use echo::Echo;
 use filter::TextFilter;
 use forward::Forwarder;
 use rewrite::Rewriter;
@@ -93,10 +100,12 @@ impl Relay {
     ) -> Result<Self, Error> {
         let filter = TextFilter::new(&stop, parsers, &options)?;
         let mode = if filter.is_some() { Mode::Rewrite } else { Mode::Undecided };
+        // A writer of blocks judges the calls itself.
+        let marks_cut_calls = matches!(options.to, None | Some(Api::Chat));
         let mut relay = Self {
             mode,
             upstream: Aggregator::new(options.limits, OnError::KeepUsage)
-                .reading(options.api, ReaderOptions::default()),
+                .reading(options.api, ReaderOptions { marks_cut_calls, ..Default::default() }),
             forwarder: Forwarder::new(&options),
             rewriter: Box::new(Rewriter::new(&options, filter)),
             client: None,
@@ -113,7 +122,7 @@ impl Relay {
 
     fn read_client_stream(&mut self) {
         // The limits on the upstream already bound all that can be written.
-        let options = ReaderOptions { keeps_body: self.options.wants_body, skips_template: false };
+        let options = ReaderOptions { keeps_body: self.options.wants_body, ..Default::default() };
         let expected = self.options.to.map_or(Expected::Any, Expected::Only);
         let reader = || Aggregator::new(Limits::NONE, OnError::Raise).reading(expected, options);
         self.client.get_or_insert_with(|| Box::new(reader()));
@@ -122,6 +131,11 @@ impl Relay {
     /// Tells the writer what it must know of the client's request, as a JSON object.
     pub fn set_request(&mut self, request: &[u8]) {
         self.rewriter.writer().set_request(request);
+        if self.options.to == Some(Api::Responses) {
+            let echo = Echo::of_request(request);
+            self.forwarder.editor.echo = Some(Box::new(echo.clone()));
+            self.rewriter.set_echo(echo);
+        }
     }
 
     /// The reader of the upstream, which has the usage and the first error.
@@ -264,6 +278,9 @@ impl Relay {
         }
         self.conclude(out);
         self.deliver(out, start);
+        if self.forwards_body() && self.upstream.error().is_none() {
+            self.forwarder.edit_body(&self.upstream);
+        }
         if let Some(client) = &mut self.client {
             // A forwarded last event may lack its blank line.
             client.flush(&mut Discard);
@@ -327,6 +344,7 @@ impl Relay {
             return Cow::Borrowed(client.response());
         }
         let mut response = Cow::Borrowed(self.upstream.response());
+        self.forwarder.editor.edit_response(&mut response);
         if let Some(model) = &self.options.model {
             model.clone_into(&mut response.to_mut().model);
         }
@@ -351,7 +369,7 @@ impl Relay {
     /// The body for a client that does not stream, once the relay has been closed without error.
     pub fn body(&self) -> Body<'_> {
         if self.forwards_body() {
-            return Body::Bytes(self.forwarder.body(&self.upstream));
+            return Body::Bytes(self.forwarder.body().to_vec());
         }
         let body = self.client.as_ref().and_then(|client| client.body());
         body.map_or_else(|| Body::Response(self.response()), Body::Bytes)

@@ -6,6 +6,9 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::Options;
+use super::alias::Alias;
+use super::echo::Echo;
+use super::endings;
 use super::filter::TextFilter;
 use super::held::Held;
 use super::short_way::Run;
@@ -20,6 +23,8 @@ use crate::syntax::json::{self, Reader};
 use crate::tokens::logprobs::{Budget, Logprobs, Shape};
 use crate::{Error, Limits};
 
+const MAX_EARLY_FIELDS: usize = 32;
+
 #[derive(Debug)]
 pub(super) struct Rewriter {
     filter: Option<TextFilter>,
@@ -33,6 +38,11 @@ struct Output {
     to: Option<Api>,
     id: Option<String>,
     model: Option<String>,
+    alias: Option<Alias>,
+    echo: Option<Box<Echo>>,
+    /// The top-level members that have come before any choice, until it is clear that they are an
+    /// answer's and not those of some proxy's error page.
+    early_fields: Option<Vec<[Vec<u8>; 2]>>,
     hides_usage: bool,
     wants_body: bool,
     translation: Option<Translation>,
@@ -62,6 +72,8 @@ struct Translation {
     /// The client streams, and so has been sent any call that the upstream takes back.
     is_streamed: bool,
     has_withdrawn_call: bool,
+    /// The client gets a completion, which has no place for a call.
+    refuses_calls: bool,
     /// Why the answer cannot pass for finished. The client is told at the end, after the usage.
     failure: Option<Error>,
 }
@@ -87,6 +99,9 @@ impl Rewriter {
             to: options.to,
             id: options.id.clone(),
             model: options.model.clone(),
+            alias: options.model.as_deref().map(Alias::new),
+            echo: None,
+            early_fields: Some(Vec::new()),
             hides_usage: include_usage == Some(false),
             wants_body: options.wants_body,
             translation: None,
@@ -115,6 +130,10 @@ impl Rewriter {
         &mut self.output.writer
     }
 
+    pub fn set_echo(&mut self, echo: Echo) {
+        self.output.echo = Some(Box::new(echo));
+    }
+
     pub fn keep_alive(&mut self, out: &mut Vec<u8>) {
         self.output.run = Run::default();
         // Responses allows no event before the one that names the response.
@@ -132,7 +151,7 @@ impl Rewriter {
     /// Writes a failure that came before any other event, in the API whose form its report has.
     #[cold]
     pub fn write_early_failure(&mut self, error: Option<&Error>, out: &mut Vec<u8>) {
-        let Output { writer, unused_writer, limits, .. } = &mut self.output;
+        let Output { writer, unused_writer, limits, alias, .. } = &mut self.output;
         let (Some(error), Some(unused)) = (error, unused_writer.take()) else { return };
         *writer = unused;
         if let Error::Upstream(report) = error
@@ -142,7 +161,10 @@ impl Rewriter {
             let is_numbered = json::member(body, "sequence_number").is_some();
             writer.switch_to(if is_numbered { Api::Responses } else { Api::Messages }, *limits);
         }
-        Failure::of_error(error, |failure| writer.write(Event::Error(failure), out));
+        Failure::of_error(error, |failure| match alias {
+            Some(alias) => alias.in_event(Event::Error(failure), |event| writer.write(event, out)),
+            None => writer.write(Event::Error(failure), out),
+        });
     }
 
     /// Whether the client's API is the upstream's.
@@ -177,12 +199,35 @@ impl Sink for Writing<'_> {
             Event::Choice(_, ChoiceEvent::Text(..) | ChoiceEvent::Flush) => {
                 self.output.writer.write(event, self.out)
             }
-            _ => self.output.write(event, self.out),
+            _ => self.output.write_screened(event, self.out),
         }
     }
 }
 
 impl Output {
+    /// Writes an event without what the client is not to see.
+    fn write_screened(&mut self, event: Event<'_>, out: &mut Vec<u8>) {
+        match (event, &mut self.early_fields) {
+            (_, None) | (Event::Start(_) | Event::KeepAlive | Event::Native(_), _) => {}
+            (Event::Field(member), Some(fields)) if fields.len() < MAX_EARLY_FIELDS => {
+                return fields.push([member.key.to_vec(), member.value.to_vec()]);
+            }
+            (Event::Error(_), _) => self.early_fields = None,
+            _ => {
+                for [key, value] in &self.early_fields.take().unwrap_or_default() {
+                    self.write_aliased(Event::Field(Member { key, value }), out);
+                }
+            }
+        }
+        self.write_aliased(event, out);
+    }
+
+    fn write_aliased(&mut self, event: Event<'_>, out: &mut Vec<u8>) {
+        let Some(mut alias) = self.alias.take() else { return self.write(event, out) };
+        alias.in_event(event, |event| self.write(event, out));
+        self.alias = Some(alias);
+    }
+
     fn write(&mut self, event: Event<'_>, out: &mut Vec<u8>) {
         let is_for_chunks = matches!(self.writer, Writer::Chat(_));
         match (event, &mut self.translation) {
@@ -207,6 +252,17 @@ impl Output {
             (Event::Native(native), None)
                 if !self.has_started && detect(native.data.as_bytes(), &self.limits).is_some() => {}
             (Event::Native(_) | Event::Choice(_, ChoiceEvent::Note(Note::Native(_))), Some(_)) => {}
+            (
+                Event::Choice(choice, ChoiceEvent::Note(Note::Native(Member { key, value }))),
+                None,
+            ) if matches!(key, b"response" | b"ending" | b"done") => {
+                let ended = endings::in_native_note(key, value);
+                let value = ended.as_deref().unwrap_or(value);
+                let echo = self.echo.as_ref().filter(|_| key != b"done");
+                let echoed = echo.and_then(|echo| echo.in_response(value));
+                let note = Note::Native(Member { key, value: echoed.as_deref().unwrap_or(value) });
+                self.writer.write(Event::Choice(choice, ChoiceEvent::Note(note)), out);
+            }
             (Event::Choice(choice, event), Some(translation)) => {
                 translation.write(choice, event, &self.limits, &mut self.writer, out)
             }
@@ -259,6 +315,7 @@ impl Output {
                 translation.held.get_or_insert_default();
             }
             translation.checks_endings = to.has_chunks() && !header.api.has_chunks();
+            translation.refuses_calls = to == Api::Completions;
             translation.is_streamed = !self.wants_body;
             translation.complete(&header, to);
             header = Header { id: &translation.id, created: translation.created, ..header };
@@ -318,6 +375,16 @@ impl Translation {
         out: &mut Vec<u8>,
     ) {
         match event {
+            ChoiceEvent::OpenCall(_)
+            | ChoiceEvent::Note(Note::Field(
+                Place::Message,
+                Member { key: b"function_call", value: [b'{', ..] },
+            )) if self.refuses_calls => {
+                let message = "the response has a tool call, which a completion cannot hold";
+                self.failure.get_or_insert(Error::Malformed(message.into()));
+                return;
+            }
+            ChoiceEvent::Finish(_) if self.refuses_calls && self.failure.is_some() => return,
             ChoiceEvent::Note(Note::Field(Place::Call(_), member)) => {
                 self.has_withdrawn_call |= member.key == b"incomplete" && member.value == b"true";
             }

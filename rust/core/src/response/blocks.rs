@@ -17,7 +17,7 @@ const BLOCK_OVERHEAD: usize = 400;
 pub struct Blocks {
     /// Objects, and any other items as they came.
     blocks: Vec<Field>,
-    /// The latest block for each index and type, and for each index, type and id.
+    /// The latest block for each index, for each index and type, and for each index, type and id.
     latest: BTreeMap<Vec<u8>, usize>,
     size: usize,
 }
@@ -176,7 +176,11 @@ impl Blocks {
         // With only one block there is nothing to look up, and making the key would allocate.
         let latest = |id| if last == 0 { None } else { self.latest.get(&piece.key(id)).copied() };
         let by_id = piece.id.and_then(|id| latest(Some(id)));
-        let position = by_id.or_else(|| piece.index.and_then(|_| latest(None)));
+        // OpenRouter gives every block index 0, so a block's text ends where another type begins.
+        let latest_of_any_type = |index: &[u8]| self.latest.get(index).copied();
+        let by_index =
+            |index| if piece.has_text { latest_of_any_type(index) } else { latest(None) };
+        let position = by_id.or_else(|| piece.index.and_then(by_index));
         let position = position.unwrap_or(last);
         matches!(&self.blocks[position], Field::Object(block) if piece.continues(block))
             .then_some(position)
@@ -187,6 +191,9 @@ impl Blocks {
         self.blocks.push(Field::Object(Fields::default()));
         self.size += BLOCK_OVERHEAD;
         self.remember(piece.key(None), position);
+        if let Some(index) = piece.index {
+            self.remember(index.to_vec(), position);
+        }
         position
     }
 

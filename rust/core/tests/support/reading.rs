@@ -9,7 +9,7 @@ use tokenwire_core::syntax::json;
 /// Checks that the fast path reads `body`, and `reads`, a cut of it, as the full parser does.
 pub fn check(api: Api, body: &[u8], reads: &[&[u8]], limits: Limits, keeps_body: bool) {
     let new = |skips_template| {
-        let options = ReaderOptions { keeps_body, skips_template };
+        let options = ReaderOptions { keeps_body, skips_template, ..Default::default() };
         Aggregator::new(limits, OnError::Raise).reading(Expected::Only(api), options)
     };
     let (mut oracle, mut whole, mut cut) = (new(true), new(false), new(false));

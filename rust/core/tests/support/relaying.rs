@@ -4,7 +4,7 @@ use tokenwire_core::Limits;
 use tokenwire_core::aggregate::{Aggregator, OnError};
 use tokenwire_core::decode::StopConditions;
 use tokenwire_core::relay::{Options, Relay};
-use tokenwire_core::response::{Choice, Fields, Response};
+use tokenwire_core::response::{Choice, Field, Fields, Response};
 use tokenwire_core::syntax::json::write::compact_text;
 
 const LABEL: &str = "our \"own\"\n";
@@ -37,8 +37,15 @@ pub fn check(body: &[u8], reads: &[&[u8]], limits: Limits) {
         if way == Way::Renaming && !expected.listed_choices().is_empty() {
             (expected.id, expected.model) = (LABEL.into(), LABEL.into());
         }
-        assert_eq!(facts(client.response()), facts(&expected), "{}", context());
-        assert_eq!(facts(&relay.response()), facts(&expected), "{}", context());
+        for mut told in [facts(client.response(), false), facts(&relay.response(), false)] {
+            let expected = facts(&expected, true);
+            // A vendor's field or the usage may have named the upstream's model.
+            let is_renamed = |fact: &str| fact.contains(r#"our \"own\""#);
+            for (told, expected) in told.iter_mut().zip(&expected).filter(|it| is_renamed(it.0)) {
+                told.clone_from(expected);
+            }
+            assert_eq!(told, expected, "{}", context());
+        }
     }
 }
 
@@ -64,25 +71,34 @@ fn relayed(reads: &[&[u8]], way: Way, limits: Limits) -> (Vec<u8>, Relay) {
 /// All that a user can see of a response. That leaves out how it was put together, the order of
 /// its members and the white space in its JSON. Without a choice, it may have had no chunk at all,
 /// and so has no place for a header.
-fn facts(response: &Response) -> Vec<String> {
+fn facts(response: &Response, is_upstream: bool) -> Vec<String> {
     let mut facts = vec![compact_text(&response.usage).to_string(), members(&response.extra)];
     if !response.listed_choices().is_empty() {
         let Response { id, model, created, .. } = response;
         facts.push(format!("{:?}", (response.api(), id, model, created)));
     }
-    facts.extend(response.listed_choices().into_iter().flat_map(choice_facts));
+    facts
+        .extend(response.listed_choices().into_iter().flat_map(|it| choice_facts(it, is_upstream)));
     facts
 }
 
 /// Two things are left out. A role that comes after the first chunk is too late, because a writer
 /// must give one in that chunk. And whether `text_offset` restarts is judged by the text so far.
-fn choice_facts(choice: &Choice) -> Vec<String> {
+fn choice_facts(choice: &Choice, is_upstream: bool) -> Vec<String> {
+    let legacy = match choice.message_extra.get(b"function_call") {
+        Some(Field::Object(function)) => function.get(b"arguments"),
+        _ => None,
+    };
+    let has_cut_call = choice.calls.has_cut_call()
+        || matches!(legacy, Some(Field::Arguments(it)) if it.is_unclosed());
+    let is_cut = is_upstream && choice.is_complete() && has_cut_call;
+    let reason = if is_cut { "length" } else { &choice.finish_reason };
     let texts = [&choice.content, &choice.reasoning, &choice.refusal].map(|text| text.whole());
     let mut logprobs = Vec::new();
     choice.logprobs.iter().for_each(|rows| rows.joined().write_chat(&mut logprobs));
     let reasoning_keys = (!choice.reasoning.is_empty()).then_some(choice.reasoning_keys);
     let mut facts = vec![
-        format!("{:?}", (choice.index, texts, reasoning_keys, &choice.finish_reason)),
+        format!("{:?}", (choice.index, texts, reasoning_keys, reason)),
         format!("{:?}", choice.delta_token_ids),
         logprobs.escape_ascii().to_string(),
         members(&choice.extra),
@@ -90,8 +106,10 @@ fn choice_facts(choice: &Choice) -> Vec<String> {
     ];
     // Calls that share an index get indexes of their own, which can move them past later ones.
     let calls = choice.calls.listed().into_iter().map(|call| {
-        let (head, arguments) =
-            ((&call.id, call.kind_or_default(), &call.name), call.arguments(choice.is_complete()));
+        let (head, arguments) = (
+            (&call.id, call.kind_or_default(), &call.name),
+            call.arguments(choice.is_complete() && !is_cut),
+        );
         format!("{:?}", (head, arguments, members(&call.extra), members(&call.function_extra)))
     });
     let mut calls: Vec<_> = calls.collect();

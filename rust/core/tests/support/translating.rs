@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use tokenwire_core::aggregate::{Aggregator, Expected, OnError};
 use tokenwire_core::decode::StopConditions;
 use tokenwire_core::dialect::ReaderOptions;
-use tokenwire_core::event::{Api, ChoiceEvent, Event, Sink};
+use tokenwire_core::event::{Api, ChoiceEvent, Event, Outcome, Sink};
 use tokenwire_core::relay::{Options, Relay};
 use tokenwire_core::response::{Call, Choice};
 use tokenwire_core::syntax::json;
-use tokenwire_core::{Error, Limits};
+use tokenwire_core::{Error, Limit, Limits};
 
 /// Checks, for each API that is written, that translating `body` and then aggregating gives its text
 /// and calls, that a failure stays a failure, and that `reads`, a cut of `body`, give the same bytes.
@@ -27,6 +27,15 @@ pub fn check(body: &[u8], reads: &[&[u8]], limits: Limits) {
         assert_eq!(client.error().is_some(), error.is_some(), "{}", context());
         match (direct.error(), error) {
             (Some(_), _) => assert!(error.is_some(), "a failure was lost: {}", context()),
+            (None, Some(&Error::Limit(limit, value))) => {
+                let is_exceeded = value == limits.get(limit) && demand(body, to, limit) > value;
+                assert!(is_exceeded, "{limit:?} is not exceeded: {}", context());
+                check(body, reads, Limits::NONE);
+            }
+            (None, Some(Error::Upstream(_))) => {
+                let has_failed = direct.response().listed_choices().into_iter().any(has_failed);
+                assert!(has_failed, "a good answer has failed: {}", context());
+            }
             (None, Some(error)) => assert!(cannot_be_written(error), "{error:?} {}", context()),
             (None, None) => {
                 let [sent, received] = [&direct, &client].map(|it| it.response().listed_choices());
@@ -49,13 +58,7 @@ pub fn check(body: &[u8], reads: &[&[u8]], limits: Limits) {
 /// The short way starts only at the start of a read, so `whole`, the output for one read, has gone
 /// the long way. With an event a read, the bytes must be the same, and the response what they say.
 fn check_short_way(body: &[u8], to: Api, limits: Limits, whole: &[u8]) {
-    let (mut events, mut start) = (Vec::new(), 0);
-    for end in 1..=body.len() {
-        if body[start..end].ends_with(b"\n\n") || end == body.len() {
-            events.push(&body[std::mem::replace(&mut start, end)..end]);
-        }
-    }
-    let (output, relay) = translated(&events, to, limits);
+    let (output, relay) = translated(&events_of(body), to, limits);
     let context = || format!("to {to:?}\n{}\n{}", body.escape_ascii(), output.escape_ascii());
     assert!(without_chance(&output) == without_chance(whole), "the ways differ: {}", context());
     if relay.upstream().api().is_some_and(|api| api != to) && relay.upstream().error().is_none() {
@@ -64,14 +67,37 @@ fn check_short_way(body: &[u8], to: Api, limits: Limits, whole: &[u8]) {
     }
 }
 
-/// Whether a writer has refused a good answer that its API, or its own buffers, cannot hold.
+/// Whether a choice has ended in a way that other APIs can only tell as an error.
+fn has_failed(choice: &Choice) -> bool {
+    Outcome::of(&choice.finish_reason, &choice.native_finish_reason()) == Outcome::Failed
+        || choice.calls.listed().into_iter().any(Call::is_withdrawn)
+}
+
+/// Whether a writer has refused a good answer that its API cannot hold.
 fn cannot_be_written(error: &Error) -> bool {
-    match error {
-        Error::Malformed(message) => {
-            ["several choices", "the arguments of"].iter().any(|it| message.contains(it))
-        }
-        _ => matches!(error, Error::Limit(..)),
+    let Error::Malformed(message) = error else { return false };
+    ["several choices", "the arguments of"].iter().any(|it| message.contains(it))
+}
+
+/// The most that a relay can need of `limit` for a `body` that an aggregator reads within it.
+fn demand(body: &[u8], to: Api, limit: Limit) -> usize {
+    match limit {
+        // A writer holds nothing that it does not write, or has not read.
+        Limit::ResponseBytes => translated(&[body], to, Limits::NONE).0.len().max(body.len()),
+        // An event that is forwarded is held with the lines that a reader skips.
+        Limit::EventBytes => events_of(body).into_iter().map(<[u8]>::len).max().unwrap_or(0),
+        _ => 0,
     }
+}
+
+fn events_of(body: &[u8]) -> Vec<&[u8]> {
+    let (mut events, mut start) = (Vec::new(), 0);
+    for end in 1..=body.len() {
+        if body[start..end].ends_with(b"\n\n") || end == body.len() {
+            events.push(&body[std::mem::replace(&mut start, end)..end]);
+        }
+    }
+    events
 }
 
 fn aggregated(body: &[u8], expected: Expected, limits: Limits) -> Aggregator {
@@ -153,7 +179,14 @@ fn say_the_same(sent: &Choice, received: &Choice, late_ids: &BTreeSet<String>) -
         found.map(|position| unmatched.remove(position)).is_some()
     });
     let has_legacy_call = sent.message_extra.iter().any(|(key, _)| key == b"function_call");
+    let whole = [received.content.whole(), received.refusal.whole()].concat();
+    let is_in_order = |part: &str| {
+        let mut rest = whole.chars();
+        part.chars().all(|wanted| rest.any(|it| it == wanted))
+    };
     text(sent) == text(received)
+        && is_in_order(&sent.content.whole())
+        && is_in_order(&sent.refusal.whole())
         && sent.reasoning.whole() == received.reasoning.whole()
         && has_each_call
         && unmatched.len() <= usize::from(has_legacy_call)
@@ -183,11 +216,13 @@ fn is_same_call(sent: &Call, received: &Call, is_complete: bool) -> bool {
 
 /// Whether two texts are JSON objects with the same members, in any order and with any white space.
 fn is_same_json(one: &str, other: &str) -> bool {
-    let members = |text: &str| {
-        json::check(text.as_bytes(), &Limits::NONE).ok()?;
-        let compact = json::write::compact_text(text.as_bytes());
-        let inner = compact.strip_prefix('{')?.strip_suffix('}')?;
-        Some(inner.split(',').map(str::to_owned).collect::<BTreeSet<_>>())
+    let members = |text| serde_json::from_str::<serde_json::Map<_, _>>(text).ok();
+    // serde_json refuses NaN and half of a surrogate pair, so those must come in the same order.
+    let compact = |text: &str| {
+        json::check(text.as_bytes(), &Limits::NONE).ok().map(json::write::compact_text)
     };
-    members(one).is_some_and(|it| Some(it) == members(other))
+    match (members(one), members(other)) {
+        (None, None) => compact(one).is_some_and(|it| Some(it) == compact(other)),
+        (one, other) => one == other,
+    }
 }

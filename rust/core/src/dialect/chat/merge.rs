@@ -4,6 +4,7 @@
 //! its signature, text, calls and then the finish. The fast path keeps to the same order.
 
 use super::chunk::{CallChunk, ChoiceChunk, Chunk, DeltaChunk, Member, Part, Texts};
+use super::cut_calls::CutCalls;
 use super::recognize;
 use crate::Error;
 use crate::dialect::turns::{Seal, text_of_reasoning};
@@ -39,7 +40,11 @@ fn has_filled_member(usage: &[u8]) -> bool {
 }
 
 /// Merges all of a chunk but its usage and errors.
-pub(super) fn chunk(chunk: &Chunk<'_>, builder: &mut Builder<'_, impl Sink>) -> Result<(), Error> {
+pub(super) fn chunk(
+    chunk: &Chunk<'_>,
+    cut_calls: &mut Option<CutCalls>,
+    builder: &mut Builder<'_, impl Sink>,
+) -> Result<(), Error> {
     let response = &mut *builder.response;
     let api_before = response.api();
     response.is_named_chat |= chunk.object.starts_with(b"\"chat.");
@@ -51,7 +56,7 @@ pub(super) fn chunk(chunk: &Chunk<'_>, builder: &mut Builder<'_, impl Sink>) -> 
     for_each_member(&chunk.extras, |member| builder.field(member));
     for choice in chunk.choices() {
         let id = builder.open_choice(choice.index)?;
-        let merged = self::choice(choice, id, builder);
+        let merged = self::choice(choice, id, cut_calls, builder);
         builder.flush(id);
         merged?;
     }
@@ -66,6 +71,7 @@ fn for_each_member(members: &[Member<'_>], mut merge: impl FnMut(event::Member<'
 fn choice(
     chunk: &ChoiceChunk<'_>,
     id: ChoiceId,
+    cut_calls: &mut Option<CutCalls>,
     builder: &mut Builder<'_, impl Sink>,
 ) -> Result<(), Error> {
     if let Some(rows) = &chunk.logprobs {
@@ -78,7 +84,10 @@ fn choice(
         merged = merged.and(delta(&rest, true, id, builder));
     }
     if !chunk.finish_reason.is_empty() {
-        builder.finish(id, Finish { reason: &chunk.finish_reason.decode(), ..Finish::default() });
+        let given = &*chunk.finish_reason.decode();
+        let reason =
+            cut_calls.as_mut().map_or(given, |it| it.reason(given, id, builder.choice(id)));
+        builder.finish(id, Finish { reason, ..Finish::default() });
     }
     merged
 }

@@ -7,6 +7,7 @@
 
 mod chunk;
 mod custom_calls;
+mod cut_calls;
 mod envelope;
 mod fast_path;
 mod holes;

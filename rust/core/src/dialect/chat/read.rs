@@ -1,6 +1,7 @@
 //! Reads the frames of a chat or completions response, and knows when that is complete.
 
 use super::chunk::Chunk;
+use super::cut_calls::CutCalls;
 use super::shapes::Shapes;
 use super::{merge, recognize};
 use crate::dialect::detect::detect;
@@ -26,12 +27,14 @@ pub struct Reader {
     first_non_chunk: Option<String>,
     /// A choice has ended with `finish_reason: "error"`. The server's own words may still follow.
     unexplained_failure: Option<Error>,
+    cut_calls: Option<CutCalls>,
 }
 
 impl Reader {
     /// A reader that refuses chat or completions if `expected_api` is the other.
     pub fn new(expected_api: Option<Api>, options: ReaderOptions) -> Self {
-        Self { expected_api, skips_template: options.skips_template, ..Self::default() }
+        let cut_calls = options.marks_cut_calls.then(CutCalls::default);
+        Self { expected_api, skips_template: options.skips_template, cut_calls, ..Self::default() }
     }
 
     fn merge(
@@ -55,7 +58,7 @@ impl Reader {
         let is_only_error = reported.is_some() && chunk.choices.is_none();
         let merged = match builder.response.is_full || is_only_error {
             true => Ok(()),
-            false => merge::chunk(chunk, builder),
+            false => merge::chunk(chunk, &mut self.cut_calls, builder),
         };
         reported.map_or(merged, Err)
     }
@@ -165,6 +168,12 @@ impl Read for Reader {
                 choice.index
             )),
             None => response.choices.is_empty().then(|| "before any choice came".to_owned()),
+        }
+    }
+
+    fn finish(&mut self, builder: &mut Builder<'_, impl Sink>) {
+        if let Some(cut_calls) = &mut self.cut_calls {
+            cut_calls.end(builder);
         }
     }
 

@@ -256,6 +256,9 @@ impl Candidate {
             self.close_call(builder);
         }
         self.sources.report(choice, builder);
+        if builder.check_size().is_err() {
+            return;
+        }
         self.close_text(builder);
         let has_calls = !builder.choice(choice).calls.is_empty();
         let (reason, word) = match &self.ending {

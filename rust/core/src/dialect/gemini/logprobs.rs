@@ -1,6 +1,7 @@
 //! Puts a candidate's `logprobsResult` in chat's shape.
 
 use crate::syntax::json::{self, write::Json};
+use crate::tokens::logprobs::finite;
 
 /// Chat's `logprobs` object for this checked `logprobsResult`.
 pub fn in_chat_shape(result: &[u8]) -> Vec<u8> {
@@ -24,6 +25,6 @@ fn open_entry<'o>(entry: &[u8], out: &'o mut Vec<u8>) -> &'o mut Vec<u8> {
     // Protobuf puts an infinity in quotes.
     let logprob = json::Reader::trusted(logprob.strip_prefix(b"\"").unwrap_or(logprob)).float();
     out.comma().raw("{").key("token").string(&*token);
-    out.key("logprob").float(logprob.unwrap_or_default().max(-9999.0));
+    out.key("logprob").float(logprob.map_or(f64::NAN, finite));
     out.key("bytes").integers(token.bytes())
 }

@@ -39,6 +39,10 @@ impl Sources {
         annotations.add_grounding(member(&metadata, "groundingMetadata"), &self.part_starts);
         annotations.add_citations(member(&metadata, "citationMetadata"));
         let mut list = annotations.list;
+        if list.len() > room {
+            // The response is now past its limit, and fails for that.
+            return builder.retain(list.len());
+        }
         builder.member(
             choice,
             Place::Message,
@@ -63,7 +67,7 @@ struct Annotations<'a> {
     list: Vec<u8>,
     listed: HashSet<(&'a [u8], [usize; 2])>,
     /// A page is spelled out for each citation, so the list could outgrow the response's limit. It
-    /// stops at this length, and the metadata still has the rest.
+    /// stops once it is longer than this.
     room: usize,
 }
 
@@ -109,8 +113,7 @@ impl<'a> Annotations<'a> {
     }
 
     fn add(&mut self, [url, title]: Page<'a>, span: [usize; 2]) {
-        let has_room = self.list.len() + url.len() + title.len() < self.room;
-        if has_room && self.listed.insert((url, span)) {
+        if self.list.len() <= self.room && self.listed.insert((url, span)) {
             let [start, end] = span.map(|offset| self.characters_before(offset));
             let out = self.list.comma().raw(r#"{"type":"url_citation","url_citation":{"#);
             out.key("url").raw(url).key("title").raw(title);

@@ -12,5 +12,6 @@ mod read;
 mod usage;
 mod write;
 
+pub(crate) use object::write_with;
 pub use read::Reader;
 pub use write::Writer;

@@ -174,7 +174,7 @@ impl Logprobs {
         if reader.kind()? == Kind::Object {
             let (mut start, length) = (reader.clone(), self.top.len());
             let as_map = reader.object(|reader, token| {
-                let logprob = reader.optional(Reader::float)?;
+                let logprob = reader.optional(Reader::strict_float)?;
                 self.top.push(&Entry { token: &token.bytes(), logprob, ..Entry::default() });
                 check(self)
             });
@@ -222,7 +222,7 @@ fn usual_entry<'a>(reader: &mut Reader<'a>) -> Option<Entry<'a>> {
     }
     let token = reader.rest_of_string().ok()?.as_ascii()?.as_bytes();
     reader.eat(b",\"logprob\":").then_some(())?;
-    let logprob = Some(reader.float().ok()?);
+    let logprob = Some(reader.strict_float().ok()?);
     (reader.eat(b",\"bytes\":[") && reader.eat_byte_list(token)).then_some(())?;
     Some(Entry { token, logprob, bytes: Some(token), ..Entry::default() })
 }
@@ -260,7 +260,7 @@ impl<'a> EntryParts<'a> {
             }
             match &*key.bytes() {
                 b"token" => self.token = reader.string()?,
-                b"logprob" => self.logprob = Some(reader.float()?),
+                b"logprob" => self.logprob = Some(reader.strict_float()?),
                 // Servers written in Go send bytes as base64.
                 b"bytes" if reader.kind()? == Kind::String => {
                     let decoded = STANDARD_PAD_INDIFFERENT.decode(reader.clone().string()?.bytes());

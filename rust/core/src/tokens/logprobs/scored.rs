@@ -215,7 +215,8 @@ impl<'a> ScoredToken<'a> {
         };
         row.filter(fresh).take(count).map(move |at| Candidate {
             id: top_ids[at],
-            logprob: finite(top_values[at]),
+            // A masked alternative comes as NaN, and is one that the engine has ruled out.
+            logprob: finite(top_values[at].max(f64::NEG_INFINITY)),
             spelled: top_spelled.get(at).and_then(Option::as_deref),
         })
     }

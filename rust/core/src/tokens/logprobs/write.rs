@@ -1,6 +1,6 @@
 //! Writes logprobs in OpenAI's two shapes.
 //!
-//! The output is strict JSON: a logprob that is not finite is replaced with one that is.
+//! The output is strict JSON: an infinite logprob becomes a finite one, and an unknown one `null`.
 
 use super::{Entry, Logprobs, Section};
 use crate::syntax::json::write::Json;
@@ -8,10 +8,10 @@ use crate::syntax::json::write::Json;
 /// OpenAI's stand-in for a token too unlikely to have a logprob.
 const UNLIKELY: f64 = -9999.0;
 
-/// Returns a logprob that JSON can spell. NaN and negative infinity become OpenAI's -9999.
+/// Negative infinity becomes OpenAI's -9999. NaN says that the logprob is unknown, and stays.
 #[inline]
 pub fn finite(logprob: f64) -> f64 {
-    if logprob > f64::NEG_INFINITY { logprob.min(f64::MAX) } else { UNLIKELY }
+    if logprob.is_infinite() { if logprob < 0.0 { UNLIKELY } else { f64::MAX } } else { logprob }
 }
 
 /// Writes the legacy map from token to logprob. Tokens are JSON strings, quotes included; of
