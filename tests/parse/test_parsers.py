@@ -54,7 +54,26 @@ def parse(text, reasoning=None, tools=None, **options):
     ("parser", "text", "reasoning", "content"),
     [
         ("think", "<think>a</think>b", "a", "b"),
-        ("think", "\n<think>\na <b></thin\n</think>\n\nb", "\na <b></thin\n", "\n\nb"),
+        ("think", "\n<think>\na <b></thin\n</think>\n\nb", "a <b></thin", "b"),
+        ("think", "<think>\n\n a\n\n</think>\n\n\n  b\n", "\n a\n", "\n  b\n"),
+        ("think", "<think>\n\n</think>\n\nb", None, "b"),
+        ("think", "<think>a\n", "a\n", None),
+        ("deepseek_v4", "a\n</think>\nb", "a\n", "\nb"),
+        ("seed_oss", "<seed:think>\na\n</seed:think>\nb", "\na\n", "b"),
+        ("gemma4", "<|channel>thought\na\n<channel|>b", "a", "b"),
+        ("gemma4", "<|channel>thought<channel|>b", None, "b"),
+        ("gemma4", "<|channel>thought\n<channel|>b<|channel>thought\n<channel|>", None, "b"),
+        ("gemma4", "<|channel>a<channel|>b<|channel>thought\nc<channel|>d<channel|>", "a\nc", "bd"),
+        ("granite", "<think>a</think><response>b</response>", "a", "b"),
+        ("kimi_k3", "a<|open|>response<|sep|>b<|close|>response<|sep|>", "a", "b"),
+        ("minimax_m1", "<think>\na\n</think>\nb", "a", "b"),
+        (
+            "apriel",
+            "Here are my reasoning steps:\na\n"
+            "[BEGIN FINAL RESPONSE]\nb\n[END FINAL RESPONSE]\n<|end|>",
+            "a",
+            "b",
+        ),
         ("think", "<think>a</think>b<think>c</think>", "a", "b<think>c</think>"),
         ("think", "<think>cut</thi", "cut</thi", None),
         ("think", " <thinker>", None, " <thinker>"),
@@ -88,7 +107,9 @@ READ = ("f", '{"a": 1}')
 @pytest.mark.parametrize(
     ("parser", "text", "content", "calls"),
     [
-        ("hermes", f"Hi.\n{hermes(CALL)}\n{hermes(CALL)}\n", "Hi.\n", [READ] * 2),
+        ("hermes", f"Hi.\n{hermes(CALL)}\n{hermes(CALL)}\n", "Hi.", [READ] * 2),
+        ("hermes", f"a\n\nb\n\n{hermes(CALL)}", "a\n\nb", [READ]),
+        ("mistral", 'Hi.\n[TOOL_CALLS]f[ARGS]{"a": 1}', "Hi.\n", [READ]),
         ("hermes", f"<{hermes(CALL)} bye", "< bye", [READ]),
         ("hermes", hermes('{"arguments": {"a": 1}, "name": "f"}'), None, [READ]),
         ("hermes", hermes('{"name": "\\u0066"}'), None, [("f", "{}")]),

@@ -24,6 +24,7 @@ SCHEMAS = {
 }
 TOOLS = [tool(name, **SCHEMAS) for name in ("f", "web.get-page_2")]
 PIECES = [*"a \n\t\"'\\{}[]()<>,:=&`", "12", "true", "é🍵", "\0", "&amp;", "</b>", "<|x|>", "\\n"]
+FIRST_NAMES = [names.split()[0] for names in TEMPLATES]
 
 
 def random_calls(rng):
@@ -70,7 +71,7 @@ def test_generated_calls_come_back(name):
         ), text
 
 
-@pytest.mark.parametrize("name", [names.split()[0] for names in TEMPLATES])
+@pytest.mark.parametrize("name", FIRST_NAMES)
 def test_damaged_calls_lose_no_words(name):
     options = tw.ParsingOptions(None, name, TOOLS)
     calls = [("f", {"text": " 水 ", "words": [" 水 "]}), ("f", {"count": 1, "text": " 水 "})]
@@ -93,6 +94,52 @@ def test_a_call_that_is_cut_short_in_its_arguments_is_never_whole(name):
         assert choice.finish_reason == "length"
         with pytest.raises(json.JSONDecodeError):
             json.loads(arguments)
+
+
+ARGUMENTS = {"count": 123, "words": ["a"], "text": "x"}
+
+
+def stopped(text, stop, options):
+    gen = tw.DeltaGenerator("m", parsing=options, stop=tw.StopConditions(stop=[stop]), stream=False)
+    gen.text(text, finish_reason="stop")
+    return gen.response().choices[0]
+
+
+@pytest.mark.parametrize("name", FIRST_NAMES)
+def test_no_ending_finishes_a_call_that_lacks_anything(name):
+    text, options = TEMPLATE_OF[name]([("f", ARGUMENTS)]), tw.ParsingOptions(None, name, TOOLS)
+    for start in (text[:end] for end in range(len(text))):
+        endings = {"stop string": stopped(start + "\a", "\a", options)}
+        # Beam's calls have no closer but the end token.
+        if name != "beam" or not start.endswith(("<|message|>", "</rfl:parameter>")):
+            endings["end token"] = streamed([start], options)
+        if name in ("openai", "muse", "inkling"):
+            marker = {"openai": "<|call|>", "muse": "<|eot|>", "inkling": "<|end_message|>"}[name]
+            endings["end marker"] = streamed([start, marker], options)
+        for ending, choice in endings.items():
+            if choice.message.tool_calls and choice.finish_reason != "length":
+                assert meaning(summary(choice.message))[2] == [("f", ARGUMENTS)], (ending, start)
+
+
+@pytest.mark.parametrize("name", ["hermes", "qwen3_xml", "glm45"])
+def test_a_stop_string_may_be_the_closer_of_a_call(name):
+    options = tw.ParsingOptions(None, name, TOOLS)
+    choice = stopped(TEMPLATE_OF[name]([("f", ARGUMENTS)]), "</tool_call>", options)
+    assert meaning(summary(choice.message))[2] == [("f", ARGUMENTS)]
+    assert choice.finish_reason == "tool_calls"
+    text = TEMPLATE_OF[name]([("f", {"text": "a</tool_call>b"})])
+    assert stopped(text, "</tool_call>", options).finish_reason == "length"
+
+
+@pytest.mark.parametrize("name", FIRST_NAMES)
+def test_a_call_that_the_request_excludes_is_content(name):
+    allowed = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": TOOLS[:1]}}
+    options = tw.ParsingOptions(None, name, TOOLS, tool_choice=allowed)
+    good, bad = ("f", {"count": 1}), ("web.get-page_2", {"text": "水"})
+    for calls in ([bad], [bad, good], [good, bad]):
+        _, content, found = meaning(at_many_cuts(TEMPLATE_OF[name](calls), options, 0))
+        assert found == [it for it in calls if it == good]
+        assert "水" in content
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,15 @@ def dsml(parameters):
     return "deepseek_v4", call.replace("@", DSML)
 
 
+def glm(arguments):
+    return "glm47", f"<tool_call>f{arguments}</tool_call>"
+
+
+def muse(header, name):
+    call = f'<atem:function_calls><atem:invoke name="{name}"></atem:invoke></atem:function_calls>'
+    return "muse", f"{header}<|message|>{call}"
+
+
 def nested(members):
     return "minimax_m3", f'<tool_call><invoke name="f">{members}</invoke></tool_call>'.replace(
         "<", MINIMAX + "<"
@@ -54,8 +63,6 @@ def nested(members):
         ),
         (("hermes", "<tool_call>{'name': 'f', 'arguments': {'n': 1}}</tool_call>"), {"n": 1}),
         (("hermes", '<tool_call>```json\n{"name": "f", "arguments": {}}\n```</tool_call>'), {}),
-        (("hermes", '<tool_call>{"name": "f", "arguments": {"n": 1'), {"n": 1}),
-        (("mistral", "[TOOL_CALLS]f[ARGS]"), {}),
         (("mistral", '[TOOL_CALLS][{"name": "f", "arguments": {"n": 1]'), {"n": 1}),
         (("kimi_k2", "<|tool_call_begin|>f:0<|tool_call_argument_begin|><|tool_call_end|>"), {}),
         (xml("<parameter=s>\nx\n<parameter=n>\n2\n</parameter>"), {"s": "x", "n": 2}),
@@ -73,7 +80,7 @@ def nested(members):
             xml("<parameter=a>[NaN]</parameter><parameter=n>007</parameter>"),
             {"a": ["NaN"], "n": "007"},
         ),
-        (("qwen3_xml", "<function=f><parameter=n>1</parameter>"), {"n": 1}),
+        (("qwen3_xml", "<function=f><parameter=n>1</parameter></tool_call>"), {"n": 1}),
         (dsml('<@parameter name="arguments" string="false">{"n": 1}</@parameter>'), {"n": 1}),
         (dsml('<@parameter name="n" string="true">1</@parameter>'), {"n": "1"}),
         (dsml('<@parameter name="s" string="false">"x"</@parameter>'), {"s": "x"}),
@@ -93,7 +100,7 @@ def nested(members):
         (
             (
                 "k2_horizon",
-                "<@tool_call>f<@arg_key>z</@arg_key><@arg_type>integer</@arg_type><@arg_value>1</@arg_value>".replace(
+                "<@tool_call>f<@arg_key>z</@arg_key><@arg_type>integer</@arg_type><@arg_value>1</@arg_value></@tool_call>".replace(
                     "@", "ifm|"
                 ),
             ),
@@ -110,6 +117,27 @@ def nested(members):
             nested("<a></a><o></o><s></s><n></n><z><item>1</item></z>"),
             {"a": [], "o": {}, "s": "", "z": ["1"]},
         ),
+        (
+            glm("<arg_key>s</arg_key>\nx</arg_value><arg_key>n<arg_value>1</arg_value>"),
+            {"s": "x", "n": 1},
+        ),
+        (glm("\ns</arg_key><arg_value>x</arg_value>\nn</arg_key><arg_value>1"), {"s": "x", "n": 1}),
+        (("glm47", hermes('{"n": 1}')[1]), {"n": 1}),
+        (
+            (
+                "longcat",
+                glm("<arg_key>n</arg_key><arg_value>1</arg_value>")[1]
+                .replace("tool_", "longcat_tool_")
+                .replace("arg_", "longcat_arg_"),
+            ),
+            {"n": 1},
+        ),
+        (("seed_oss", "<function=f><parameter=s>\nx\n</parameter>\n</function>"), {"s": "\nx\n"}),
+        (("llama4_json", '<|python_start|>{"name": "f", "parameters": {}}<|python_end|>'), {}),
+        (("gemma4", '<|tool_call>call:f{s:<|"|>g() {}}<tool_call|>'), {"s": "g() {}"}),
+        (("gemma4", '<|tool_call>call:f{a:[<|"|>x]}<tool_call|>'), {"a": ["x"]}),
+        (muse(" to=f.f", "f.f"), {}),
+        (muse("", "f"), {}),
         (nested("<s>x<n>1</b>"), {"s": "x", "n": 1}),
         (("gemma4", '<|tool_call>call:f(s=<|"|>x<|"|>)<tool_call|>'), {"s": "x"}),
         (("gemma4", '<|tool_call>:f{<|"|>s<|"|>:"x", n:1}<tool_call|>'), {"s": "x", "n": 1}),
@@ -136,6 +164,10 @@ def test_a_slip_gives_the_arguments_that_were_meant(written, arguments):
         ("mistral", "[1] and [TOOL_CALLS] are text."),
         ("pythonic", "[see(this)](link) and [f(n=1)]"),
         ("xlam", '```json\n[{"name": "Ada"}]\n```'),
+        ("llama3_json", '{"name": "Bob", "parameters": {"age": 3}}'),
+        ("pythonic", "[print(end=1)]"),
+        ("xlam", '```json\n[{"name": "Bob", "arguments": {}}]\n```'),
+        ("phi4", 'functools[{"name": "Bob", "arguments": {}}]'),
         ("phi4", "import functools"),
         ("openai", "No header came before this."),
         ("muse", "to"),
@@ -191,6 +223,11 @@ def test_reasoning_streams_on_after_it_has_only_mentioned_a_marker():
 )
 def test_harmony_messages_go_where_their_headers_say(text, expected):
     assert read("openai", text, "openai_gptoss") == expected
+
+
+def test_one_wrapper_may_hold_two_calls():
+    text = "<|tool_call>call:f{n:1}call:f{n:2}<tool_call|>"
+    assert read("gemma4", text) == ("", "", [("f", {"n": 1}), ("f", {"n": 2})])
 
 
 def test_a_prompt_may_hold_the_whole_first_header():

@@ -187,8 +187,8 @@ class ParsingOptions(Wire):
         tool_call_parser: The name of the format in which the model writes its calls.
         tools: The tools, as in a chat request. Some formats need their schemas to give each
             argument its type.
-        prompt_end: The last few words of the prompt, special tokens included. They show whether the
-            prompt has opened the reasoning.
+        prompt_end: The prompt, or its end from the start of the assistant's turn, special tokens
+            included. It shows whether the prompt has opened the reasoning.
         tool_choice: As in a chat request. With `"none"`, the markup of a call stays content.
         parallel_tool_calls: With `False`, only the first call is sent.
         include_reasoning: With `False`, the reasoning is counted but not sent.

@@ -248,7 +248,7 @@ impl ChoiceDecoder {
         }
         self.text.finish(
             &rules.text,
-            if cause.is_natural() { End::Natural } else { End::Cut },
+            End::of(cause.is_natural(), stop_reason.as_ref(), rules.text.parsers()),
             id,
             sink,
         );

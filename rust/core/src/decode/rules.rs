@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::stopping::{StopConditions, StopTokens};
 use super::text::TextRules;
 use crate::event::Api;
-use crate::markup::{PROMPT_END_BYTES, Parsers};
+use crate::markup::{Parsers, prompt_end_of_tokens};
 use crate::tokens::logprobs::Speller;
 use crate::tokens::vocabulary::{Detokenizer, TokenId, Vocabulary};
 use crate::{Error, Limit, Limits};
@@ -110,14 +110,8 @@ impl Rules {
     /// The text that `prompt` ends with, special tokens included, if the parsers need it.
     pub(super) fn end_for_parsers(&self, prompt: &[TokenId]) -> Option<String> {
         self.text.parsers().filter(|parsers| parsers.needs_prompt() && !prompt.is_empty())?;
-        let (vocabulary, mut length) = (self.vocabulary()?, 0);
-        let last_tokens = prompt.iter().rev().map(|&id| vocabulary.bytes(id)).take_while(|token| {
-            length += token.len();
-            length - token.len() < PROMPT_END_BYTES
-        });
-        let mut tokens: Vec<_> = last_tokens.collect();
-        tokens.reverse();
-        Some(String::from_utf8_lossy(&tokens.concat()).into())
+        let vocabulary = self.vocabulary()?;
+        Some(prompt_end_of_tokens(prompt.iter().map(|&id| vocabulary.bytes(id))))
     }
 
     /// A detokenizer for the text that follows `prompt`.

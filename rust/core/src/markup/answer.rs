@@ -5,7 +5,7 @@
 //! which makes them content. After a call, its closers are dropped in whatever order they come.
 
 use super::body::{Draft, attribute};
-use super::call::{Call, Outcome, Tally};
+use super::call::{Call, Doubts, Outcome, Tally};
 use super::emitter::Emitter;
 use super::ids;
 use super::input::{Decided, End, Input, Unread};
@@ -16,7 +16,7 @@ use crate::event::Block;
 use crate::tokens::classes::ByteSet;
 
 /// More white space than this, around markers that may begin a call, makes them content.
-pub(super) const MAX_HELD_MARKUP: usize = 1024;
+const MAX_HELD_MARKUP: usize = 1024;
 
 /// What an engine writes when it is held to the schema of one function.
 const FORCED_ARGUMENTS: Shape = Shape { head: &[], body: Body::Literal(Syntax::Json), close: &[] };
@@ -58,7 +58,7 @@ struct Nesting {
 #[derive(Clone, Debug)]
 pub(super) struct Answer {
     format: &'static ToolFormat,
-    /// The bytes with which a marker can start in content.
+    /// The bytes with which a marker, or the padding before one, can start in content.
     special: ByteSet,
     unread: Unread,
     place: Place,
@@ -69,6 +69,8 @@ pub(super) struct Answer {
     settled_nesting: Nesting,
     /// What may close the body of the last call.
     body_closers: Patterns,
+    /// The last call has gone out as content, and so do its closers.
+    is_after_refusal: bool,
     /// The markers around the content, whose opener is left out once it has been seen.
     wrapper: Pair,
     pub tally: Tally,
@@ -89,15 +91,18 @@ impl Answer {
         let is_plain = special == ByteSet::EMPTY
             && format.shapes.is_empty()
             && parsers.forced == Forced::Nothing;
+        let is_padded =
+            !(format.shapes.is_empty() || format.is_unpadded) || !wrapper.close.is_empty();
         Self {
             format,
-            special,
+            special: if is_padded { special.with(b'\n') } else { special },
             unread: Unread::default(),
             place: if is_plain { Place::InContent } else { Place::After(Last::Nothing) },
             held: String::new(),
             nesting: Nesting::default(),
             settled_nesting: Nesting::default(),
             body_closers: &[],
+            is_after_refusal: false,
             wrapper,
             tally: Tally::default(),
             is_named_call: false,
@@ -116,8 +121,20 @@ impl Answer {
     /// Makes this answer the body of a message that is addressed to the tool called `name`.
     pub fn address_to(&mut self, name: &str, out: &mut Emitter<'_>) {
         if let Some(shape) = self.format.shapes.first().filter(|shape| shape.head.is_empty()) {
-            self.start_call(shape, Holes { name, ..Holes::default() }, false, out);
+            self.start_call(shape, Holes { name, ..Holes::default() }, Doubts::default(), out);
         }
+    }
+
+    /// Takes the start of the answer, which the prompt has written.
+    pub fn continue_after(&mut self, prefill: &str) {
+        let prefill = Input { text: prefill, end: End::Natural }.after_space();
+        if matches!(prefill.has(self.wrapper.open), Ok(true)) {
+            self.wrapper.open = &[];
+        }
+    }
+
+    pub fn is_in_call(&self) -> bool {
+        matches!(self.place, Place::InCall(_))
     }
 
     /// The block that text goes to as it is, and the bytes that it must not have for that.
@@ -145,12 +162,18 @@ impl Answer {
     /// The text ends here, so whatever is held goes out.
     pub fn finish(&mut self, end: End, out: &mut Emitter<'_>) {
         self.feed("", end, out);
+        // The end of the turn then takes the place of the wrapper's closer, and has its padding.
+        let is_closer_left_out = end.is_natural()
+            && self.wrapper.open.is_empty()
+            && !self.wrapper.close.is_empty()
+            && self.held == "\n";
         match &mut self.place {
             Place::InCall(call) => {
                 let outcome = call.finish(end, &mut self.tally, out);
                 self.end_call(outcome);
             }
-            Place::After(Last::Call) => self.held.clear(),
+            Place::After(Last::Call) if !self.is_after_refusal => self.held.clear(),
+            Place::After(Last::Content) if is_closer_left_out => self.held.clear(),
             Place::After(Last::Nothing) if self.held.is_empty() => {}
             _ => self.release(out),
         }
@@ -208,12 +231,15 @@ impl Answer {
             self.held.push_str(input.take(usize::from(has_room)));
             return Ok(has_room);
         }
+        if last == Last::Content && !self.special.contains(byte) {
+            return Ok(false);
+        }
         let may_close =
             last == Last::Call || (last == Last::Content && self.nesting.depth != Depth::Outside);
         Ok(input.eat(parsers.ignored[0])?.is_some()
             || input.eat(parsers.ignored[1])?.is_some()
             || self.read_wrapper(last, input)?
-            || (may_close && self.read_closer(last, input)?)
+            || (may_close && self.read_closer(last, input, out)?)
             || self.read_opener(last, input, parsers)?
             || self.read_head(last, input, out)?)
     }
@@ -230,8 +256,13 @@ impl Answer {
         Ok(false)
     }
 
-    fn read_closer(&mut self, last: Last, input: &mut Input<'_>) -> Decided<bool> {
-        let (format, nesting) = (self.format, &mut self.nesting);
+    fn read_closer(
+        &mut self,
+        last: Last,
+        input: &mut Input<'_>,
+        out: &mut Emitter<'_>,
+    ) -> Decided<bool> {
+        let (format, nesting, start) = (self.format, &mut self.nesting, *input);
         let has_section = nesting.depth != Depth::Outside && !format.section.open.is_empty();
         let closers = [self.body_closers, format.call.close, format.section.close];
         if input.eat(self.body_closers)?.is_some() {
@@ -257,6 +288,10 @@ impl Answer {
             input.take(1);
         } else {
             return Ok(false);
+        }
+        if self.is_after_refusal {
+            out.content(&self.held);
+            out.content(start.before(*input));
         }
         self.held.clear();
         (self.place, self.settled_nesting) = (Place::After(Last::Call), self.nesting);
@@ -309,7 +344,12 @@ impl Answer {
             (&parsers.forced, last, input.first())
         {
             self.is_named_call = true;
-            self.start_call(&FORCED_ARGUMENTS, Holes { name, ..Holes::default() }, false, out);
+            self.start_call(
+                &FORCED_ARGUMENTS,
+                Holes { name, ..Holes::default() },
+                Doubts::default(),
+                out,
+            );
             return Ok(true);
         }
         let is_forced = parsers.forced == Forced::AnyCall && depth == Depth::Outside;
@@ -326,6 +366,7 @@ impl Answer {
                     last == Last::Opener
                         || is_in_list
                         || (depth == Depth::Section && format.call.open.is_empty())
+                        || (depth == Depth::Call && !format.call.close.is_empty())
                 }
             };
             let Some(found) = (if may_start { input.find(shape.head)? } else { None }) else {
@@ -333,14 +374,18 @@ impl Answer {
             };
             if shape.has_tag_for_head()
                 && !is_vouched_for
-                && !parsers.functions.has(found.holes.name)
+                && !parsers.functions.has(parsers.functions.meant_by(found.holes.name))
             {
                 continue;
             }
             let is_unmarked = (format.is_whole_answer || is_forced) && last != Last::Opener;
             self.held.push_str(input.before(found.rest));
             *input = found.rest;
-            self.start_call(shape, found.holes, is_unmarked || format.has_plain_openers, out);
+            let doubts = Doubts {
+                needs_arguments: is_unmarked || format.has_plain_openers,
+                needs_offered_tool: !is_vouched_for || is_forced || format.has_plain_openers,
+            };
+            self.start_call(shape, found.holes, doubts, out);
             return Ok(true);
         }
         Ok(false)
@@ -350,14 +395,14 @@ impl Answer {
         &mut self,
         shape: &Shape,
         holes: Holes<'_>,
-        needs_arguments: bool,
+        doubts: Doubts,
         out: &mut Emitter<'_>,
     ) {
         let name =
             attribute(if holes.name.is_empty() { ids::name_in(holes.id) } else { holes.name });
+        let name = out.parsers.functions.meant_by(&name);
         let draft = Draft { name: name.into(), id: holes.id.into(), ..Draft::default() };
-        let mut call =
-            Call::new(self.format, shape, needs_arguments, draft, std::mem::take(&mut self.held));
+        let mut call = Call::new(self.format, shape, doubts, draft, std::mem::take(&mut self.held));
         call.send_head_if_named(&mut self.tally, out);
         (self.place, self.body_closers) = (Place::InCall(Box::new(call)), shape.close);
     }
@@ -366,7 +411,8 @@ impl Answer {
     fn end_call(&mut self, outcome: Outcome) {
         match outcome {
             Outcome::Going => {}
-            Outcome::Over => {
+            Outcome::Over | Outcome::Refused => {
+                self.is_after_refusal = outcome == Outcome::Refused;
                 (self.place, self.settled_nesting) = (Place::After(Last::Call), self.nesting)
             }
             Outcome::NotACall => {

@@ -30,6 +30,8 @@ enum Status {
     Sent(usize),
     /// It is a call, but the request allows only the first.
     Dropped,
+    /// It is a call to a tool that the request excludes, so its text goes out as content.
+    Refused,
 }
 
 /// How a step has left a call.
@@ -39,6 +41,17 @@ pub(super) enum Outcome {
     Over,
     /// It was not a call, and its text has gone out as content.
     NotACall,
+    /// It is over, and has gone out as content because the request excludes its tool.
+    Refused,
+}
+
+/// How much the markers before a call say that it is one.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Doubts {
+    /// An envelope with only a name is not a call.
+    pub needs_arguments: bool,
+    /// Nor is anything that names no tool of the request.
+    pub needs_offered_tool: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -46,6 +59,7 @@ pub(super) struct Call {
     reader: BodyReader,
     draft: Draft,
     status: Status,
+    needs_offered_tool: bool,
 }
 
 impl Call {
@@ -53,13 +67,13 @@ impl Call {
     pub fn new(
         format: &ToolFormat,
         shape: &Shape,
-        needs_arguments: bool,
+        Doubts { needs_arguments, needs_offered_tool }: Doubts,
         mut draft: Draft,
         text: String,
     ) -> Self {
         let reader =
             BodyReader::new(shape.body, Bounds::new(format, shape), needs_arguments, &mut draft);
-        Self { reader, draft, status: Status::Unsent(text) }
+        Self { reader, draft, status: Status::Unsent(text), needs_offered_tool }
     }
 
     /// The call's block, and the bytes without which text goes there as it is.
@@ -94,7 +108,9 @@ impl Call {
     ) -> Decided<Outcome> {
         let (start, max_held) = (*input, out.parsers.max_held);
         let flow = self.reader.step(input, &out.parsers.functions, &mut self.draft)?;
-        if let Status::Unsent(text) = &mut self.status {
+        if let Status::Refused = self.status {
+            out.content(start.before(*input));
+        } else if let Status::Unsent(text) = &mut self.status {
             text.push_str(start.before(*input));
             let is_hopeless = flow == Flow::Over || text.len() > max_held;
             if !self.send_head_if_named(tally, out) && (is_hopeless || !self.draft.name.is_empty())
@@ -104,7 +120,8 @@ impl Call {
         }
         if !self.draft.stray.is_empty() {
             self.send_arguments(out);
-            out.content(&std::mem::take(&mut self.draft.stray));
+            let stray = std::mem::take(&mut self.draft.stray);
+            out.content(if matches!(self.status, Status::Refused) { "" } else { &stray });
         }
         if flow == Flow::Over {
             return Ok(self.end(true, tally, out));
@@ -118,11 +135,18 @@ impl Call {
         Ok(Outcome::Going)
     }
 
-    /// Opens the call if it has a name and the limit on calls allows it, and says whether it has.
+    /// Opens the call if it has a name and the request allows it. Says whether it is known to be one.
     pub fn send_head_if_named(&mut self, tally: &mut Tally, out: &mut Emitter<'_>) -> bool {
         let (parsers, Draft { name, id, .. }) = (out.parsers, &self.draft);
         self.status = match tally.next_number {
             _ if name.is_empty() => return false,
+            _ if self.needs_offered_tool && !parsers.functions.may_have(name) => return false,
+            _ if !parsers.allows(name) => {
+                if let Status::Unsent(text) = std::mem::replace(&mut self.status, Status::Refused) {
+                    out.content(&text);
+                }
+                return true;
+            }
             _ if parsers.allows_one_call && tally.parsed > 0 => Status::Dropped,
             number if number < parsers.max_calls => {
                 let id = parsers.tools.ids.id(
@@ -145,7 +169,7 @@ impl Call {
         match self.status {
             Status::Unsent(_) => return,
             Status::Sent(number) => out.text(Block::Call(number), &self.draft.arguments),
-            Status::Dropped => {}
+            Status::Dropped | Status::Refused => {}
         }
         self.draft.arguments.clear();
         self.draft.arguments.shrink_to(256);
@@ -169,6 +193,7 @@ impl Call {
                 out.close(Block::Call(*number));
             }
             Status::Dropped => {}
+            Status::Refused => return Outcome::Refused,
         }
         tally.whole += usize::from(is_whole);
         Outcome::Over

@@ -4,7 +4,9 @@
 //! what it sees, the parser says [`Wait`], and the unread text is shown to it again with the next
 //! piece. So every decision is one that the parser would also have made with the whole text.
 
+use super::options::Parsers;
 use super::pattern::{self, Holes, MAX_SPACE, Miss, is_space};
+use crate::event::StopReason;
 use crate::tokens::classes::ByteSet;
 
 /// Whether more text may come, and if not, why not.
@@ -12,18 +14,27 @@ use crate::tokens::classes::ByteSet;
 pub enum End {
     /// More may come.
     NotYet,
-    /// The model has said all that it wanted to, so a closer that is missing was left out.
+    /// The model has ended its turn or its message, which it may do in the middle of a call.
     Natural,
-    /// A marker has ended the message that the text was the body of, and so any call in it.
-    Marked,
+    /// A stop string has matched that is one of the closers of a call.
+    AtCloser,
     /// The answer was cut short.
     Cut,
 }
 
 impl End {
+    /// How a choice's text has ended. A stop string reads as natural, but the model had more to say.
+    pub fn of(is_natural: bool, stop: Option<&StopReason>, parsers: Option<&Parsers>) -> Self {
+        match (stop, parsers) {
+            _ if !is_natural => Self::Cut,
+            (Some(StopReason::Text(stop)), Some(parsers)) => parsers.end_at_stop(stop),
+            _ => Self::Natural,
+        }
+    }
+
     /// Whether the model has chosen to end the text here.
     pub(super) fn is_natural(self) -> bool {
-        matches!(self, Self::Natural | Self::Marked)
+        self == Self::Natural
     }
 }
 

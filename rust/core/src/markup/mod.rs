@@ -17,6 +17,7 @@ mod ids;
 mod input;
 mod options;
 mod pattern;
+mod prompt;
 mod reasoning;
 mod rehearsal;
 mod router;
@@ -25,7 +26,8 @@ mod table;
 
 pub use emitter::Emitter;
 pub use input::End;
-pub use options::{PROMPT_END_BYTES, ParserOptions, Parsers};
+pub use options::{ParserOptions, Parsers};
+pub use prompt::prompt_end_of_tokens;
 pub use table::{reasoning_parser_names, tool_call_parser_names};
 
 use crate::event::Block;
@@ -58,15 +60,17 @@ pub struct Parser {
 impl Parser {
     /// The state before any text, after a prompt that ends as given, if that is known.
     pub fn new(parsers: &Parsers, prompt_end: Option<&str>) -> Self {
-        let prompt_end = parsers.prompt_end.as_deref().or(prompt_end.map(options::end_of));
+        let prompt_end = parsers.prompt_end.as_deref().or(prompt_end.map(prompt::end_of));
         let mut count = ReasoningCount::new(parsers.skips_markers);
+        let mut answer = Answer::new(parsers, router::calls_in(Channel::Content, parsers));
         let first_stage = match parsers.messages {
             Some(format) => {
                 FirstStage::Router(Router::new(format, parsers, prompt_end, &mut count))
             }
-            None => FirstStage::Reasoning(Reasoning::new(parsers, prompt_end, &mut count)),
+            None => {
+                FirstStage::Reasoning(Reasoning::new(parsers, prompt_end, &mut answer, &mut count))
+            }
         };
-        let answer = Answer::new(parsers, router::calls_in(Channel::Content, parsers));
         Self { passage: None, unread: Unread::default(), first_stage, answer, count }
     }
 
@@ -133,7 +137,7 @@ impl Parser {
     pub fn finish(&mut self, end: End, out: &mut Emitter<'_>) {
         self.feed("", end, out);
         if let FirstStage::Reasoning(reasoning) = &mut self.first_stage {
-            reasoning.leave(&mut self.answer, out);
+            reasoning.finish(out);
         }
         self.answer.finish(end, out);
         self.passage = None;
@@ -157,10 +161,7 @@ impl Parser {
     fn find_passage(&self, parsers: &Parsers) -> Option<(Block, ByteSet)> {
         let passage = match &self.first_stage {
             _ if !self.unread.is_empty() => None,
-            FirstStage::Reasoning(stage) if stage.is_over() => self.answer.passage(),
-            FirstStage::Reasoning(stage) => {
-                stage.special_bytes().map(|bytes| (Block::Reasoning, bytes))
-            }
+            FirstStage::Reasoning(stage) => stage.passage(&self.answer),
             FirstStage::Router(stage) => stage.passage(&self.answer),
         };
         passage.filter(|(block, _)| match block {

@@ -2,13 +2,11 @@
 
 use super::input::{End, Input};
 use super::pattern::{self, Patterns};
+use super::prompt::end_of;
 use super::schema::Functions;
 use super::table::{Body, MessageFormat, NO_CALLS, Pair, ReasoningFormat, Start, ToolFormat};
 use crate::syntax::json;
 use crate::{Error, Limit, Limits};
-
-/// No marker is longer than this, with the white space that may follow it in a prompt.
-pub const PROMPT_END_BYTES: usize = 256;
 
 /// A request's wishes. JSON is checked, and empty where it is not given.
 #[derive(Clone, Copy, Debug, Default)]
@@ -52,12 +50,16 @@ pub struct Parsers {
     /// The markers that either format drops from the answer.
     pub(super) ignored: [Patterns; 2],
     pub(super) functions: Functions,
+    /// Those of an `allowed_tools` choice.
+    allowed: Functions,
     pub(super) forced: Forced,
     pub(super) prompt_end: Option<String>,
     /// What the request's switches say of thinking, if they say anything.
     thinks: Option<bool>,
     pub(super) allows_one_call: bool,
     pub(super) hides_reasoning: bool,
+    /// Reasoning that no answer follows is sent as content too.
+    pub(super) needs_content: bool,
     pub(super) skips_markers: bool,
     pub(super) is_legacy: bool,
     pub(super) earlier_calls: usize,
@@ -89,11 +91,14 @@ impl Parsers {
             tools: tools.unwrap_or(&NO_CALLS),
             ignored,
             functions: Functions::default(),
+            allowed: read_allowed_tools(options.tool_choice),
             forced,
             prompt_end: options.prompt_end.map(|text| end_of(text).into()),
             thinks: reasoning.and_then(|format| read_switches(options.switches, format)),
             allows_one_call: options.allows_one_call || options.is_legacy,
             hides_reasoning: options.hides_reasoning,
+            needs_content: !options.hides_reasoning
+                && json::member(options.switches, "force_nonempty_content") == Some(b"true"),
             skips_markers: false,
             is_legacy: options.is_legacy,
             earlier_calls: options.earlier_calls,
@@ -105,7 +110,12 @@ impl Parsers {
     /// Whether the format is read differently if the request's tools are known.
     pub fn needs_tools(&self) -> bool {
         let has_tags = |shape: &_| matches!(shape, Body::Tags(_) | Body::Nested(_));
-        self.tools.messages.is_some() || self.tools.shapes.iter().any(|shape| has_tags(&shape.body))
+        let has_unmarked_calls = self.tools.is_whole_answer
+            || self.tools.has_plain_openers
+            || self.forced == Forced::AnyCall;
+        has_unmarked_calls
+            || self.tools.messages.is_some()
+            || self.tools.shapes.iter().any(|shape| has_tags(&shape.body))
     }
 
     /// Takes the request's `tools`, as checked JSON.
@@ -130,7 +140,7 @@ impl Parsers {
 
     /// Whether the end of a choice's own prompt could change how it is parsed.
     pub fn needs_prompt(&self) -> bool {
-        self.has_reasoning() && self.prompt_end.is_none()
+        (self.has_reasoning() || !self.tools.shapes.is_empty()) && self.prompt_end.is_none()
     }
 
     /// Every marker that the parsers look for, as a pattern of the tables.
@@ -150,33 +160,29 @@ impl Parsers {
             .is_ok_and(|token| self.markers().any(|it| pattern::has_part(it, token)))
     }
 
-    /// The markers of the reasoning that is open when the model begins, if any is.
-    pub(super) fn open_reasoning(&self, prompt_end: Option<&str>) -> Option<&'static Pair> {
-        let format = self.reasoning?;
-        if let Some(prompt) = prompt_end {
-            let opened = format.markers.iter().find(|pair| ends_with(prompt, pair.open));
-            let is_closed = format.markers.iter().any(|pair| ends_with(prompt, pair.close));
-            if opened.is_some() || is_closed || format.start != Start::Always {
-                return opened;
-            }
-        }
+    /// How text ends at the stop string `stop`.
+    pub(super) fn end_at_stop(&self, stop: &str) -> End {
+        let (tools, stop) = (self.tools, Input { text: stop, end: End::Cut }.after_space());
+        let around =
+            [tools.call.close, tools.section.close, tools.messages.map_or(&[], |it| it.end)];
+        let mut closers = tools.shapes.iter().map(|shape| shape.close).chain(around);
+        if closers.any(|it| matches!(stop.has(it), Ok(true))) { End::AtCloser } else { End::Cut }
+    }
+
+    /// The markers of the reasoning that is open when the model begins, though no prompt shows them.
+    pub(super) fn unmarked_reasoning(&self, has_prompt: bool) -> Option<&'static Pair> {
+        let format =
+            self.reasoning.filter(|format| !has_prompt || format.start == Start::Always)?;
         format.markers.first().filter(|_| self.thinks.unwrap_or(format.start != Start::Model))
     }
-}
 
-/// As much of the end of a prompt as can matter.
-pub(super) fn end_of(prompt: &str) -> &str {
-    let starts = prompt.len().saturating_sub(PROMPT_END_BYTES)..;
-    starts.into_iter().find_map(|start| prompt.get(start..)).unwrap_or_default()
-}
-
-/// Whether only white space follows one of the markers in `text`.
-fn ends_with(text: &str, markers: Patterns) -> bool {
-    let first_bytes = pattern::first_bytes(markers);
-    let starts = text.bytes().enumerate().filter(|&(_, byte)| first_bytes.contains(byte));
-    starts.map(|(start, _)| Input { text: &text[start..], end: End::Natural }).any(|input| {
-        matches!(input.find(markers), Ok(Some(found)) if found.rest.text.trim_ascii().is_empty())
-    })
+    /// Whether the request's `tool_choice` lets the model call this tool.
+    pub(super) fn allows(&self, name: &str) -> bool {
+        match &self.forced {
+            Forced::Function(only) => name == only,
+            _ => self.allowed.may_have(name),
+        }
+    }
 }
 
 fn read_switches(switches: &[u8], format: &ReasoningFormat) -> Option<bool> {
@@ -187,6 +193,11 @@ fn read_switches(switches: &[u8], format: &ReasoningFormat) -> Option<bool> {
         word => json::as_text(word)
             .is_none_or(|word| !matches!(&*word, "none" | "no_think" | "disabled" | "adaptive")),
     })
+}
+
+fn read_allowed_tools(choice: &[u8]) -> Functions {
+    let allowed = json::member(choice, "allowed_tools").unwrap_or(choice);
+    json::member(allowed, "tools").map(Functions::read).unwrap_or_default()
 }
 
 /// The result is `None` if the request forbids calls.

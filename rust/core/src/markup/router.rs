@@ -130,6 +130,9 @@ impl Router {
         match &mut self.place {
             Place::InHeader(_) if is_space(input.first()) => _ = input.take(1),
             Place::InHeader(header) => {
+                if header.recipient.is_empty() && is_before_calls(*input, format, out.parsers)? {
+                    header.channel = Some(Channel::Calls);
+                }
                 if header.read(format.body, input)? {
                     self.start_body(answer, count, out);
                 } else if input.eat(format.end)?.is_some() {
@@ -191,11 +194,22 @@ impl Router {
     ) {
         match channel {
             Channel::Reasoning => out.close(Block::Reasoning),
-            _ => answer.finish(End::Marked, out),
+            _ => answer.finish(End::Natural, out),
         }
         count.stop(count.now);
         self.place = Place::InHeader(Header::default());
     }
+}
+
+/// Whether the header ends here, and the body starts as only one that is made of calls does.
+fn is_before_calls(input: Input<'_>, format: &MessageFormat, parsers: &Parsers) -> Decided<bool> {
+    let openers = calls_in(Channel::Calls, parsers).section.open;
+    for &(pattern, _) in format.body.iter().filter(|_| !openers.is_empty()) {
+        if let Some(found) = input.find(&[pattern])? {
+            return found.rest.after_space().has(openers);
+        }
+    }
+    Ok(false)
 }
 
 /// Whether the text has ended within a header. A lone word is more likely a whole answer.
@@ -203,18 +217,21 @@ fn is_cut_markup(input: Input<'_>, format: &MessageFormat, header: &Header) -> b
     let patterns: Vec<_> = format.patterns().collect();
     let is_marker = input.text.starts_with("<|") || (input.first() == b'<' && header.has_parts);
     let is_recipient = input.text.starts_with("to=");
-    (is_marker || is_recipient || (header.has_parts && input.end == End::Cut))
-        && input.cut_within(&patterns).is_some()
+    let is_in_header =
+        !header.recipient.is_empty() || (header.has_parts && !input.end.is_natural());
+    (is_marker || is_recipient || is_in_header) && input.cut_within(&patterns).is_some()
 }
 
-/// The channel of the message whose whole header the prompt ends with, if it does.
+/// The channel of the message in whose body the prompt ends, if it does.
 fn channel_begun_by(prompt: &str, format: &MessageFormat, parsers: &Parsers) -> Option<Channel> {
-    let mut input = Input { text: &prompt[prompt.rfind(format.start[0])?..], end: End::Natural };
+    let start = format.start.iter().find_map(|marker| prompt.rfind(marker))?;
+    let mut input = Input { text: &prompt[start..], end: End::Natural };
     let mut header = Header::default();
     while !header.read(format.body, &mut input).ok()? {
         header.read_part(format, &mut input).ok().filter(|&has_part| has_part)?;
         input = input.after_space();
     }
     let (channel, _) = header.route(format, parsers);
-    Some(channel).filter(|&it| it != Channel::Calls && input.text.trim_ascii().is_empty())
+    let has_ended = format.end.iter().any(|marker| input.text.contains(marker));
+    Some(channel).filter(|&it| it != Channel::Calls && !has_ended)
 }

@@ -15,9 +15,12 @@ const MAX_REFERENCES: usize = 128;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Types(u8);
 
-/// The functions that a request declares, by name.
+/// The functions that a request declares, by name. By default they are not known.
 #[derive(Debug, Default)]
-pub(super) struct Functions(BTreeMap<String, Function>);
+pub(super) struct Functions {
+    by_name: BTreeMap<String, Function>,
+    are_known: bool,
+}
 
 #[derive(Debug)]
 struct Function {
@@ -30,24 +33,37 @@ impl Functions {
     pub fn read(tools: &[u8]) -> Self {
         let mut functions = BTreeMap::new();
         json::items(tools, |tool| {
-            let function = json::member(tool, "function").unwrap_or(tool);
+            let function = json::member(tool, "function")
+                .or_else(|| json::member(tool, "custom"))
+                .unwrap_or(tool);
             let parameters = json::member(function, "parameters").unwrap_or_default().to_vec();
             if let Some(name) = json::member(function, "name").and_then(json::as_text) {
                 functions
                     .insert(name.into_owned(), Function { parameters, schema: OnceLock::new() });
             }
         });
-        Self(functions)
+        Self { by_name: functions, are_known: true }
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.0.contains_key(name)
+        self.by_name.contains_key(name)
+    }
+
+    /// Whether there is such a function, as far as is known.
+    pub fn may_have(&self, name: &str) -> bool {
+        !self.are_known || self.has(name)
+    }
+
+    /// The function that `name` means. Muse's template gives each a namespace, as in `NAME.NAME`.
+    pub fn meant_by<'a>(&self, name: &'a str) -> &'a str {
+        let half = name.get(..name.len() / 2).filter(|half| self.has(half) && !self.has(name));
+        half.filter(|&half| name[half.len()..].strip_prefix('.') == Some(half)).unwrap_or(name)
     }
 
     /// The schema of a function's arguments. It says nothing if there is no such function.
     pub fn schema(&self, name: &str) -> &Schema {
         static UNKNOWN: Schema = Schema { nodes: Vec::new() };
-        self.0
+        self.by_name
             .get(name)
             .map_or(&UNKNOWN, |it| it.schema.get_or_init(|| Schema::read(&it.parameters)))
     }

@@ -316,7 +316,12 @@ impl FilteredChoice {
 
     fn finish(&mut self, mut finish: Finish<'_>, rules: &TextRules, sink: &mut impl Sink) {
         let is_natural = finish.outcome() == Outcome::Finished;
-        self.text.finish(rules, if is_natural { End::Natural } else { End::Cut }, self.id, sink);
+        self.text.finish(
+            rules,
+            End::of(is_natural, finish.stop_reason, rules.parsers()),
+            self.id,
+            sink,
+        );
         if is_natural && self.text.has_cut_call() {
             finish.reason = "length";
         } else if is_natural && finish.reason == "stop" {

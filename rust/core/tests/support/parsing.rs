@@ -97,7 +97,7 @@ fn text_step(text: &str) -> Step<'_> {
 }
 
 /// The text gives the same message in one piece, a token at a time and a character at a time, and
-/// the arguments of each call that another follows are JSON. Returns the number of calls.
+/// the arguments of each call are JSON unless the answer says that it was cut. Returns the number of calls.
 pub fn check(input: &[u8]) -> usize {
     let Some((&head, bytes)) = input.split_first_chunk() else { return 0 };
     let words = words(&parsers(head));
@@ -123,7 +123,14 @@ pub fn check(input: &[u8]) -> usize {
         case.message(ids.chunks(1).map(|ids| Step { ids, ..Step::default() })),
         "{head:?} {text:?}"
     );
-    for arguments in whole.1.iter().rev().skip(1) {
+    // A message with a header may end within its call, though another follows it.
+    let has_messages =
+        parsers(head).markers().any(|it| it == "<|message|>" || it == "<|end_message|>");
+    let may_be_cut = match whole.0.ends_with("Some(\"length\"))") {
+        true if has_messages => usize::MAX,
+        is_cut => usize::from(is_cut),
+    };
+    for arguments in whole.1.iter().rev().skip(may_be_cut) {
         let checked =
             json::check(arguments.as_bytes(), &Limits::DEFAULT.with(Limit::JsonDepth, 512));
         assert!(

@@ -5,7 +5,7 @@
 
 use super::draft::{Bounds, Flow};
 use super::literal::Literal;
-use crate::markup::input::{Decided, End, Input};
+use crate::markup::input::{Decided, Input};
 use crate::markup::pattern::is_space;
 use crate::markup::table::Syntax;
 use crate::syntax::json;
@@ -70,20 +70,10 @@ impl Arguments {
         }
     }
 
-    /// The text has ended. Says whether the arguments are whole.
-    pub fn finish(&mut self, end: End, json: &mut String) -> bool {
-        match &mut self.mode {
-            Mode::Streamed => self.literal.finish(end, json),
-            Mode::Held(held) => {
-                let is_whole = self.literal.finish(end, held);
-                json.push_str(&if is_whole { mended(held) } else { std::mem::take(held) });
-                is_whole
-            }
-            Mode::Undecided => {
-                json.push_str(if end.is_natural() { "{}" } else { "" });
-                end.is_natural()
-            }
-        }
+    /// The text has ended within the arguments, which keep what they have.
+    pub fn cut(&mut self, json: &mut String) {
+        self.release(json);
+        self.literal.cut(json);
     }
 }
 

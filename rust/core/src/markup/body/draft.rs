@@ -1,6 +1,6 @@
 //! What the reader of a call's body works on: the call so far, and the markers that bound it.
 
-use crate::markup::input::{Decided, Input};
+use crate::markup::input::{Decided, End, Input};
 use crate::markup::pattern::{self, Patterns};
 use crate::markup::table::{Shape, ToolFormat};
 use crate::syntax::json::write::{Json, needs_no_escapes};
@@ -60,8 +60,13 @@ impl Bounds {
         if !self.bytes.contains(input.first()) {
             return Ok(false);
         }
-        let is_left_unfinished = input.end.is_natural() && self.is_cut_within_closer(input);
-        Ok(self.after_closer(input)?.is_some() || self.has_opener(input)? || is_left_unfinished)
+        Ok(self.after_closer(input)?.is_some() || self.has_opener(input)?)
+    }
+
+    /// Whether text that ends between two arguments has had them all. Only a closer can say so,
+    /// unless the format has none.
+    pub(super) fn are_reached_at(&self, end: End) -> bool {
+        end == End::AtCloser || (end.is_natural() && self.closer_bytes == ByteSet::EMPTY)
     }
 
     pub(super) fn is_cut_within_closer(&self, input: Input<'_>) -> bool {

@@ -3,7 +3,7 @@
 use super::arguments::Arguments;
 use super::draft::{Bounds, Draft, Flow};
 use super::literal::Literal;
-use crate::markup::input::{Decided, End, Input};
+use crate::markup::input::{Decided, Input};
 use crate::markup::pattern::is_space;
 use crate::markup::table::{EnvelopeKeys, Syntax};
 use crate::syntax::json;
@@ -35,7 +35,6 @@ pub(super) struct Envelope {
     name: String,
     has_arguments: bool,
     has_unknown: bool,
-    is_after_comma: bool,
 }
 
 impl Envelope {
@@ -47,7 +46,6 @@ impl Envelope {
             name: String::new(),
             has_arguments: false,
             has_unknown: false,
-            is_after_comma: false,
         }
     }
 
@@ -115,7 +113,7 @@ impl Envelope {
             _ if bounds.start(*input)? => return Ok(Flow::Over),
             Place::Broken => draft.stray.push_str(input.take_character()),
             _ if is_space(byte) => _ = input.take(1),
-            Place::BeforeKey if byte == b',' => (_, self.is_after_comma) = (input.take(1), true),
+            Place::BeforeKey if byte == b',' => _ = input.take(1),
             Place::BeforeKey => return self.read_key(input, draft),
             Place::BeforeName => match input.find(&["$name"])? {
                 Some(found) if matches!(byte, b'"' | b'\'') => {
@@ -175,7 +173,7 @@ impl Envelope {
         } else {
             return Ok(self.break_off(draft));
         };
-        (*input, self.is_after_comma) = (found.rest, false);
+        *input = found.rest;
         Ok(Flow::Going)
     }
 
@@ -186,17 +184,10 @@ impl Envelope {
     }
 
     /// The text has ended. Says whether the arguments are whole.
-    pub fn finish(&mut self, end: End, draft: &mut Draft) -> bool {
-        let lacks_only_brace = matches!(self.place, Place::BeforeKey) && !self.is_after_comma;
-        match &mut self.place {
-            Place::InArguments(arguments) => arguments.finish(end, &mut draft.arguments),
-            _ if self.has_arguments => true,
-            _ if end == End::Marked || (end == End::Natural && lacks_only_brace) => {
-                draft.arguments.push_str("{}");
-                true
-            }
-            _ => false,
-        }
+    pub fn finish(&mut self, json: &mut String) -> bool {
+        let Some(arguments) = self.arguments() else { return self.has_arguments };
+        arguments.cut(json);
+        false
     }
 }
 

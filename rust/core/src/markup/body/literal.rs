@@ -12,6 +12,9 @@ use crate::markup::pattern::is_space;
 use crate::markup::table::Syntax;
 use crate::tokens::classes::ByteSet;
 
+/// Bounds how far a string is looked ahead of.
+const MAX_LAST_BRACKETS: usize = 16;
+
 #[derive(Clone, Copy, Debug)]
 enum Place {
     BeforeValue,
@@ -77,7 +80,10 @@ impl Literal {
     ) -> Decided<Flow> {
         match &self.place {
             Place::InString(string) => {
-                if string.step(input, bounds, json)? {
+                if string.is_delimited() && self.is_at_last_brackets(*input, bounds)? {
+                    json.push('"');
+                    self.end_scalar();
+                } else if string.step(input, bounds, json)? {
                     self.end_scalar();
                 }
             }
@@ -86,6 +92,21 @@ impl Literal {
         }
         let is_over = matches!(self.place, Place::AfterValue) && self.containers.is_empty();
         Ok(if is_over { Flow::Over } else { Flow::Going })
+    }
+
+    /// Whether the input is the brackets that are still open and then the call's closer, which shows
+    /// that the model has forgotten to end a string.
+    fn is_at_last_brackets(&self, mut input: Input<'_>, bounds: &Bounds) -> Decided<bool> {
+        if !(1..=MAX_LAST_BRACKETS).contains(&self.containers.len()) {
+            return Ok(false);
+        }
+        for container in self.containers.iter().rev() {
+            if input.peek()? != Some(container.closer) {
+                return Ok(false);
+            }
+            input.take(1);
+        }
+        bounds.closers_follow(input, true)
     }
 
     fn read_punctuation(
@@ -219,25 +240,8 @@ impl Literal {
         self.place = if was_key { Place::BeforeColon } else { Place::AfterValue };
     }
 
-    /// The text has ended. Closes the value if a marker has ended it or only brackets are missing,
-    /// and says whether it has.
-    pub fn finish(&mut self, end: End, json: &mut String) -> bool {
-        match self.place {
-            Place::InString(_) if end == End::Marked => {
-                json.push('"');
-                self.end_scalar();
-            }
-            Place::InWord(_) if end == End::Marked => self.end_word(json),
-            Place::InWord(0) if end == End::Natural && !self.is_in_key => self.end_word(json),
-            _ => {}
-        }
-        let is_whole =
-            end == End::Marked || (end == End::Natural && matches!(self.place, Place::AfterValue));
-        if is_whole {
-            self.close_all(json);
-        } else {
-            json.push_str(&self.held);
-        }
-        is_whole
+    /// The text has ended within the value, which keeps what it has.
+    pub fn cut(&self, json: &mut String) {
+        json.push_str(&self.held);
     }
 }

@@ -1,7 +1,8 @@
 //! The readers of a call's body, of which a few serve every format.
 //!
 //! Each turns the model's text into JSON arguments as it arrives. If a reader says that the call is
-//! over, or whole at the end of the text, all that it has written is valid JSON.
+//! over, or whole at the end of the text, all that it has written is valid JSON. None closes what
+//! the end of the text has left open, since more arguments or more digits may have been meant.
 
 mod arguments;
 mod draft;
@@ -71,11 +72,15 @@ impl BodyReader {
 
     /// The text has ended. Says whether the arguments are whole.
     pub fn finish(&mut self, end: End, draft: &mut Draft) -> bool {
+        let (is_closed, json) = (self.bounds.are_reached_at(end), &mut draft.arguments);
         match &mut self.kind {
-            Kind::Envelope(reader) => reader.finish(end, draft),
-            Kind::Literal(reader) => reader.finish(end, &mut draft.arguments),
-            Kind::Tags(reader) => reader.finish(end, &mut draft.arguments),
-            Kind::Nested(reader) => reader.finish(end, &mut draft.arguments),
+            Kind::Envelope(reader) => reader.finish(json),
+            Kind::Literal(reader) => {
+                reader.cut(json);
+                false
+            }
+            Kind::Tags(reader) => reader.finish(is_closed, json),
+            Kind::Nested(reader) => reader.finish(is_closed, json),
         }
     }
 

@@ -5,7 +5,7 @@
 
 use super::draft::{Bounds, Draft, Flow};
 use super::value::{self, Value};
-use crate::markup::input::{Decided, End, Input};
+use crate::markup::input::{Decided, Input};
 use crate::markup::pattern::{self, is_space};
 use crate::markup::schema::{Functions, NodeId, Schema};
 use crate::markup::table::Pair;
@@ -171,8 +171,8 @@ impl NestedReader {
     }
 
     /// The text has ended. Says whether the arguments are whole.
-    pub fn finish(&mut self, end: End, json: &mut String) -> bool {
-        let is_whole = self.leaf.is_none() && !self.is_cut && end.is_natural();
+    pub fn finish(&mut self, is_closed: bool, json: &mut String) -> bool {
+        let is_whole = is_closed && self.leaf.is_none() && !self.is_cut;
         match self.leaf.take() {
             Some((_, value)) => value.cut(json),
             None if is_whole => _ = self.close_all(json),

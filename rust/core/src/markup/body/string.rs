@@ -40,7 +40,16 @@ impl OpenString {
         input.take(prefix + closer.len());
         json.push('"');
         let special = ByteSet::ESCAPED.union(bounds.closer_bytes).with(closer.as_bytes()[0]);
-        Ok(Some(Self { closer, escapes, is_key, special }))
+        let mut string = Self { closer, escapes, is_key, special };
+        if string.is_delimited() {
+            string.special = special.with(b'}').with(b']').with(b')');
+        }
+        Ok(Some(string))
+    }
+
+    /// Whether it is raw text between Gemma's delimiters.
+    pub fn is_delimited(&self) -> bool {
+        self.escapes == Escapes::None
     }
 
     /// The length of a string's prefix, its quotes and its escapes.

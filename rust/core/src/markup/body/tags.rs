@@ -6,7 +6,7 @@
 use super::draft::{Bounds, Draft, Flow};
 use super::value::{self, Value};
 use super::xml;
-use crate::markup::input::{Decided, End, Input};
+use crate::markup::input::{Decided, Input};
 use crate::markup::pattern::{self, Holes, is_space};
 use crate::markup::schema::{Functions, Schema, Types};
 use crate::markup::table::Tags;
@@ -92,6 +92,8 @@ impl TagReader {
             self.start_value(holes, functions.schema(&draft.name), &mut draft.arguments);
         } else if input.eat(tags.close)?.is_some() {
             // The model has written the closer twice.
+        } else if let Some(holes) = input.eat(self.tags.bare_key)? {
+            self.start_value(holes, functions.schema(&draft.name), &mut draft.arguments);
         } else if let Some(key) = self.cut_tag(*input, bounds)? {
             let tag = input.take(input.text.len());
             // No key reads like a sentence.
@@ -191,12 +193,8 @@ impl TagReader {
     }
 
     /// The text has ended. Says whether the arguments are whole.
-    pub fn finish(&mut self, end: End, json: &mut String) -> bool {
-        if end == End::Marked {
-            self.end_value(json);
-            self.is_cut = false;
-        }
-        let is_whole = self.open.is_none() && !self.is_cut && end.is_natural();
+    pub fn finish(&mut self, is_closed: bool, json: &mut String) -> bool {
+        let is_whole = is_closed && self.open.is_none() && !self.is_cut;
         match self.open.take() {
             Some(open) => open.value.cut(json),
             None if is_whole => self.close(json),
@@ -243,6 +241,7 @@ impl<'s, S: Fn() -> &'s Schema> Ending<'_, S> {
         Ok(input.peek()?.is_none()
             || input.has_or_is_cut_within(tags.open)?
             || self.bounds.start(input)?
-            || self.bounds.is_cut_within_closer(input))
+            || self.bounds.is_cut_within_closer(input)
+            || input.has(self.tags.bare_key)?)
     }
 }

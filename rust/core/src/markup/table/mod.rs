@@ -6,6 +6,7 @@ mod messages;
 mod reasoning;
 mod tools;
 
+pub(super) use reasoning::NO_REASONING;
 pub(super) use tools::{FORCED_CALLS, NO_CALLS};
 
 use super::pattern::Patterns;
@@ -41,6 +42,8 @@ pub(super) struct ToolFormat {
     pub is_whole_answer: bool,
     /// The openers are also common in ordinary answers, so they do not prove that a call follows.
     pub has_plain_openers: bool,
+    /// The template writes nothing between content and calls, so a line feed there is content.
+    pub is_unpadded: bool,
     /// Markers that mean nothing, wherever they stand in the answer.
     pub ignored: Patterns,
     pub ids: Ids,
@@ -94,6 +97,8 @@ pub(super) enum Syntax {
 pub(super) struct Tags {
     /// The opener has the `$key`. If it has a `$type`, that and not the schema types the value.
     pub value: Pair,
+    /// The opener without its first tag, which only counts where no value is open.
+    pub bare_key: Patterns,
     /// One line feed at each end of a value is markup.
     pub trims_newlines: bool,
     /// A value may have XML's entities and CDATA sections.
@@ -121,6 +126,9 @@ pub(super) struct ReasoningFormat {
     /// Generations of a model may differ in these. A prompt that is not seen opens the first pair.
     pub markers: &'static [Pair],
     pub start: Start,
+    pub padding: Padding,
+    /// The opener is a control token, with which the model may go back to reasoning at any time.
+    pub can_resume: bool,
     /// The options of the chat template that turn thinking on or off. The first that is given counts.
     pub switches: &'static [&'static str],
     /// The markers around the answer, which are dropped if the answer starts with them.
@@ -129,6 +137,16 @@ pub(super) struct ReasoningFormat {
     pub ignored: Patterns,
     /// Reasoning is the messages whose headers say so, and has no markers.
     pub messages: Option<&'static MessageFormat>,
+}
+
+/// The line feeds that the chat template writes around reasoning by itself. They are markup, since
+/// a message that kept them would have them twice in the next prompt.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Padding {
+    pub after_opener: &'static str,
+    /// There is one before the closer.
+    pub is_before_closer: bool,
+    pub after_closer: &'static str,
 }
 
 /// Who writes the marker that opens reasoning.

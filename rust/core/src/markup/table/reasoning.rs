@@ -2,7 +2,7 @@
 
 use super::messages::{BEAM, HARMONY, INKLING, MUSE};
 use super::tools::{COHERE_ANSWER, KIMI_K3_ANSWER};
-use super::{Pair, ReasoningFormat as Row, Start};
+use super::{Padding, Pair, ReasoningFormat as Row, Start};
 
 const THINK_TAGS: Pair = Pair { open: &["<think>"], close: &["</think>"] };
 
@@ -15,18 +15,27 @@ const THINK: Row = Row {
     names: &[],
     markers: &[THINK_TAGS],
     start: Start::Model,
+    padding: Padding { after_opener: "\n", is_before_closer: true, after_closer: "\n\n" },
+    can_resume: false,
     switches: &[],
     answer: Pair::NONE,
     ignored: &[],
     messages: None,
 };
 
+const UNPADDED: Padding = Padding { after_opener: "", is_before_closer: false, after_closer: "" };
+
+pub(in crate::markup) const NO_REASONING: Row = Row { markers: &[], ..THINK };
+
+/// The answer's markers, each with the line feed that may follow it.
+const RESPONSE_TAGS: Pair =
+    Pair { open: &["<response>\n", "<response>"], close: &["</response>\n", "</response>"] };
 const HUNYUAN_TAGS: &[Pair] = &[Pair { open: &["<think$suffix>"], close: &["</think$suffix>"] }];
 const COHERE_TAGS: &[Pair] =
     &[Pair { open: &["<|START_THINKING|>"], close: &["<|END_THINKING|>"] }];
 
 pub(super) static ROWS: &[Row] = &[
-    Row { names: &["think", "ripple", "basic"], ..THINK },
+    Row { names: &["think", "ripple", "minimax_m1", "basic"], ..THINK },
     Row {
         names: &["think_open"],
         start: Start::Always,
@@ -68,23 +77,33 @@ pub(super) static ROWS: &[Row] = &[
         ..THINK
     },
     Row {
-        names: &["deepseek_v3", "poolside_v1", "deepseek-v3", "deepseek_v3_1", "deepseek_v3_2"],
+        names: &["deepseek_v3", "deepseek-v3", "deepseek_v3_1", "deepseek_v3_2"],
         switches: EITHER_SWITCH,
+        padding: UNPADDED,
         ..THINK
     },
+    Row { names: &["poolside_v1"], switches: EITHER_SWITCH, ..THINK },
     Row {
         names: &[
             "deepseek_v4",
             "deepseek_v41",
-            "glm45",
-            "glm47",
             "kimi_k2",
-            "ling3",
-            "holo2",
             "deepseek-v4",
             "deepseek-v41",
             "deepseekv4",
             "kimi_k25",
+        ],
+        start: Start::Prompt,
+        switches: EITHER_SWITCH,
+        padding: UNPADDED,
+        ..THINK
+    },
+    Row {
+        names: &[
+            "glm45",
+            "glm47",
+            "ling3",
+            "holo2",
             "nemotron_deci",
             "flint",
             "gigachat4",
@@ -97,37 +116,51 @@ pub(super) static ROWS: &[Row] = &[
     },
     Row {
         names: &["kimi_k3", "kimi-k3"],
-        markers: &[Pair { open: &["<|open|>think<|sep|>"], close: &["<|close|>think<|sep|>"] }],
+        markers: &[Pair {
+            open: &["<|open|>think<|sep|>"],
+            close: &["<|close|>think<|sep|>", "<|open|>response<|sep|>"],
+        }],
         start: Start::Prompt,
         switches: EITHER_SWITCH,
         ignored: KIMI_K3_ANSWER,
+        padding: UNPADDED,
         ..THINK
     },
     Row {
         names: &["minimax_m3", "minimax-m3"],
         markers: &[Pair { open: &["<mm:think>"], close: &["</mm:think>"] }],
         switches: &["thinking_mode"],
+        padding: UNPADDED,
         ..THINK
     },
     Row {
         names: &["mistral"],
         markers: &[Pair { open: &["[THINK]"], close: &["[/THINK]"] }, THINK_TAGS],
+        padding: UNPADDED,
         ..THINK
     },
     Row {
         names: &["gemma4", "gemma-4"],
-        markers: &[Pair { open: &["<|channel>thought\n", "<|channel>"], close: &["<channel|>"] }],
+        markers: &[Pair {
+            open: &["<|channel>thought\n", "<|channel>thought^<channel|>", "<|channel>"],
+            close: &["<channel|>"],
+        }],
+        padding: Padding { is_before_closer: true, ..UNPADDED },
+        can_resume: true,
+        ignored: &["<channel|>"],
         ..THINK
     },
     Row {
         names: &["seed_oss"],
         markers: &[Pair { open: &["<seed:think>"], close: &["</seed:think>"] }],
+        padding: Padding { after_closer: "\n", ..UNPADDED },
         ..THINK
     },
     Row {
         names: &["hy_v3", "hunyuan"],
         markers: HUNYUAN_TAGS,
         switches: &["reasoning_effort"],
+        padding: UNPADDED,
         ..THINK
     },
     Row {
@@ -135,6 +168,7 @@ pub(super) static ROWS: &[Row] = &[
         markers: HUNYUAN_TAGS,
         start: Start::Prompt,
         switches: &["reasoning_effort"],
+        padding: UNPADDED,
         ..THINK
     },
     Row {
@@ -147,12 +181,7 @@ pub(super) static ROWS: &[Row] = &[
         ..THINK
     },
     Row { names: &["olmo3"], start: Start::Prompt, ..THINK },
-    Row {
-        names: &["ernie45"],
-        start: Start::Always,
-        answer: Pair { open: &["<response>"], close: &["</response>"] },
-        ..THINK
-    },
+    Row { names: &["ernie45"], start: Start::Always, answer: RESPONSE_TAGS, ..THINK },
     Row {
         names: &["plamo3"],
         markers: &[Pair {
@@ -163,25 +192,47 @@ pub(super) static ROWS: &[Row] = &[
         switches: ENABLE_THINKING,
         ..THINK
     },
-    Row { names: &["cohere_command3"], markers: COHERE_TAGS, ignored: COHERE_ANSWER, ..THINK },
+    Row {
+        names: &["cohere_command3"],
+        markers: COHERE_TAGS,
+        ignored: COHERE_ANSWER,
+        padding: UNPADDED,
+        ..THINK
+    },
     Row {
         names: &["cohere_command4"],
         markers: COHERE_TAGS,
         start: Start::Prompt,
         ignored: COHERE_ANSWER,
+        padding: UNPADDED,
         ..THINK
     },
     Row {
         names: &["hunyuan_a13b"],
-        answer: Pair { open: &["<answer>"], close: &["</answer>"] },
+        answer: Pair { open: &["<answer>\n", "<answer>"], close: &["</answer>"] },
         ..THINK
     },
     Row {
         names: &["granite"],
+        markers: &[
+            Pair {
+                open: &["Here is my thought process:", "Here's my thought process:"],
+                close: &["Here is my response:", "Here's my response:"],
+            },
+            THINK_TAGS,
+        ],
+        answer: RESPONSE_TAGS,
+        ..THINK
+    },
+    Row {
+        names: &["apriel"],
         markers: &[Pair {
-            open: &["Here is my thought process:", "Here's my thought process:"],
-            close: &["Here is my response:", "Here's my response:"],
+            open: &["Here are my reasoning steps:"],
+            close: &["[BEGIN FINAL RESPONSE]"],
         }],
+        start: Start::Prompt,
+        answer: Pair { open: &[], close: &["[END FINAL RESPONSE]\n", "[END FINAL RESPONSE]"] },
+        ignored: &["<|end|>"],
         ..THINK
     },
     Row {
@@ -192,6 +243,7 @@ pub(super) static ROWS: &[Row] = &[
     Row {
         names: &["apertus2509"],
         markers: &[Pair { open: &["<|inner_prefix|>"], close: &["<|inner_suffix|>"] }],
+        padding: UNPADDED,
         ..THINK
     },
     Row {

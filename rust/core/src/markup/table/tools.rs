@@ -12,6 +12,7 @@ pub(in crate::markup) const NO_CALLS: Row = Row {
     shapes: &[],
     is_whole_answer: false,
     has_plain_openers: false,
+    is_unpadded: false,
     ignored: &[],
     ids: Ids::Random,
     messages: None,
@@ -44,7 +45,7 @@ const fn json_after(head: Patterns, close: Patterns) -> Shape {
 }
 
 const fn tags(value: Pair) -> Tags {
-    Tags { value, trims_newlines: false, is_xml: false }
+    Tags { value, bare_key: &[], trims_newlines: false, is_xml: false }
 }
 
 const KEYS: EnvelopeKeys =
@@ -63,17 +64,30 @@ const FUNCTION_TAGS: Shape = Shape {
     body: Body::Tags(&Tags { trims_newlines: true, ..PARAMETER_TAGS }),
     close: &["</function>"],
 };
+const UNPADDED_FUNCTION_TAGS: Shape = Shape { body: Body::Tags(&PARAMETER_TAGS), ..FUNCTION_TAGS };
 const PARAMETER_TAGS: Tags = tags(between!("<parameter=$key>", "</parameter>"));
 
 /// `NAME<arg_key>KEY</arg_key><arg_value>VALUE</arg_value>`, from the names of the three tags.
+/// Models leave out any one of the four tags of an argument.
 macro_rules! key_value_tags {
     ($call:literal, $key:literal, $value:literal) => {
         Shape {
-            head: &[concat!("$name ^<", $key, ">"), concat!("$name ^</", $call, ">")],
-            body: Body::Tags(&tags(between!(
-                concat!("<", $key, ">$key</", $key, "> <", $value, ">"),
-                concat!("</", $value, ">")
-            ))),
+            head: &[
+                concat!("$name ^<", $key, ">"),
+                concat!("$name ^</", $call, ">"),
+                concat!("$name\n^$key</", $key, ">"),
+            ],
+            body: Body::Tags(&Tags {
+                bare_key: &[concat!("$key</", $key, "> <", $value, ">")],
+                ..tags(Pair {
+                    open: &[
+                        concat!("<", $key, ">$key</", $key, "> <", $value, ">"),
+                        concat!("<", $key, ">$key <", $value, ">"),
+                        concat!("<", $key, ">$key</", $key, "> "),
+                    ],
+                    close: &[concat!("</", $value, ">")],
+                })
+            }),
             close: &[],
         }
     };
@@ -153,7 +167,7 @@ pub(super) static ROWS: &[Row] = &[
     },
     Row {
         names: &["llama3_json", "llama4_json", "llama3"],
-        call: opener(&["<|python_tag|>"]),
+        call: Pair { open: &["<|python_tag|>", "<|python_start|>"], close: &["<|python_end|>"] },
         shapes: &[ENVELOPE],
         is_whole_answer: true,
         ..NO_CALLS
@@ -162,7 +176,10 @@ pub(super) static ROWS: &[Row] = &[
     Row {
         names: &["longcat"],
         call: element!("longcat_tool_call"),
-        shapes: &[ENVELOPE],
+        shapes: &[
+            ENVELOPE,
+            key_value_tags!("longcat_tool_call", "longcat_arg_key", "longcat_arg_value"),
+        ],
         ..NO_CALLS
     },
     Row {
@@ -181,6 +198,7 @@ pub(super) static ROWS: &[Row] = &[
         names: &["gigachat3"],
         call: opener(&["<|function_call|>", "<|message_sep|> function call<|role_sep|>"]),
         shapes: &[ENVELOPE],
+        is_unpadded: true,
         ..NO_CALLS
     },
     Row {
@@ -189,6 +207,7 @@ pub(super) static ROWS: &[Row] = &[
         shapes: &[envelope(&EnvelopeKeys { name: &["tool_name"], id: &["tool_call_id"], ..KEYS })],
         ignored: COHERE_ANSWER,
         ids: Ids::Numbers,
+        is_unpadded: true,
         ..NO_CALLS
     },
     Row {
@@ -201,10 +220,11 @@ pub(super) static ROWS: &[Row] = &[
         names: &["apertus", "apertus2509"],
         section: between!("<|tools_prefix|>", "<|tools_suffix|>"),
         shapes: &[envelope(&EnvelopeKeys { name: &[], arguments: &[], id: &[] })],
+        is_unpadded: true,
         ..NO_CALLS
     },
     Row {
-        names: &["hunyuan_a13b", "jamba"],
+        names: &["hunyuan_a13b", "jamba", "minimax", "minimax_m1", "apriel"],
         section: element!("tool_calls"),
         shapes: &[ENVELOPE],
         ..NO_CALLS
@@ -242,6 +262,7 @@ pub(super) static ROWS: &[Row] = &[
             json_after(&["$name [ARGS]", "$name [CALL_ID]$id [ARGS]", "$name ^{"], &[]),
         ],
         ids: Ids::NineCharacters,
+        is_unpadded: true,
         ..NO_CALLS
     },
     Row {
@@ -252,6 +273,7 @@ pub(super) static ROWS: &[Row] = &[
             &["function<｜tool▁sep｜>$name ```json", "function<｜tool▁sep｜>$name ^{"],
             &["```"],
         )],
+        is_unpadded: true,
         ..NO_CALLS
     },
     Row {
@@ -259,6 +281,7 @@ pub(super) static ROWS: &[Row] = &[
         section: DEEPSEEK_SECTION,
         call: DEEPSEEK_CALL,
         shapes: &[json_after(&["$name <｜tool▁sep｜>"], &[])],
+        is_unpadded: true,
         ..NO_CALLS
     },
     Row {
@@ -270,6 +293,7 @@ pub(super) static ROWS: &[Row] = &[
         call: between!("<|tool_call_begin|>", "<|tool_call_end|>"),
         shapes: &[json_after(&["$id <|tool_call_argument_begin|>"], &[])],
         ids: Ids::Kimi,
+        is_unpadded: true,
         ..NO_CALLS
     },
     Row {
@@ -290,13 +314,13 @@ pub(super) static ROWS: &[Row] = &[
     Row {
         names: &["mimo"],
         call: element!("tool_call"),
-        shapes: &[Shape { body: Body::Tags(&PARAMETER_TAGS), ..FUNCTION_TAGS }],
+        shapes: &[UNPADDED_FUNCTION_TAGS],
         ..NO_CALLS
     },
     Row {
         names: &["seed_oss"],
         call: element!("seed:tool_call"),
-        shapes: &[FUNCTION_TAGS],
+        shapes: &[UNPADDED_FUNCTION_TAGS],
         ..NO_CALLS
     },
     Row {
@@ -308,14 +332,19 @@ pub(super) static ROWS: &[Row] = &[
     Row {
         names: &["glm45", "glm47", "ling3", "poolside_v1", "glm", "flint", "spark25"],
         call: element!("tool_call"),
-        shapes: &[key_value_tags!("tool_call", "arg_key", "arg_value")],
+        shapes: &[ENVELOPE, key_value_tags!("tool_call", "arg_key", "arg_value")],
         ..NO_CALLS
     },
     Row {
         names: &["hy_v3", "hy_v4", "hunyuan"],
         section: element!("tool_calls$suffix"),
         call: element!("tool_call$suffix"),
-        shapes: &[Shape { head: &["$name <tool_sep$suffix>"], ..HUNYUAN_TAGS }, HUNYUAN_TAGS],
+        shapes: &[
+            ENVELOPE,
+            Shape { head: &["$name <tool_sep$suffix>"], ..HUNYUAN_TAGS },
+            HUNYUAN_TAGS,
+        ],
+        is_unpadded: true,
         ..NO_CALLS
     },
     Row {
@@ -335,12 +364,13 @@ pub(super) static ROWS: &[Row] = &[
                 ..key_value_tags!("ifm|tool_call", "ifm|arg_key", "ifm|arg_value")
             },
         ],
+        is_unpadded: true,
         ..NO_CALLS
     },
     Row {
         names: &["iquest_q1"],
         call: element!("iquest_tool_call"),
-        shapes: &[key_value_tags!("iquest_tool_call", "arg_key", "arg_value")],
+        shapes: &[ENVELOPE, key_value_tags!("iquest_tool_call", "arg_key", "arg_value")],
         ..NO_CALLS
     },
     Row {
@@ -398,6 +428,7 @@ pub(super) static ROWS: &[Row] = &[
             close: &["<|close|>call<|sep|>"],
         }],
         ignored: KIMI_K3_ANSWER,
+        is_unpadded: true,
         ..NO_CALLS
     },
     Row {
@@ -440,6 +471,7 @@ pub(super) static ROWS: &[Row] = &[
             body: Body::Nested(&between!("]<]minimax[>[<$key>", "]<]minimax[>[</$key>")),
             close: &["]<]minimax[>[</invoke>"],
         }],
+        is_unpadded: true,
         ..NO_CALLS
     },
     // Gemma's braces.
@@ -447,6 +479,7 @@ pub(super) static ROWS: &[Row] = &[
         names: &["gemma4", "gemma-4"],
         call: between!("<|tool_call>", "<tool_call|>"),
         shapes: &[braces("<|\"|>")],
+        is_unpadded: true,
         ..NO_CALLS
     },
     Row {
@@ -467,12 +500,14 @@ pub(super) static ROWS: &[Row] = &[
         names: &["lfm2"],
         section: between!("<|tool_call_start|>", "<|tool_call_end|>"),
         shapes: &[PYTHON_CALL],
+        is_unpadded: true,
         ..NO_CALLS
     },
     Row {
         names: &["olmo3"],
         section: element!("function_calls"),
         shapes: &[PYTHON_CALL],
+        is_unpadded: true,
         ..NO_CALLS
     },
     // Calls in messages with headers.
