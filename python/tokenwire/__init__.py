@@ -37,6 +37,7 @@ from tokenwire._native import (
     SSEDecoder,
     StopMatcher,
     Vocabulary,
+    convert_error,
     encode_sse,
     step_batch,
 )
@@ -117,6 +118,7 @@ __all__ = [
     "aggregate_chunks",
     "aggregate_chunks_async",
     "convert",
+    "convert_error",
     "encode_sse",
     "parse_output",
     "parse_request",

@@ -27,6 +27,9 @@ class Limits:
         stop_bytes: The size of all stop strings together. It can be at most 1 GiB.
         top_logprobs: The number of alternatives for one token.
         request_bytes: The size of a request's body.
+        request_tools: The number of tools in a request.
+        request_messages: The number of messages or items in a request.
+        request_blocks: The number of blocks, parts and calls within a request's messages.
 
     Raises:
         TypeError: A limit is not an int.
@@ -42,6 +45,9 @@ class Limits:
     stop_bytes: int = 64 << 10
     top_logprobs: int = 1024
     request_bytes: int = 64 << 20
+    request_tools: int = 8192
+    request_messages: int = 100_000
+    request_blocks: int = 500_000
 
     def __post_init__(self) -> None:
         for name in (field.name for field in fields(self)):

@@ -16,6 +16,7 @@ LAYERS = [
     "syntax",
     "tokens",
     "event",
+    "conversation",
     "markup",
     "decode",
     "response",
@@ -92,7 +93,7 @@ def test_dialects_never_import_each_other():
     dialects = {("dialect", folder.name) for folder in folders if folder.is_dir()}
     assert len(dialects) > 1
     # `turns` is what the dialects share. They may import it, and it may import none of them.
-    private = dialects - {("dialect", "turns")}
+    private = dialects - {("dialect", "turns"), ("dialect", "request")}
     sideways = [
         (module, path)
         for module, paths in modules("core").items()

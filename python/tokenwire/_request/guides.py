@@ -6,7 +6,6 @@ from typing import Any
 
 from tokenwire import _native
 from tokenwire._errors import InvalidRequestError, LimitExceededError
-from tokenwire._request.calling import forced_schema
 from tokenwire._request.fields import OBJECT, Body, invalid, optional, required
 
 _KINDS = {"json": OBJECT | str, "regex": str, "choice": list[str], "grammar": str}
@@ -33,8 +32,6 @@ GUIDE_FIELDS = frozenset(
         *_MODIFIER_FIELDS,
         "structured_outputs",
         "response_format",
-        "tool_choice",
-        "function_call",
     )
 )
 _STRUCTURED = "structured_outputs."
@@ -43,9 +40,9 @@ _FORMATS = ("text", "json_object", "json_schema", "structural_tag")
 Guide = dict[str, Any]
 
 
-def guided_decoding(body: Body) -> Guide | None:
+def guided_decoding(body: Body, forced_schema: dict[str, Any] | None) -> Guide | None:
     """The request's one constraint with its modifiers. Two that differ are refused."""
-    if GUIDE_FIELDS.isdisjoint(body):
+    if forced_schema is None and GUIDE_FIELDS.isdisjoint(body):
         return None
     structured = optional(body, "structured_outputs", OBJECT) or {}
     given = {
@@ -55,9 +52,9 @@ def guided_decoding(body: Body) -> Guide | None:
     }
     given |= _structured_outputs(structured)
     formatted = _response_format(body)
-    if (schema := forced_schema(body)) is not None:
+    if forced_schema is not None:
         # Such an answer is only calls, so it has no content for a `response_format` to shape.
-        given["tool_choice"] = {"json": schema}
+        given["tool_choice"] = {"json": forced_schema}
     elif formatted:
         # Clients often send JSON mode beside a schema, which is the stricter of the two.
         implied = formatted == _any_object() and any("json" in each for each in given.values())

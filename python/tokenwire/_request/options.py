@@ -33,12 +33,12 @@ SAMPLING_FIELDS = {
 }
 
 
-def sampling_options(body: Body) -> SamplingOptions:
+def sampling_options(body: Body, forced_schema: dict[str, Any] | None = None) -> SamplingOptions:
     values = {
         name: optional(body, name, hint) for name, hint in SAMPLING_FIELDS.items() if name in body
     }
     options = SamplingOptions(
-        **values, guided_decoding=guided_decoding(body), logit_bias=_logit_bias(body)
+        **values, guided_decoding=guided_decoding(body, forced_schema), logit_bias=_logit_bias(body)
     )
     options.validate()
     if options.top_k == 0:

@@ -8,14 +8,12 @@ from typing import Any
 from tokenwire import _native
 from tokenwire._errors import InvalidRequestError, LimitExceededError
 from tokenwire._limits import Limits
-from tokenwire._request import inputs, source, translate, triage
+from tokenwire._request import prompts, triage
 from tokenwire._request.fields import OBJECT, Body, named, optional
-from tokenwire._request.request import Api, ClientApi, Request
-from tokenwire._request.trail import QuietTrail
+from tokenwire._request.request import ClientApi, Request, check_api
 from tokenwire.protocol import SamplingOptions
 
 DEFAULT_LIMITS = Limits()
-_BYTES = (bytes, bytearray)
 
 
 def parse_request(
@@ -40,7 +38,7 @@ def parse_request(
             exception has the status and the body to refuse it with.
         ValueError: `api` is unknown, or `max_logprobs` is negative.
     """
-    translate.check_api(api)
+    check_api(api)
     if limits is None:
         limits = DEFAULT_LIMITS
     elif not isinstance(limits, Limits):
@@ -50,57 +48,57 @@ def parse_request(
     if max_logprobs < 0:
         raise ValueError(f"max_logprobs must not be negative: {max_logprobs}")
     # Asking whether something is a `Mapping` is slow, so the usual bytes are ruled out first.
-    if type(body) is not bytes and isinstance(body, Mapping):
-        fields = dict(body)
-    else:
-        fields = load_object(body, limits)
-    model = named(fields, "model")
-    if api == "messages" or api == "responses":
-        return _translated(*source.read(api, fields, QuietTrail("chat")), limits, max_logprobs)
-    # What is past a limit is refused first, since checking each item of a long list is slow.
-    _check_choices(fields, api, limits)
-    request = Request(api, model, None, None, _stream(fields), fields, limits, max_logprobs)
-    if doubtful := triage.doubtful_fields(fields):
-        optional(fields, "echo", bool)
-        _check_stops_and_output(request, doubtful)
-    if api == "chat":
-        request.messages = inputs.messages(fields)
-    else:
-        request.prompt = inputs.prompt(fields)
-    if doubtful:
-        _check_tools_and_sampling(request, doubtful)
+    given = (
+        dict(body)
+        if type(body) is not bytes and isinstance(body, Mapping)
+        else _sized(body, limits)
+    )
+    if api == "completions":
+        fields = given if isinstance(given, dict) else load_object(given, limits)
+        # What is past a limit is refused first, since checking each item of a long list is slow.
+        _check_choices(fields, api, limits)
+        model = named(fields, "model")
+        request = Request(api, model, None, None, _stream(fields), fields, limits, max_logprobs)
+        _check_options(request, fields)
+        request.prompt = prompts.prompt(fields)
+        return request
+    try:
+        conversation = _native.Conversation(given, api, limits)
+    except InvalidRequestError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise InvalidRequestError(f"the request's body is not JSON data: {error}") from None
+    settings = conversation.settings()
+    try:
+        _check_choices(settings, api, limits)
+        request = Request._of(conversation, settings, _stream(settings), limits, max_logprobs)
+        _check_options(request, settings)
+    except InvalidRequestError as error:
+        raise _renamed(error, conversation) from None
     return request
 
 
-def _check_stops_and_output(request: Request, doubtful: list[str]) -> None:
+def _check_options(request: Request, settings: Body) -> None:
+    if not (doubtful := triage.doubtful_fields(settings)):
+        return
+    for name in triage.FLAGS.intersection(doubtful):
+        optional(settings, name, bool)
     if not triage.STOPPING.isdisjoint(doubtful):
         request.stop_conditions()
     if not triage.OUTPUT.isdisjoint(doubtful):
         request.output_options()
-
-
-def _check_tools_and_sampling(request: Request, doubtful: list[str]) -> None:
-    if not triage.TOOLS.isdisjoint(doubtful):
-        inputs.check_tools(request.body)
     if not triage.SAMPLING.isdisjoint(doubtful):
         request.sampling_options()
 
 
-def _translated(
-    chat: dict[str, Any], origin: source.Source, limits: Limits, max_logprobs: int
-) -> Request:
-    """The reader has checked the messages. The options are checked here, in their chat form."""
-    model, messages, stream = chat["model"], chat["messages"], _stream(chat)
-    request = Request(
-        "chat", model, messages, None, stream, chat, limits, max_logprobs, _source=origin
-    )
-    doubtful = triage.doubtful_fields(chat)
-    try:
-        _check_stops_and_output(request, doubtful)
-        _check_tools_and_sampling(request, doubtful)
-    except InvalidRequestError as error:
-        raise origin.renamed(error) from None
-    return request
+def _renamed(error: InvalidRequestError, conversation: _native.Conversation) -> InvalidRequestError:
+    """An error about the chat form, with its field named as the client wrote it."""
+    if error.param is None or conversation.api == "chat":
+        return error
+    param = conversation.path_of(error.param) or error.param
+    is_named = error.message.startswith(error.param)
+    rest = error.message.removeprefix(error.param) if is_named else f": {error.message}"
+    return InvalidRequestError(param + rest, param, code=error.code, status=error.status)
 
 
 def too_large(limits: Limits) -> InvalidRequestError:
@@ -108,19 +106,20 @@ def too_large(limits: Limits) -> InvalidRequestError:
     return InvalidRequestError(message, code="request_too_large", status=413)
 
 
-def load_object(body: bytes | bytearray | memoryview | str, limits: Limits) -> dict[str, Any]:
+def _sized(body: object, limits: Limits) -> bytes | bytearray | memoryview:
     if isinstance(body, str):
         body = body.encode("utf-8", "surrogatepass")
-    if isinstance(body, _BYTES):
-        size = len(body)
-    elif isinstance(body, memoryview):
-        size = body.nbytes
-    else:
+    if not isinstance(body, (bytes, bytearray, memoryview)):
         raise TypeError(f"body must be bytes, str or a dict, not {type(body).__name__}")
-    if size > limits.request_bytes:
+    if (body.nbytes if isinstance(body, memoryview) else len(body)) > limits.request_bytes:
         raise too_large(limits)
+    return body
+
+
+def load_object(body: bytes | bytearray | memoryview | str, limits: Limits) -> dict[str, Any]:
+    data = _sized(body, limits)
     try:
-        fields = _native.loads(body, limits)
+        fields = _native.loads(data, limits)
     except (ValueError, LimitExceededError) as error:
         raise InvalidRequestError(f"the request's body cannot be read: {error}") from None
     if not isinstance(fields, dict):
@@ -128,13 +127,13 @@ def load_object(body: bytes | bytearray | memoryview | str, limits: Limits) -> d
     return fields
 
 
-def _check_choices(body: Body, api: Api, limits: Limits) -> None:
+def _check_choices(body: Body, api: str, limits: Limits) -> None:
     n = optional(body, "n", int) if "n" in body else None
     if n is None:
         n = 1
     elif n != 1:
         SamplingOptions(n=n).validate()
-    choices = n * (1 if api == "chat" else inputs.count_prompts(body.get("prompt")))
+    choices = n * (1 if api != "completions" else prompts.count_prompts(body.get("prompt")))
     if choices > limits.choices:
         message = f"the request asks for {choices} choices; at most {limits.choices} are allowed"
         raise InvalidRequestError(message, "n" if n > 1 else "prompt")

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from tokenwire import _native
 from tokenwire._errors import InvalidRequestError
 from tokenwire._limits import Limits
-from tokenwire._request import calling, translate
+from tokenwire._request import calling, edits
 from tokenwire._request import options as extract
 from tokenwire._request.fields import nvext
-from tokenwire._request.members import copied
-from tokenwire._request.source import Source
-from tokenwire._stored import stored
 from tokenwire.protocol import OutputOptions, ParsingOptions, SamplingOptions, StopConditions
 
 Api = Literal["chat", "completions"]
@@ -21,12 +19,21 @@ ClientApi = Literal["chat", "completions", "messages", "responses"]
 
 # Fields that ask for something in the answer that a generator of that API does not write.
 _UNWRITABLE = {"chat": ("echo",), "completions": ("top_logprobs", "tools")}
+_ANY_DEPTH = Limits(json_depth=512)
 
 
-@stored
-@dataclass(slots=True)
+def check_api(api: str) -> None:
+    if api not in ("chat", "completions", "messages", "responses"):
+        raise ValueError(f"api must be chat, completions, messages or responses, not {api!r}")
+
+
+@dataclass(slots=True, repr=False, eq=False)
 class Request:
     """A request that has been checked. `parse_request` makes one.
+
+    `body` and `messages` are made when they are first read. For a client of Messages or Responses,
+    that raises `InvalidRequestError` if chat cannot hold all that the model should see. An edit to
+    them, to `model` or to `stream` reaches every upstream.
 
     Attributes:
         api: `"chat"` or `"completions"`. It is `"chat"` for a client of Messages or Responses too.
@@ -45,10 +52,117 @@ class Request:
     messages: list[dict[str, Any]] | None
     prompt: str | list[str] | list[int] | list[list[int]] | None
     stream: bool
-    body: dict[str, Any] = field(repr=False)
-    limits: Limits = field(repr=False)
-    max_logprobs: int = field(default=20, repr=False)
-    _source: Source | None = field(default=None, repr=False, kw_only=True)
+    body: dict[str, Any]
+    limits: Limits
+    max_logprobs: int = 20
+    # The request as it came. It is `None` for completions, and for one that was made from a `body`.
+    _source: _native.Conversation | None = field(default=None, kw_only=True)
+    # The chat form without its messages and tools, until `body` is made.
+    _unread: dict[str, Any] | None = field(default=None, init=False)
+
+    @classmethod
+    def _of(
+        cls,
+        source: _native.Conversation,
+        settings: dict[str, Any],
+        stream: bool,
+        limits: Limits,
+        max_logprobs: int,
+    ) -> Request:
+        self = cls.__new__(cls)
+        self.api, self.model, self.prompt, self.stream = "chat", settings["model"], None, stream
+        self.limits, self.max_logprobs = limits, max_logprobs
+        self._source, self._unread = source, settings
+        return self
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            """Python calls this only for a slot that is still empty."""
+            if name == "body":
+                self.body, self._unread = self._source.chat_form(), None
+            elif name == "messages":
+                self.messages = self._source.typed_messages() or self.body["messages"]
+            return object.__getattribute__(self, name)
+
+    def __repr__(self) -> str:
+        shown = []
+        for name in ("api", "model", "messages", "prompt", "stream"):
+            with suppress(InvalidRequestError):
+                shown.append(f"{name}={getattr(self, name)!r}")
+        return f"Request({', '.join(shown)})"
+
+    def __eq__(self, other: object) -> bool:
+        return self._meaning() == other._meaning() if isinstance(other, Request) else NotImplemented
+
+    def _meaning(self) -> tuple[Any, ...]:
+        body = self._edited_body()
+        if self._source is not None and (body is None or self._source.api != "chat"):
+            given = _native.loads(self._source.__getnewargs__()[0])
+            return self.client_api, given, body, self.limits, self.max_logprobs
+        return self.client_api, body, None, self.limits, self.max_logprobs
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__ if self._has(name)}
+
+    def __setstate__(self, state: Any) -> None:
+        # Version 0.1.0 pickled a pair, fewer fields, and the client's body as a dict.
+        fields = state[1] if isinstance(state, tuple) else state
+        for name, value in (
+            {"max_logprobs": 20, "_source": None, "_unread": None} | fields
+        ).items():
+            setattr(self, name, value)
+        if (source := fields.get("_source")) and not isinstance(source, _native.Conversation):
+            self._source = _native.Conversation(source.body, source.api)
+
+    def _has(self, name: str) -> bool:
+        """Whether a slot is filled, without filling it."""
+        try:
+            object.__getattribute__(self, name)
+        except AttributeError:
+            return False
+        return True
+
+    def _settings(self) -> dict[str, Any]:
+        """The chat form, which lacks its messages and tools if nobody has read it."""
+        return self.body if self._unread is None else self._unread
+
+    def _check_chat_form(self) -> None:
+        if self._source is not None:
+            self._source.check_chat_form()
+
+    def _edited_body(self) -> dict[str, Any] | None:
+        """The chat form with all edits, or `None` if it is as it came."""
+        source, unread = self._source, self._unread
+        if source is None:
+            fields = {"model": self.model, "messages": self.messages, "prompt": self.prompt}
+            stream = {"stream": self.stream} if self.stream != bool(self.body.get("stream")) else {}
+            return self.body | {name: it for name, it in fields.items() if it is not None} | stream
+        if (
+            unread is not None
+            and (self.model, self.stream) == (unread["model"], bool(unread.get("stream")))
+            and not (self._has("messages") or self._has("body"))
+        ):
+            return None
+        original, body = source.chat_form(), dict(self.body)
+        given = {"model": original["model"], "stream": bool(original.get("stream"))}
+        if self._has("messages") and self.messages is not body.get("messages"):
+            given["messages"] = source.typed_messages() or original["messages"]
+        for name, value in given.items():
+            if (edited := getattr(self, name)) != value:
+                if body.get(name) not in (original.get(name), edited):
+                    raise ValueError(f"request.{name} and request.body were edited to differ")
+                body[name] = edited
+        if original.get("stream") and not body.get("stream"):
+            body.pop("stream_options", None)
+        return None if body == original else body
+
+    def _conversation(self) -> _native.Conversation:
+        """The chat request's conversation, with all edits."""
+        body = self._edited_body()
+        if body is None and self._source is not None:
+            return self._source
+        return _native.Conversation(body or {}, "chat", self.limits)
 
     @property
     def client_api(self) -> ClientApi:
@@ -66,7 +180,7 @@ class Request:
     @property
     def n(self) -> int:
         """The number of choices for each prompt."""
-        return int(self.body.get("n") or 1)
+        return int(self._settings().get("n") or 1)
 
     @property
     def echo(self) -> bool:
@@ -76,58 +190,97 @@ class Request:
     @property
     def annotations(self) -> list[str]:
         """The names of the events that a client of Dynamo asks for in `nvext.annotations`."""
-        return nvext(self.body, "annotations", list[str]) or []
+        return nvext(self._settings(), "annotations", list[str]) or []
 
     def sampling_options(self) -> SamplingOptions:
         """Returns how the engine should pick tokens. What the request leaves unset is `None`."""
-        return extract.sampling_options(self.body)
+        schema = self._conversation().forced_schema() if self.api == "chat" else None
+        return extract.sampling_options(self._settings(), schema)
 
     def stop_conditions(self) -> StopConditions:
         """Returns when a choice should end. What the request leaves unset is `None`."""
-        return extract.stop_conditions(self.body, self.echo, self.limits)
+        return extract.stop_conditions(self._settings(), self.echo, self.limits)
 
     def output_options(self) -> OutputOptions:
         """Returns what the response should hold. What the request leaves unset is `None`."""
         most = min(self.max_logprobs, self.limits.top_logprobs)
-        return extract.output_options(self.body, self.api, self.echo, most)
+        return extract.output_options(self._settings(), self.api, self.echo, most)
 
-    def to_dict(self, api: ClientApi) -> dict[str, Any]:
+    def to_dict(
+        self, api: ClientApi, *, model: str | None = None, server: str | None = None
+    ) -> dict[str, Any]:
         """Returns this request for an upstream server, as a copy that you may change.
 
         Args:
-            api: The upstream's API. `dropped` lists what that API cannot carry.
+            api: The upstream's API. `dropped` lists the settings that it cannot carry.
+            model: The upstream's name for the model, if that is not the client's.
+            server: The kind of server, such as `"openai"` or `"vllm"`. With `None`, a translation
+                suits every known server, and the client's own API gets the body as it came.
 
         Raises:
-            InvalidRequestError: That API cannot take the request, as when `n` is above 1 for
-                Messages, or a part of the conversation is malformed.
-            ValueError: `api` is unknown, or only one of the two APIs is completions.
+            InvalidRequestError: That API cannot show the model some part of the conversation, or
+                the request needs stored state or several choices, or a part of it is malformed.
+            ValueError: `api` or `server` is unknown, or only one of the two APIs is completions.
         """
-        body: dict[str, Any] = copied(translate.body(self, api))
+        body: dict[str, Any] = _native.loads(self._write(api, model, server, False), _ANY_DEPTH)
         return body
 
-    def to_json(self, api: ClientApi) -> bytes:
+    def to_json(
+        self, api: ClientApi, *, model: str | None = None, server: str | None = None
+    ) -> bytes:
         """Returns this request for an upstream server, as JSON.
 
         Args:
-            api: The upstream's API. `dropped` lists what that API cannot carry.
+            api: The upstream's API. `dropped` lists the settings that it cannot carry.
+            model: The upstream's name for the model, if that is not the client's.
+            server: The kind of server, as for `to_dict`.
 
         Raises:
             InvalidRequestError: As for `to_dict`, or the request has NaN or an infinity.
-            ValueError: `api` is unknown, or only one of the two APIs is completions.
+            ValueError: As for `to_dict`.
         """
-        return translate.to_json(self, api)
+        return self._write(api, model, server, True)
 
-    def dropped(self, api: ClientApi) -> list[str]:
-        """Lists what `to_dict` leaves out, as paths in the body that the client sent.
+    def dropped(self, api: ClientApi, *, server: str | None = None) -> list[str]:
+        """Lists the settings that `to_dict` leaves out or changes, as paths in the client's body.
 
         Args:
             api: The upstream's API.
+            server: The kind of server, as for `to_dict`.
 
         Raises:
-            InvalidRequestError: A part of the conversation is malformed.
-            ValueError: `api` is unknown, or only one of the two APIs is completions.
+            InvalidRequestError: As for `to_dict`.
+            ValueError: As for `to_dict`.
         """
-        return translate.dropped(self, api)
+        if self._is_completions(api):
+            return []
+        conversation, source = self._conversation(), self._source
+        if source is None or source is conversation or source.api == "chat":
+            return conversation.dropped(api, server)
+        return edits.dropped(source, conversation, api, server)
+
+    def _is_completions(self, api: str) -> bool:
+        check_api(api)
+        if (api == "completions") != (self.api == "completions"):
+            raise ValueError(f"a {self.client_api} request has no {api} form")
+        return api == "completions"
+
+    def _write(self, api: str, model: str | None, server: str | None, is_strict: bool) -> bytes:
+        if self._is_completions(api):
+            body = (self._edited_body() or {}) | ({} if model is None else {"model": model})
+            try:
+                return _native.dumps(body, finite=True)
+            except ValueError as error:
+                raise InvalidRequestError(f"the request cannot be written: {error}") from None
+        conversation, source = self._conversation(), self._source
+        if is_strict:
+            conversation.check_finite()
+        if source is None or source is conversation or source.api == "chat":
+            written = conversation.write(api, model, server)
+            if source is not None and source is not conversation:
+                source.has_adapted_tools = conversation.has_adapted_tools
+            return written
+        return edits.write(source, conversation, api, model, server)
 
     def response_generator(
         self, vocabulary: _native.Vocabulary | None = None, **options: Any
@@ -144,9 +297,10 @@ class Request:
                 `echo` in chat or `tools` in completions.
         """
         self._refuse_unwritable()
-        usage = self.body.get("stream_options") or {}
+        settings = self._settings()
+        usage = settings.get("stream_options") or {}
         output = self.output_options()
-        if self.api == "chat" and output.logprobs and self.body.get("top_logprobs") is None:
+        if self.api == "chat" and output.logprobs and settings.get("top_logprobs") is None:
             # The engine is asked for one alternative, as by Dynamo, but the client wants none.
             output.logprobs = 0
         prompts = [[] if isinstance(prompt, str) else prompt for prompt in self.prompts]
@@ -166,8 +320,8 @@ class Request:
         } | options
         arguments["parsing"] = self._parsing(options.get("parsing"))
         generator = _native.DeltaGenerator(arguments.pop("model", self.model), **arguments)
-        if self._source is not None:
-            generator._set_request(self._source.for_writer())
+        if self._source is not None and self._source.api != "chat":
+            generator._set_request(self._source)
         return generator
 
     def relay(self, **options: Any) -> _native.Relay:
@@ -184,8 +338,8 @@ class Request:
             "stream": self.stream,
             "limits": self.limits,
         } | options
-        if self._source is None and self.stream and arguments["stream"]:
-            usage = self.body.get("stream_options") or {}
+        if self.client_api == self.api and self.stream and arguments["stream"]:
+            usage = self._settings().get("stream_options") or {}
             # A client that wants running counts gets the usage wherever the upstream puts it.
             if not (usage.get("include_usage") and usage.get("continuous_usage_stats")):
                 arguments.setdefault("include_usage", bool(usage.get("include_usage")))
@@ -196,23 +350,17 @@ class Request:
             kept = stop.include_stop_str_in_output
             arguments["stop"] = StopConditions(stop=stop.stop, include_stop_str_in_output=kept)
         relay = _native.Relay(**arguments)
-        relay._set_request(self._for_writer())
+        if self.api == "chat":
+            relay._set_request(self._source or self._conversation())
         return relay
-
-    def _for_writer(self) -> dict[str, Any]:
-        if self._source is not None:
-            return self._source.for_writer()
-        # Messages has no custom tools, so such a call comes back from there as a function's.
-        customs = [tool.get("custom") for tool in self.body.get("tools") or ()]
-        names = [str(custom.get("name")) for custom in customs if isinstance(custom, dict)]
-        tools = {name: {"name": name, "namespace": None, "custom": True} for name in names}
-        return {"echo": {}, "tools": tools}
 
     def _refuse_unwritable(self) -> None:
         """Not part of parsing, because an engine that relays another server may honour these."""
         for name in _UNWRITABLE[self.api]:
-            if self.body.get(name):
+            if self._settings().get(name):
                 raise InvalidRequestError(f"{name} is not supported in a {self.api} request", name)
 
     def _parsing(self, parsing: ParsingOptions | None) -> ParsingOptions | None:
-        return calling.parsing_for(self.body, parsing) if self.api == "chat" else None
+        if self.api != "chat":
+            return None
+        return calling.parsing_for(self._conversation(), self._settings(), parsing)

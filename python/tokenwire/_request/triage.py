@@ -18,10 +18,10 @@ STOPPING = frozenset(
 OUTPUT = frozenset(
     ("logprobs", "top_logprobs", "prompt_logprobs", "skip_special_tokens", "nvext")
 ) | {"return_token_ids", "return_tokens_as_token_ids", "no_stop_trim"}
-TOOLS = frozenset(("tools", "tool_choice", "functions", "parallel_tool_calls", "include_reasoning"))
+FLAGS = frozenset(("echo", "parallel_tool_calls", "include_reasoning"))
 SAMPLING = GUIDE_FIELDS | {*SAMPLING_FIELDS, "logit_bias", "nvext"}
 
-_CHECKED = STOPPING | OUTPUT | TOOLS | SAMPLING | {"echo"}
+_CHECKED = STOPPING | OUTPUT | FLAGS | SAMPLING
 
 # The types and the range within which a field is right whatever the others are. That leaves out
 # `best_of`, which depends on `n`.

@@ -94,6 +94,7 @@ def create_app(
     def begin(api: WrittenApi, body: bytearray) -> EngineAnswer:
         request = parse_request(body, api=api, limits=limits, max_logprobs=max_logprobs)
         models.check(request.model)
+        request._check_chat_form()
         stopped = None
         if stop_choice is not None and (request.n > 1 or len(request.prompts) > 1):
             stopped = StoppedChoices(request, stop_choice)

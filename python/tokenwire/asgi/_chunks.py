@@ -27,7 +27,7 @@ class ChunkWriter:
         self._begun = False
         self._streams_deltas = False
         self._owes_prompt_logprobs = wants_prompt_logprobs(request)
-        options = request.body.get("stream_options") or {}
+        options = request._settings().get("stream_options") or {}
         self._wants_usage = bool(translator or options.get("include_usage"))
         limits = request.limits
         self._reader = (

@@ -19,7 +19,7 @@ _OBJECT_BYTES = 256
 
 def wants_prompt_logprobs(request: Request) -> bool:
     """Whether the client asked for the field. `echo` sets the engine's option of that name too."""
-    return request.body.get("prompt_logprobs") is not None
+    return request._settings().get("prompt_logprobs") is not None
 
 
 def no_prompt_logprobs() -> InvalidRequestError:
@@ -31,7 +31,7 @@ class Echo:
 
     def __init__(self, request: Request) -> None:
         self._request = request
-        self._scored = request.echo and request.body.get("logprobs") is not None
+        self._scored = request.echo and request._settings().get("logprobs") is not None
         self._listed = wants_prompt_logprobs(request)
         self._max_tokens = request.stop_conditions().max_tokens
         self._choices = request.n * (len(request.prompts) or 1)

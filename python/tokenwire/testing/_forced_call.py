@@ -11,7 +11,6 @@ from typing import Any
 from tokenwire._errors import InvalidRequestError
 from tokenwire._native import dumps
 from tokenwire._request import Request
-from tokenwire._request.calling import allowed_tools
 from tokenwire.testing._example import NoExampleError, example_value
 
 # So many characters of the arguments count as one token.
@@ -33,7 +32,8 @@ class ForcedCall:
         if request.api != "chat" or choice in (None, "none", "auto"):
             return None
         wanted = tools if isinstance(choice, str) else [choice]
-        if (allowed := allowed_tools(choice)) is not None:
+        if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
+            allowed = choice.get("allowed_tools") or choice
             if allowed.get("mode") != "required":
                 return None
             wanted = allowed["tools"] if isinstance(allowed.get("tools"), list) else []

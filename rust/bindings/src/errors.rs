@@ -15,7 +15,12 @@ static TRUNCATED: Import = Import::new(MODULE, "TruncatedStreamError");
 static MALFORMED: Import = Import::new(MODULE, "MalformedStreamError");
 static LIMIT: Import = Import::new(MODULE, "LimitExceededError");
 
-fn failure<'a>(message: &'a str, kind: &'a str, code: &'a [u8], param: Option<&'a str>) -> Failure<'a> {
+fn failure<'a>(
+    message: &'a str,
+    kind: &'a str,
+    code: &'a [u8],
+    param: Option<&'a str>,
+) -> Failure<'a> {
     Failure { message, kind, code, param }
 }
 
@@ -36,11 +41,36 @@ pub fn http_error(
     Ok(dialect::http_error(api, status, &failure(&message, &kind, code, param.as_deref())))
 }
 
+/// Turns an upstream's HTTP error into one for a client of another API.
+///
+/// The client gets its own API's form, and a context overflow in the words on which it compacts.
+///
+/// Args:
+///     status: The upstream's HTTP status. One that is no error, such as a redirect, becomes 502.
+///     body: The upstream's body, in any API's form or as plain text.
+///     to: The client's API.
+///
+/// Returns:
+///     The status and the JSON body for the client.
+///
+/// Raises:
+///     ValueError: `to` is not an API that tokenwire writes.
+#[pyfunction]
+pub fn convert_error(status: u16, body: &Bound<'_, PyAny>, to: &str) -> PyResult<(u16, Vec<u8>)> {
+    let api = Api::writable("to", to).or_raise(body.py())?;
+    let bytes = match body.cast::<PyString>() {
+        Ok(text) => text.to_string_lossy().into_owned().into_bytes(),
+        Err(_) => pyo3::types::PyByteArray::from(body)?.to_vec(),
+    };
+    Ok(dialect::convert_error(status, &bytes, api))
+}
+
 /// The usual HTTP status of a failure with this message, type and code. `code` is JSON.
 #[pyfunction]
 #[pyo3(signature = (message, kind, code, /))]
 pub fn error_status(message: &Bound<'_, PyString>, kind: &Bound<'_, PyString>, code: &[u8]) -> u16 {
-    ErrorKind::of(&failure(&message.to_string_lossy(), &kind.to_string_lossy(), code, None)).status()
+    ErrorKind::of(&failure(&message.to_string_lossy(), &kind.to_string_lossy(), code, None))
+        .status()
 }
 
 /// Makes the exception object for `error`, without raising it.

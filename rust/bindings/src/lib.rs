@@ -3,6 +3,7 @@
 mod aggregator;
 mod arguments;
 mod arrays;
+mod conversation;
 mod errors;
 mod extra;
 mod from_json;
@@ -29,7 +30,8 @@ mod _native {
     #[pymodule_export]
     use crate::{
         aggregator::{DeltaAggregator, aggregate_bytes},
-        errors::{error_status, http_error},
+        conversation::Conversation,
+        errors::{convert_error, error_status, http_error},
         extra::read_extra,
         generator::{DeltaGenerator, step_batch, wire_finish_reason},
         loads::loads,

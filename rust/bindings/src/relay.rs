@@ -191,9 +191,8 @@ impl Relay {
         frames(py, |out| self.core.keep_alive(out))
     }
 
-    fn _set_request(&mut self, request: &Any<'_>) -> PyResult<()> {
-        self.core.set_request(&encode(request, Dialect::Strict)?);
-        Ok(())
+    fn _set_request(&mut self, request: &crate::conversation::Conversation) {
+        self.core.set_client(request.client(true));
     }
 
     // A raised exception's traceback usually leads back to this object.

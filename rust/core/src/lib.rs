@@ -3,6 +3,7 @@
 #![deny(missing_docs)]
 
 pub mod aggregate;
+pub mod conversation;
 #[cfg(test)]
 mod cuts;
 pub mod decode;

@@ -24,11 +24,17 @@ pub enum Limit {
     StopBytes,
     /// The number of alternatives for one token.
     TopLogprobs,
+    /// The number of tools in a request.
+    RequestTools,
+    /// The number of messages or items in a request.
+    RequestMessages,
+    /// The number of blocks, parts and calls within a request's messages.
+    RequestBlocks,
 }
 
 impl Limit {
     /// Every limit, in the order of the variants.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 11] = [
         Self::EventBytes,
         Self::ResponseBytes,
         Self::Choices,
@@ -37,6 +43,9 @@ impl Limit {
         Self::Stops,
         Self::StopBytes,
         Self::TopLogprobs,
+        Self::RequestTools,
+        Self::RequestMessages,
+        Self::RequestBlocks,
     ];
 
     /// The keyword by which Python's `Limits` sets this limit.
@@ -50,6 +59,9 @@ impl Limit {
             Self::Stops => "stops",
             Self::StopBytes => "stop_bytes",
             Self::TopLogprobs => "top_logprobs",
+            Self::RequestTools => "request_tools",
+            Self::RequestMessages => "request_messages",
+            Self::RequestBlocks => "request_blocks",
         }
     }
 
@@ -70,12 +82,13 @@ pub struct Limits([usize; Limit::ALL.len()]);
 
 impl Limits {
     /// The limits that apply unless the user sets others. They are in the order of [`Limit::ALL`].
-    pub const DEFAULT: Self = Self([64 << 20, 1 << 30, 4096, 4096, 128, 1024, 64 << 10, 1024]);
+    pub const DEFAULT: Self =
+        Self([64 << 20, 1 << 30, 4096, 4096, 128, 1024, 64 << 10, 1024, 8192, 100_000, 500_000]);
 
     /// The highest settings there are, for reading what tokenwire itself has written.
     pub const NONE: Self = {
         let most = usize::MAX / 2;
-        Self([most, most, most, most, 512, most, 1 << 30, most])
+        Self([most, most, most, most, 512, most, 1 << 30, most, most, most, most])
     };
 
     /// Returns the value of one limit.

@@ -594,9 +594,8 @@ impl DeltaGenerator {
         })
     }
 
-    fn _set_request(&mut self, request: &Any<'_>) -> PyResult<()> {
-        self.core.set_request(&encode(request, Dialect::Strict)?);
-        Ok(())
+    fn _set_request(&mut self, request: &crate::conversation::Conversation) {
+        self.core.set_client(request.client(false));
     }
 
     fn _set_prompt(&mut self, ids: &Any<'_>) -> PyResult<()> {

@@ -8,11 +8,14 @@ mod http_error;
 pub mod messages;
 mod reader;
 pub mod report;
+pub mod request;
 pub mod responses;
 pub mod sglang;
+mod translate;
 pub mod turns;
 mod writer;
 
-pub use http_error::{http_error, needs_rewording};
+pub use http_error::{convert_error, http_error, needs_rewording};
 pub use reader::{Read, Reader, ReaderOptions, Reading};
+pub use translate::{Request, Written};
 pub use writer::{Writer, Writing};

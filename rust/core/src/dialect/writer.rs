@@ -4,7 +4,10 @@
 //! bytes come with its first output, and nothing after an end or an error. If its API cannot hold
 //! what it is given, it ends the stream with an error of its own.
 
+use std::sync::Arc;
+
 use super::{chat, messages, responses};
+use crate::conversation::Client;
 use crate::event::{Api, Block, ChoiceId, Event, Failure, Header, Sink};
 use crate::syntax::sse::TextFrame;
 use crate::{Error, Limits};
@@ -92,12 +95,13 @@ impl Writer {
         }
     }
 
-    /// Tells the writer what it must know of the client's request, as a JSON object.
-    pub fn set_request(&mut self, request: &[u8]) {
+    /// Tells the writer what it must know of the client's request.
+    pub fn set_client(&mut self, client: Arc<Client>) {
         match self {
-            Self::Responses(writer) => writer.set_request(request),
-            Self::Chat(writer) => writer.set_request(request),
-            Self::Messages(_) | Self::Failed(_) => {}
+            Self::Chat(writer) => writer.set_client(client),
+            Self::Messages(writer) => writer.set_client(client),
+            Self::Responses(writer) => writer.set_client(client),
+            Self::Failed(_) => {}
         }
     }
 

@@ -43,6 +43,17 @@ impl Api {
         }
     }
 
+    /// The name by which a message calls this API.
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Chat | Self::Completions => self.name(),
+            Self::Messages => "Messages",
+            Self::Responses => "Responses",
+            Self::Gemini => "Gemini",
+            Self::Sglang => "SGLang",
+        }
+    }
+
     /// Whether this is chat or completions, whose streams are made of chunks.
     pub fn has_chunks(self) -> bool {
         matches!(self, Self::Chat | Self::Completions)

@@ -18,6 +18,9 @@ mod usage;
 pub use crate::decode::{CallPiece, Halves, Step};
 pub use settings::Settings;
 
+use std::sync::Arc;
+
+use crate::conversation::Client;
 use crate::decode::{ChoiceDecoder, Rules};
 use crate::dialect::Writer;
 use crate::event::{Api, Cause, Event, Failure, Header, Member, StopReason};
@@ -160,8 +163,8 @@ impl Generator {
     }
 
     /// Tells the writer what it must know of the client's request, as a JSON object.
-    pub fn set_request(&mut self, request: &[u8]) {
-        self.writer.set_request(request);
+    pub fn set_client(&mut self, client: Arc<Client>) {
+        self.writer.set_client(client);
     }
 
     /// The id that the response carries.

@@ -23,9 +23,8 @@ const PRIVATE: [(&str, &[u8]); 9] = [
 pub(super) struct Echo([Vec<u8>; PRIVATE.len()]);
 
 impl Echo {
-    /// Takes the request as `Writer::set_request` does.
-    pub fn of_request(request: &[u8]) -> Self {
-        let given = json::member(request, "echo").unwrap_or_default();
+    /// Takes the members of the client's request that its response repeats.
+    pub fn of_request(given: &[u8]) -> Self {
         Self(PRIVATE.map(|(key, default)| {
             Vec::new().one_line(json::member(given, key).unwrap_or(default)).clone()
         }))

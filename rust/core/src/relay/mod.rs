@@ -24,8 +24,10 @@ mod short_way;
 mod values;
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use crate::aggregate::{Aggregator, Expected, OnError};
+use crate::conversation::Client;
 use crate::decode::StopConditions;
 use crate::dialect::{ReaderOptions, messages};
 use crate::event::{Api, Block, Discard, Failure};
@@ -128,14 +130,18 @@ impl Relay {
         self.client.get_or_insert_with(|| Box::new(reader()));
     }
 
-    /// Tells the writer what it must know of the client's request, as a JSON object.
-    pub fn set_request(&mut self, request: &[u8]) {
-        self.rewriter.writer().set_request(request);
+    /// Tells the writer what it must know of the client's request.
+    pub fn set_client(&mut self, client: Arc<Client>) {
+        if client.has_adapted_tools {
+            self.mode = Mode::Rewrite;
+            self.read_client_stream();
+        }
         if self.options.to == Some(Api::Responses) {
-            let echo = Echo::of_request(request);
+            let echo = Echo::of_request(&client.echo);
             self.forwarder.editor.echo = Some(Box::new(echo.clone()));
             self.rewriter.set_echo(echo);
         }
+        self.rewriter.writer().set_client(client);
     }
 
     /// The reader of the upstream, which has the usage and the first error.

@@ -1,17 +1,18 @@
-//! Gives a chat client's custom tools their own kind of call back.
+//! Gives a chat client's tools their own names and kinds of call back.
 //!
 //! Messages has no custom tools, so such an upstream is offered a function of one string and calls
 //! that. Only a call that has its name when it opens is changed, since its kind is then sent.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
+use crate::conversation::{Client, ToolKind};
 use crate::dialect::turns::CustomInput;
 use crate::event::{Block, CallHead, ChoiceEvent, ChoiceId};
-use crate::syntax::json;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct CustomCalls {
-    names: BTreeSet<String>,
+    client: Arc<Client>,
     /// Each call that has opened, by its choice's position and its number.
     opened: BTreeSet<(usize, usize)>,
     /// The calls among them whose arguments are being turned into text.
@@ -19,15 +20,9 @@ pub(super) struct CustomCalls {
 }
 
 impl CustomCalls {
-    /// `None` if the request, as `Writer::set_request` takes it, has no custom tool.
-    pub fn of_request(request: &[u8]) -> Option<Box<Self>> {
-        let mut names = BTreeSet::new();
-        json::members(json::member(request, "tools")?, |name, tool| {
-            if json::member(tool, "custom") == Some(b"true") {
-                names.insert(name.decode().into());
-            }
-        });
-        (!names.is_empty()).then(|| Box::new(Self { names, ..Self::default() }))
+    /// `None` if the model knows all the client's tools as they are.
+    pub fn of_client(client: Arc<Client>) -> Option<Box<Self>> {
+        client.has_changed_tools().then(|| Box::new(Self { client, ..Self::default() }))
     }
 
     /// Passes on the events that stand for `event`.
@@ -41,12 +36,14 @@ impl CustomCalls {
             ChoiceEvent::OpenCall(head) => {
                 let key = (id.position, head.number);
                 let is_new = self.opened.insert(key);
-                if is_new && head.kind == "function" && self.names.contains(head.name) {
+                let tool = self.client.tool(head.name);
+                let head = CallHead { name: tool.map_or(head.name, |it| &it.name), ..head };
+                let is_custom = tool.is_some_and(|it| it.kind == ToolKind::Custom);
+                if is_new && head.kind == "function" && is_custom {
                     self.inputs.insert(key, (id, CustomInput::default()));
                 }
-                if self.inputs.contains_key(&key) {
-                    return emit(id, ChoiceEvent::OpenCall(CallHead { kind: "custom", ..head }));
-                }
+                let kind = if self.inputs.contains_key(&key) { "custom" } else { head.kind };
+                return emit(id, ChoiceEvent::OpenCall(CallHead { kind, ..head }));
             }
             ChoiceEvent::Text(Block::Call(number), piece) => {
                 if let Some((_, input)) = self.inputs.get_mut(&(id.position, number)) {

@@ -15,9 +15,11 @@ mod merge;
 mod pending;
 mod read;
 mod recognize;
+mod request;
 mod shapes;
 mod write;
 
 pub use chunk::parsing_room;
 pub use read::Reader;
+pub(super) use request::{ChatRequests, settings_alone, source_of, tools_alone, typed_messages};
 pub use write::{DONE_FRAME, Style, Writer};

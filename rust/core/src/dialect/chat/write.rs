@@ -3,9 +3,12 @@
 //! A choice's events wait until its flush and then go out as one chunk. Top-level fields and usage
 //! ride on the next chunk. Every frame is one line of strict JSON, and nothing follows `[DONE]`.
 
+use std::sync::Arc;
+
 use super::custom_calls::CustomCalls;
 use super::envelope::Envelope;
 use super::pending::{Members, PROMPT_IDS, PendingChoice, write_token_ids};
+use crate::conversation::Client;
 use crate::event::{
     Api, Block, ChoiceEvent, ChoiceId, Event, Failure, Member, NativeEvent, Note, state_of,
 };
@@ -71,9 +74,9 @@ impl Writer {
         self.envelope.style.api = api;
     }
 
-    /// Takes the client's tools as the Responses writer does, to learn which of them are custom.
-    pub fn set_request(&mut self, request: &[u8]) {
-        self.response.custom_calls = CustomCalls::of_request(request);
+    /// Learns which of the client's tools the model knows by other names or as other kinds.
+    pub fn set_client(&mut self, client: Arc<Client>) {
+        self.response.custom_calls = CustomCalls::of_client(client);
     }
 
     /// Whether the text of `block` may be a function's arguments that stand for a custom input.

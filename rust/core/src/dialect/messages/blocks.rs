@@ -8,6 +8,7 @@
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::mem::take;
+use std::sync::Arc;
 
 use super::block::Kind;
 use super::frames::Frames;
@@ -15,6 +16,7 @@ use super::merge::not_an_object;
 use super::native;
 use super::object::Object;
 use crate::Error;
+use crate::conversation::Client;
 use crate::dialect::turns::{ANTHROPIC_FORMAT, BlockWriter, Seal};
 use crate::event::{Block, CallHead, Member, Note};
 use crate::syntax::json::{self, pick, quoted, text, write::Json};
@@ -24,6 +26,7 @@ const EXCERPT_BYTES: usize = 64;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Blocks {
+    pub client: Option<Arc<Client>>,
     pub frames: Frames,
     pub message_id: String,
     /// The source speaks this API, and so gives its blocks' starts and signatures as it had them.
@@ -114,7 +117,8 @@ impl Blocks {
         let mut start = self.starts.remove(&(Kind::Call, call.id.into())).unwrap_or_default().0;
         start.set("type", b"\"tool_use\"");
         start.set("id", &quoted(&self.call_id(call)));
-        start.set("name", &quoted(call.name));
+        let tool = self.client.as_ref().and_then(|it| it.tool(call.name));
+        start.set("name", &quoted(tool.map_or(call.name, |it| &it.name)));
         start.set("input", b"{}");
         self.frames.start(&start.to_json(), ["input_json_delta", "partial_json"]);
         self.wire = Some(Kind::Call);
@@ -128,7 +132,10 @@ impl Blocks {
     /// A client needs an id to answer a call with. One that is made up is as unique as the message's.
     fn call_id(&self, call: &CallHead<'_>) -> String {
         if !call.id.is_empty() {
-            return call.id.into();
+            return self
+                .client
+                .as_ref()
+                .map_or(call.id.into(), |it| it.unused_call_id(call.id).into());
         }
         let mut hasher = DefaultHasher::new();
         (&self.message_id, self.frames.index).hash(&mut hasher);

@@ -16,6 +16,7 @@ mod merge;
 mod native;
 mod object;
 mod read;
+mod request;
 mod stop_reason;
 mod usage;
 mod write;
@@ -23,6 +24,7 @@ mod write;
 pub use failure::{says_overflow, write_error};
 pub use merge::check_inputs;
 pub use read::Reader;
+pub(super) use request::MessagesRequests;
 pub use write::Writer;
 
 /// A message is always one choice.

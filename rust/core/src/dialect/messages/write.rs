@@ -4,10 +4,13 @@
 //! `message_delta` waits for the end, because chat sends its usage after its finish reason and a
 //! stream can still fail in between. Nothing follows `message_stop` or an error.
 
+use std::sync::Arc;
+
 use super::blocks::Blocks;
 use super::envelope::Envelope;
 use super::read::is_within_message;
 use super::{failure, native};
+use crate::conversation::Client;
 use crate::dialect::turns::Sequencer;
 use crate::event::{Block, ChoiceEvent, Event, Failure, Header, NativeEvent, Note};
 use crate::syntax::json::write::Json;
@@ -41,6 +44,11 @@ impl Writer {
             blocks: Blocks::default(),
             envelope: Envelope::default(),
         }
+    }
+
+    /// Learns the names of the client's tools, and the ids that its conversation has used.
+    pub fn set_client(&mut self, client: Arc<Client>) {
+        self.blocks.client = Some(client);
     }
 
     /// Appends the frames that `event` makes due to `out`. An error means that the event cannot be

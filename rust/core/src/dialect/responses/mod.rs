@@ -9,9 +9,11 @@ mod moderation;
 mod native;
 mod object;
 mod read;
+mod request;
 mod usage;
 mod write;
 
 pub(crate) use object::write_with;
 pub use read::Reader;
+pub(super) use request::ResponsesRequests;
 pub use write::Writer;

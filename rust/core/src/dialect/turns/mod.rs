@@ -10,12 +10,13 @@
 
 mod call;
 mod custom_input;
-mod seal;
 #[cfg(test)]
 mod tests;
 
+pub use crate::conversation::{
+    ANTHROPIC_FORMAT, GEMINI_FORMAT, OPENAI_FORMAT, Seal, text_of_reasoning,
+};
 pub use custom_input::CustomInput;
-pub use seal::{ANTHROPIC_FORMAT, GEMINI_FORMAT, OPENAI_FORMAT, Seal, text_of_reasoning};
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 

@@ -7,12 +7,14 @@
 //! [`check`] or [`Reader::skip`] has accepted it. Functions that take such a value do not limit its
 //! depth again.
 
+mod document;
 mod footprint;
 mod reader;
 mod splitter;
 mod string;
 pub mod write;
 
+pub use document::{Document, Edits, Value};
 pub use footprint::{LIST_BYTES, MAX_OBJECT_BYTES_PER_BYTE, object_bytes};
 pub use reader::{Fault, Kind, Reader, Result, count_digits};
 pub use splitter::Splitter;

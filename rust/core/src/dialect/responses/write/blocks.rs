@@ -4,26 +4,21 @@
 //! annotations all join it. Reasoning is written as a summary, which every client shows and sends back.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::annotations::Annotations;
 use super::output::Output;
+use crate::conversation::{Client, ToolKind};
 use crate::dialect::responses::item::{Kind, PartKind};
 use crate::dialect::turns::{BlockWriter, CustomInput, OPENAI_FORMAT, Seal};
 use crate::event::{Block, CallHead, Member, Note, Place};
-use crate::syntax::json::{self, pick, quoted, text, write::Json};
-
-/// A tool as the client declared it.
-#[derive(Clone, Debug)]
-struct Tool {
-    name: String,
-    namespace: String,
-    is_custom: bool,
-}
+use crate::syntax::json::{self, quoted, write::Json};
 
 #[derive(Clone, Debug, Default)]
 pub struct Blocks {
-    /// By the name that the model knows.
-    tools: BTreeMap<String, Tool>,
+    pub client: Option<Arc<Client>>,
+    /// The arguments of the open call, if it is a tool search. That item has them as one object.
+    search: Option<String>,
     /// The namespaces that a chat upstream gave its calls, by their numbers.
     namespaces: BTreeMap<usize, String>,
     /// The latest block and its item, until that is done.
@@ -34,19 +29,6 @@ pub struct Blocks {
     seals: Vec<Seal>,
     custom_input: Option<CustomInput>,
     annotations: Annotations,
-}
-
-impl Blocks {
-    pub fn set_tools(&mut self, tools: &[u8]) {
-        self.tools.clear();
-        json::members(tools, |flat_name, tool| {
-            let [name, namespace, custom] = pick(tool, ["name", "namespace", "custom"]);
-            let name = json::as_text(name).unwrap_or(flat_name.decode()).into();
-            let tool =
-                Tool { name, namespace: text(namespace).into(), is_custom: custom == b"true" };
-            self.tools.insert(flat_name.decode().into(), tool);
-        });
-    }
 }
 
 /// [`Blocks`] together with where they are written.
@@ -63,7 +45,8 @@ impl Writing<'_> {
             Kind::Reasoning => ("rs", "reasoning"),
             Kind::FunctionCall => ("fc", "function_call"),
             Kind::CustomCall => ("ctc", "custom_tool_call"),
-            Kind::Message | Kind::Other => ("msg", "message"),
+            Kind::Message => ("msg", "message"),
+            Kind::Other => ("tsc", "tool_search_call"),
         };
         let (id, mut base) =
             (self.output.response.item_id(prefix, self.output.items.len()), Vec::new());
@@ -87,8 +70,10 @@ impl Writing<'_> {
     }
 
     fn open_call(&mut self, call: &CallHead<'_>) -> usize {
-        let tool = self.blocks.tools.get(call.name).cloned();
-        let is_wrapped = call.kind != "custom" && tool.as_ref().is_some_and(|it| it.is_custom);
+        let client = self.blocks.client.clone();
+        let tool = client.as_ref().and_then(|it| it.tool(call.name));
+        let is_wrapped =
+            call.kind != "custom" && tool.is_some_and(|it| it.kind == ToolKind::Custom);
         self.blocks.custom_input = is_wrapped.then(CustomInput::default);
         let given = self.blocks.namespaces.remove(&call.number).unwrap_or_default();
         let (name, namespace) =
@@ -96,8 +81,14 @@ impl Writing<'_> {
         let namespace = if namespace.is_empty() { &given } else { namespace };
         let id = match call.id {
             "" => self.output.response.item_id("call", self.output.items.len()),
-            id => id.into(),
+            id => client.as_ref().map_or(id.into(), |it| it.unused_call_id(id).into()),
         };
+        if tool.is_some_and(|it| it.kind == ToolKind::Search) {
+            self.blocks.search = Some(String::new());
+            return self.add_item(Kind::Other, |base| {
+                _ = base.key("call_id").string(id).key("execution").string("client")
+            });
+        }
         let is_custom = is_wrapped || call.kind == "custom";
         let kind = if is_custom { PartKind::Input } else { PartKind::Arguments };
         let number = self.add_item(kind.item_kind(), |base| {
@@ -188,6 +179,10 @@ impl BlockWriter for Writing<'_> {
     #[inline]
     fn text(&mut self, text: &str) {
         let Some((_, number)) = self.blocks.open else { return };
+        if let Some(arguments) = &mut self.blocks.search {
+            self.output.retained_bytes += text.len();
+            return arguments.push_str(text);
+        }
         // Reasoning that is only a seal has no part, so its part begins with its text.
         if self.output.items[number].parts.is_empty() {
             self.output.begin_part(number, PartKind::Summary, self.out);
@@ -236,6 +231,12 @@ impl BlockWriter for Writing<'_> {
             None => self.blocks.is_cut = !is_whole,
             Some((Block::Reasoning, number)) => self.close_reasoning(number, is_whole),
             Some((_, number)) => {
+                if let Some(arguments) = self.blocks.search.take() {
+                    let mut object = Vec::new();
+                    crate::conversation::Arguments::Json(arguments.into())
+                        .write_object(&mut object);
+                    self.output.items[number].set("arguments", Vec::new().one_line(&object));
+                }
                 if let Some(input) = self.blocks.custom_input.take() {
                     self.output.select(number, self.out);
                     self.output.push_text(&input.finish(is_whole));

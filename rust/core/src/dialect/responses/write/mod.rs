@@ -12,7 +12,10 @@ mod output;
 mod response;
 mod same_api;
 
+use std::sync::Arc;
+
 use super::native::Native;
+use crate::conversation::Client;
 use crate::dialect::turns::Sequencer;
 use crate::event::{Block, ChoiceEvent, Event, Failure, Header, Note, Outcome};
 use crate::syntax::json::write::Json;
@@ -61,13 +64,10 @@ impl Writer {
         writer
     }
 
-    /// Tells the writer what it must know of the client's request, as a JSON object. Its `echo` has
-    /// the members that a response repeats. Its `tools` gives the `name`, the `namespace` and whether
-    /// it is `custom` for each name that a chat upstream knows a tool by.
-    pub fn set_request(&mut self, request: &[u8]) {
-        let [echo, tools] = crate::syntax::json::pick(request, ["echo", "tools"]);
-        self.output.response.echo(echo);
-        self.blocks.set_tools(tools);
+    /// Learns what the response repeats of the request, and what the client's tools are called.
+    pub fn set_client(&mut self, client: Arc<Client>) {
+        self.output.response.echo(&client.echo);
+        self.blocks.client = Some(client);
     }
 
     /// Appends the frames that `event` makes due to `out`. An error means that the event cannot be
@@ -131,7 +131,9 @@ impl Writer {
     fn write_choice(&mut self, event: ChoiceEvent<'_>, out: &mut Vec<u8>) -> Result<(), Error> {
         let writing = &mut Writing { blocks: &mut self.blocks, output: &mut self.output, out };
         if let ChoiceEvent::Note(Note::Native(member)) = event {
-            if let Some(note) = Native::read(member) {
+            // The items of an upstream that was given other tools are not the client's.
+            let is_adapted = writing.blocks.client.as_ref().is_some_and(|it| it.has_adapted_tools);
+            if let Some(note) = Native::read(member).filter(|_| !is_adapted) {
                 self.same_api.get_or_insert_default().note(note, writing.output, writing.out);
             }
             return Ok(());

@@ -74,6 +74,34 @@ impl Seal {
         Some(json::check(&list, &crate::Limits::DEFAULT).map(Self::in_details).unwrap_or_default())
     }
 
+    /// The signature or the encrypted reasoning, whichever it has.
+    pub fn payload(&self) -> &str {
+        if self.signature.is_empty() { &self.data } else { &self.signature }
+    }
+
+    /// Whether it holds anything.
+    pub fn is_signed(&self) -> bool {
+        !self.payload().is_empty()
+    }
+
+    /// Whether text can belong to it. Anthropic's redacted thinking has none.
+    pub fn takes_text(&self) -> bool {
+        !self.signature.is_empty() || (!self.data.is_empty() && self.format != ANTHROPIC_FORMAT)
+    }
+
+    /// Whether it is one of tokenwire's envelopes.
+    pub fn is_envelope(&self) -> bool {
+        self.payload().starts_with(ENVELOPE_PREFIX)
+    }
+
+    /// Itself, or what its envelope holds. Gateways in a row put one envelope in another.
+    pub fn opened(self) -> Vec<Self> {
+        match Self::in_envelope(self.payload()) {
+            Some(inner) => inner.into_iter().flat_map(Self::opened).collect(),
+            None => vec![self],
+        }
+    }
+
     /// The bytes that it holds.
     pub fn size(&self) -> usize {
         self.format.len() + self.id.len() + self.signature.len() + self.data.len()
