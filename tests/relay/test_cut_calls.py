@@ -29,6 +29,7 @@ OPEN = fragment('{"a":', opens=True)
         ([OPEN, chunk(finish="tool_calls")], ["length"]),
         ([OPEN, fragment('"}', "stop")], ["length"]),
         ([OPEN, fragment("1}", "tool_calls")], ["tool_calls"]),
+        ([chunk(finish="stop"), OPEN], ["length"]),
         ([OPEN, chunk(finish="content_filter")], ["content_filter"]),
         ([fragment("", "tool_calls", opens=True)], ["tool_calls"]),
         ([OPEN, chunk(finish="tool_calls"), fragment("1}")], ["tool_calls"]),

@@ -58,7 +58,7 @@ pub(super) struct Editor {
     labels: [Option<Label>; 2],
     alias: Option<Alias>,
     pub echo: Option<Box<Echo>>,
-    pub endings: Endings,
+    endings: Endings,
     /// The bytes at the end of the template that are the same in every event.
     end_margin: usize,
     hides_usage: bool,
@@ -144,7 +144,7 @@ impl Editor {
     /// Whether the event that has just been read may need more than new values.
     #[inline]
     fn may_amend(&self, upstream: &Aggregator) -> bool {
-        self.echo.is_some() || self.endings.may_change(upstream.response())
+        self.echo.is_some() || Endings::may_change(upstream.response())
     }
 
     /// The event with a true ending and the client's own request, if it lacks either.

@@ -2,17 +2,13 @@
 //!
 //! The reader has already judged the ending, so this only puts its verdict on the wire.
 
-use std::collections::BTreeSet;
-
 use super::objects::{in_list, in_member, with};
-use crate::event::{Api, ChoiceId, Outcome};
+use crate::event::{Api, Outcome};
 use crate::response::{Arguments, Choice, Response};
 use crate::syntax::json::{self, pick, text};
 
 #[derive(Debug, Default)]
 pub(super) struct Endings {
-    /// The positions of the chat choices whose latest finish was changed.
-    changed: BTreeSet<usize>,
     /// The word that another API's ending was changed to, as JSON.
     pub native_reason: Option<&'static [u8]>,
 }
@@ -20,12 +16,10 @@ pub(super) struct Endings {
 impl Endings {
     /// Whether the event that has just been read may have to change.
     #[inline]
-    pub fn may_change(&self, response: &Response) -> bool {
+    pub fn may_change(response: &Response) -> bool {
         match response.api() {
             Api::Responses => response.choices.iter().any(|choice| !choice.calls.is_empty()),
-            Api::Chat | Api::Messages => {
-                !self.changed.is_empty() || response.choices.iter().any(is_cut_with_calls)
-            }
+            Api::Chat | Api::Messages => response.choices.iter().any(is_cut_with_calls),
             _ => false,
         }
     }
@@ -34,7 +28,7 @@ impl Endings {
     pub fn changed(&mut self, payload: &[u8], response: &Response) -> Option<Vec<u8>> {
         let is_cut = response.choices.iter().any(is_cut_with_calls);
         match response.api() {
-            Api::Chat => in_list(payload, "choices", |choice| self.chat_choice(choice, response)),
+            Api::Chat => in_list(payload, "choices", |choice| chat_choice(choice, response)),
             Api::Messages if is_cut => message(payload)
                 .or_else(|| in_member(payload, "delta", message))
                 .or_else(|| in_member(payload, "message", message))
@@ -44,26 +38,13 @@ impl Endings {
             _ => None,
         }
     }
+}
 
-    fn chat_choice(&mut self, choice: &[u8], response: &Response) -> Option<Vec<u8>> {
-        let [index, reason] = pick(choice, ["index", "finish_reason"]);
-        let id = response.find_choice(json::Reader::trusted(index).integer().unwrap_or(0));
-        let position = id.filter(|_| !text(reason).is_empty())?.position;
-        self.changed.remove(&position);
-        (is_finished(reason) && is_cut_with_calls(&response.choices[position])).then(|| {
-            self.changed.insert(position);
-            with(choice, &[("finish_reason", b"\"length\"")])
-        })
-    }
-
-    /// The choices whose calls were closed after their changed finish, each with its true reason.
-    pub fn taken_back<'a>(&self, response: &'a Response) -> Vec<(ChoiceId, &'a str)> {
-        let choices = self.changed.iter().map(|&position| (position, &response.choices[position]));
-        choices
-            .filter(|(_, choice)| choice.is_complete())
-            .map(|(position, it)| (ChoiceId { position, index: it.index }, &*it.finish_reason))
-            .collect()
-    }
+fn chat_choice(choice: &[u8], response: &Response) -> Option<Vec<u8>> {
+    let [index, reason] = pick(choice, ["index", "finish_reason"]);
+    let id = response.find_choice(json::Reader::trusted(index).integer().unwrap_or(0))?;
+    (is_finished(reason) && is_cut_with_calls(&response.choices[id.position]))
+        .then(|| with(choice, &[("finish_reason", b"\"length\"")]))
 }
 
 /// The same change to an item or the last response object that a writer of Responses repeats.

@@ -10,7 +10,7 @@ use super::edit::Editor;
 use super::values::Values;
 use crate::aggregate::{Aggregator, Outcome};
 use crate::dialect::{Writer, needs_rewording};
-use crate::event::{Api, ChoiceEvent, Discard, Event, Failure, Finish, Header};
+use crate::event::{Api, ChoiceEvent, ChoiceId, Discard, Event, Failure, Finish, Header, Sink};
 use crate::{Error, Limit, recycle};
 
 #[derive(Debug)]
@@ -236,6 +236,32 @@ impl Forwarder {
         out.extend(input.iter().filter(|byte| sends_all || matches!(byte, b'\n' | b'\r')));
     }
 
+    /// Concludes the upstream, and ends the client's stream.
+    pub fn conclude(
+        &mut self,
+        upstream: &mut Aggregator,
+        verdict: Result<(), Error>,
+        out: &mut Vec<u8>,
+    ) {
+        // Arguments that follow a chat choice's finish can change whether it was cut.
+        let mut revised = Finishes::default();
+        match upstream.api() {
+            Some(Api::Chat) if upstream.is_sse() => upstream.conclude(verdict, &mut revised),
+            _ => upstream.conclude(verdict, &mut Discard),
+        }
+        for (index, reason) in revised.0.iter().filter(|_| self.state == State::Going) {
+            let choice = ChoiceId { position: 0, index: *index };
+            let mut writer = self.writer(upstream);
+            out.extend_from_slice(std::mem::take(&mut self.missing_ending));
+            for event in
+                [ChoiceEvent::Finish(Finish { reason, ..Finish::default() }), ChoiceEvent::Flush]
+            {
+                writer.write(Event::Choice(choice, event), out);
+            }
+        }
+        self.end(upstream, out);
+    }
+
     /// Ends the client's stream, now that the aggregator has failed or seen the whole response.
     #[cold]
     pub fn end(&mut self, upstream: &Aggregator, out: &mut Vec<u8>) {
@@ -250,17 +276,8 @@ impl Forwarder {
         let usage = &upstream.response().usage;
         let has_chunks = upstream.response().api().has_chunks();
         let owes_usage = has_chunks && self.sent_usage.as_ref().is_some_and(|sent| sent != usage);
-        let finishes = self.editor.endings.taken_back(upstream.response());
-        if owes_usage || upstream.error().is_some() || !finishes.is_empty() {
+        if owes_usage || upstream.error().is_some() {
             out.extend_from_slice(self.missing_ending);
-        }
-        for (choice, reason) in finishes.into_iter().filter(|_| upstream.error().is_none()) {
-            let mut writer = self.writer(upstream);
-            for event in
-                [ChoiceEvent::Finish(Finish { reason, ..Finish::default() }), ChoiceEvent::Flush]
-            {
-                writer.write(Event::Choice(choice, event), out);
-            }
         }
         if untold.is_none() && !(owes_usage && self.state == State::Going) {
             self.state = State::Ended;
@@ -302,6 +319,18 @@ impl Forwarder {
 
     pub fn body(&self) -> &[u8] {
         &self.held
+    }
+}
+
+/// Gathers the index and the reason of each choice that finishes.
+#[derive(Default)]
+struct Finishes(Vec<(i64, String)>);
+
+impl Sink for Finishes {
+    fn event(&mut self, event: Event<'_>) {
+        if let Event::Choice(choice, ChoiceEvent::Finish(finish)) = event {
+            self.0.push((choice.index, finish.reason.to_owned()));
+        }
     }
 }
 

@@ -314,8 +314,7 @@ impl Relay {
         if self.mode == Mode::Rewrite {
             self.upstream.conclude(verdict, &mut self.rewriter.writing_to(out));
         } else {
-            self.upstream.conclude(verdict, &mut Discard);
-            self.forwarder.end(&self.upstream, out);
+            self.forwarder.conclude(&mut self.upstream, verdict, out);
         }
     }
 

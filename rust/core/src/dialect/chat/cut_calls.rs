@@ -1,6 +1,6 @@
 //! Ends a choice with `length` if its server calls it finished within a call's arguments.
 //!
-//! Some servers send arguments after the finish, so the end of the stream can take this back.
+//! Some servers send arguments after the finish, so the end of the stream has the last word.
 
 use std::collections::BTreeMap;
 
@@ -36,15 +36,19 @@ impl CutCalls {
         if is_cut { "length" } else { given }
     }
 
-    /// Gives the server's word back to the choices whose calls have since been closed.
+    /// Judges each choice again, now that all of its arguments have come.
     pub fn end(&mut self, builder: &mut Builder<'_, impl Sink>) {
-        for (position, finished) in std::mem::take(&mut self.0) {
+        for position in 0..builder.response.choices.len() {
             let choice = &builder.response.choices[position];
-            if let Some(reason) = finished.replaced.filter(|_| !has_cut_call(choice)) {
-                let id = ChoiceId { position, index: choice.index };
-                builder.finish(id, Finish { reason: &reason, ..Finish::default() });
-                builder.flush(id);
-            }
+            let replaced = self.0.remove(&position).and_then(|finished| finished.replaced);
+            let reason = match (has_cut_call(choice), &replaced) {
+                (true, _) if choice.is_complete() => "length",
+                (false, Some(given)) => given,
+                _ => continue,
+            };
+            let id = ChoiceId { position, index: choice.index };
+            builder.finish(id, Finish { reason, ..Finish::default() });
+            builder.flush(id);
         }
     }
 }
