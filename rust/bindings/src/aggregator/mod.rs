@@ -265,6 +265,9 @@ impl DeltaAggregator {
     fn leave_out_repeats(&mut self) {
         if self.core.api() == Some(Api::Chat) {
             self.repeats.filter(&mut self.deltas);
+            if self.core.has_seen_end() {
+                self.repeats.end(self.core.error().is_none(), &mut self.deltas);
+            }
         }
     }
 
