@@ -126,7 +126,7 @@ pub fn check(input: &[u8]) -> usize {
     // A message with a header may end within its call, though another follows it.
     let has_messages =
         parsers(head).markers().any(|it| it == "<|message|>" || it == "<|end_message|>");
-    let may_be_cut = match whole.0.ends_with("Some(\"length\"))") {
+    let may_be_cut = match whole.0.ends_with("\"length\")") {
         true if has_messages => usize::MAX,
         is_cut => usize::from(is_cut),
     };
