@@ -15,16 +15,11 @@ LAYERS = [
     "error",
     "syntax",
     "tokens",
-    "event",
-    "conversation",
+    "model",
     "markup",
     "decode",
-    "response",
-    "dialect",
-    "aggregate",
-    "generate",
-    "relay",
-    "rollouts",
+    "api",
+    "pipeline",
 ]
 
 
@@ -65,14 +60,14 @@ def modules(crate):
     [
         ("use crate::a::B;", {"a::B"}),
         ("use crate::{\n    a::{b, C},\n    d,\n};", {"a::b", "a::C", "d"}),
-        ("use super::super::chat::B;", {"dialect::chat::B"}),
-        ("use super::{a, super::b};", {"dialect::sglang::a", "dialect::b"}),
-        ("if crate::a::f(x) { super::g() }", {"a::f", "dialect::sglang::g"}),
+        ("use super::super::chat::B;", {"api::chat::B"}),
+        ("use super::{a, super::b};", {"api::sglang::a", "api::b"}),
+        ("if crate::a::f(x) { super::g() }", {"a::f", "api::sglang::g"}),
         ("/// See [`crate::a`].\npub(crate) fn f() {}", set()),
     ],
 )
 def test_imports_are_found_in_any_spelling(source, expected):
-    found = imports(("dialect", "sglang", "read"), source)
+    found = imports(("api", "sglang", "read"), source)
     assert {"::".join(path) for path in found} == expected
 
 
@@ -88,17 +83,17 @@ def test_each_layer_imports_only_from_those_below():
     assert upward == []
 
 
-def test_dialects_never_import_each_other():
-    folders = (RUST / "core/src/dialect").iterdir()
-    dialects = {("dialect", folder.name) for folder in folders if folder.is_dir()}
-    assert len(dialects) > 1
-    # `turns` is what the dialects share. They may import it, and it may import none of them.
-    private = dialects - {("dialect", "turns"), ("dialect", "request")}
+def test_apis_never_import_each_other():
+    folders = (RUST / "core/src/api").iterdir()
+    apis = {("api", folder.name) for folder in folders if folder.is_dir()}
+    assert len(apis) > 1
+    # `turns` is what the apis share. They may import it, and it may import none of them.
+    private = apis - {("api", "turns"), ("api", "request")}
     sideways = [
         (module, path)
         for module, paths in modules("core").items()
         for path in paths
-        if module[:2] in dialects and path[:2] in private - {module[:2]}
+        if module[:2] in apis and path[:2] in private - {module[:2]}
     ]
     assert sideways == []
 

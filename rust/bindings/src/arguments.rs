@@ -9,7 +9,7 @@ use pyo3::exceptions::{PyException, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyByteArray, PyBytes, PyInt, PyIterator, PyMemoryView, PyString};
-use tokenwire_core::generate::Halves;
+use tokenwire_core::pipeline::generate::Halves;
 use tokenwire_core::{Limit, Limits};
 
 use crate::errors::wrong_type;

@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
-use tokenwire_core::conversation::{Client, RequestError};
-use tokenwire_core::dialect::Request;
-use tokenwire_core::dialect::request::{Server, Target};
-use tokenwire_core::event::Api;
+use tokenwire_core::api::Request;
+use tokenwire_core::api::request::{Server, Target};
+use tokenwire_core::model::conversation::{Client, RequestError};
+use tokenwire_core::model::event::Api;
 use tokenwire_core::syntax::json;
 use tokenwire_core::{Limit, Limits};
 

@@ -3,8 +3,8 @@
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyString;
-use tokenwire_core::event::{Api, ErrorKind, Failure};
-use tokenwire_core::{Error, dialect};
+use tokenwire_core::model::event::{Api, ErrorKind, Failure};
+use tokenwire_core::{Error, api};
 
 use crate::from_json::trusted_value;
 use crate::imports::Import;
@@ -38,7 +38,7 @@ pub fn http_error(
     let api = Api::writable("api", api).or_raise(message.py())?;
     let (message, kind) = (message.to_string_lossy(), kind.to_string_lossy());
     let param = param.map(|param| param.to_string_lossy());
-    Ok(dialect::http_error(api, status, &failure(&message, &kind, code, param.as_deref())))
+    Ok(api::http_error(api, status, &failure(&message, &kind, code, param.as_deref())))
 }
 
 /// Turns an upstream's HTTP error into one for a client of another API.
@@ -62,7 +62,7 @@ pub fn convert_error(status: u16, body: &Bound<'_, PyAny>, to: &str) -> PyResult
         Ok(text) => text.to_string_lossy().into_owned().into_bytes(),
         Err(_) => pyo3::types::PyByteArray::from(body)?.to_vec(),
     };
-    Ok(dialect::convert_error(status, &bytes, api))
+    Ok(api::convert_error(status, &bytes, api))
 }
 
 /// The usual HTTP status of a failure with this message, type and code. `code` is JSON.

@@ -7,7 +7,7 @@
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::critical_section::with_critical_section;
-use tokenwire_core::response::Field;
+use tokenwire_core::model::response::Field;
 use tokenwire_core::syntax::json::write::Json;
 
 use crate::arguments::Any;

@@ -4,9 +4,9 @@ use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use pyo3::{PyTraverseError, PyVisit, intern};
 use tokenwire_core::Error;
-use tokenwire_core::aggregate::Expected;
-use tokenwire_core::event::{Api, Failure};
-use tokenwire_core::relay::{self, Body, Options};
+use tokenwire_core::model::event::{Api, Failure};
+use tokenwire_core::pipeline::aggregate::Expected;
+use tokenwire_core::pipeline::relay::{self, Body, Options};
 
 use crate::aggregator::DETACH_BYTES;
 use crate::arguments::{self, Any, optional_text};

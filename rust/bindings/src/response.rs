@@ -3,8 +3,8 @@
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyString};
-use tokenwire_core::event::Api;
-use tokenwire_core::response::{Call, Choice, Field, Fields, Response};
+use tokenwire_core::model::event::Api;
+use tokenwire_core::model::response::{Call, Choice, Field, Fields, Response};
 use tokenwire_core::syntax::json::Text;
 use tokenwire_core::{Limit, Limits};
 

@@ -6,9 +6,9 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyBytes, PyDict, PyMemoryView};
 use tokenwire_core::Error;
-use tokenwire_core::aggregate::{Aggregator, Expected};
-use tokenwire_core::response::Fields;
-use tokenwire_core::rollouts::{self, Prompt, Rollout};
+use tokenwire_core::model::response::Fields;
+use tokenwire_core::pipeline::aggregate::{Aggregator, Expected};
+use tokenwire_core::pipeline::rollouts::{self, Prompt, Rollout};
 
 use crate::aggregator::{DETACH_BYTES, DeltaAggregator};
 use crate::arguments::{self, Any};

@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use tokenwire_core::dialect::sglang::{self as core, Output, Scored, Usage};
+use tokenwire_core::api::sglang::{self as core, Output, Scored, Usage};
 
 use crate::arguments::{self, Any};
 use crate::errors::items_or_error;

@@ -2,20 +2,15 @@
 
 #![deny(missing_docs)]
 
-pub mod aggregate;
-pub mod conversation;
+pub mod api;
 #[cfg(test)]
 mod cuts;
 pub mod decode;
-pub mod dialect;
 mod error;
-pub mod event;
-pub mod generate;
 mod limits;
 pub mod markup;
-pub mod relay;
-pub mod response;
-pub mod rollouts;
+pub mod model;
+pub mod pipeline;
 pub mod syntax;
 pub mod tokens;
 

@@ -13,8 +13,8 @@ use fastrand::Rng;
 use streams::{random_limits, random_stream};
 use tokenwire_core::Limits;
 use tokenwire_core::decode::StopConditions;
-use tokenwire_core::event::Api;
-use tokenwire_core::relay::{Options, Relay};
+use tokenwire_core::model::event::Api;
+use tokenwire_core::pipeline::relay::{Options, Relay};
 
 const READERS: [(Api, &str); 4] = [
     (Api::Messages, "messages"),

@@ -5,8 +5,8 @@ mod streams;
 
 use fastrand::Rng;
 use streams::{random_limits, random_stream};
-use tokenwire_core::aggregate::{Aggregator, OnError};
-use tokenwire_core::event::{Event, Sink};
+use tokenwire_core::model::event::{Event, Sink};
+use tokenwire_core::pipeline::aggregate::{Aggregator, OnError};
 
 /// A sink that writes down every event.
 #[derive(Default, PartialEq)]

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use allocation_counter::{AllocationInfo, measure};
 use tokenwire_core::Limits;
-use tokenwire_core::aggregate::{Aggregator, OnError};
 use tokenwire_core::decode::{OutputOptions, Step, StopConditions};
-use tokenwire_core::generate::{Generator, Settings};
+use tokenwire_core::pipeline::aggregate::{Aggregator, OnError};
+use tokenwire_core::pipeline::generate::{Generator, Settings};
 use tokenwire_core::tokens::logprobs::Scores;
 use tokenwire_core::tokens::stop::{Cursor, StopSet};
 use tokenwire_core::tokens::vocabulary::Vocabulary;

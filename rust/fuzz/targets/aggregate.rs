@@ -1,8 +1,8 @@
 //! The aggregator's fast path gives what its full parser gives, whole and cut.
 #![no_main]
 
-use tokenwire_core::aggregate::{Aggregator, OnError};
-use tokenwire_core::event::Deltas;
+use tokenwire_core::model::event::Deltas;
+use tokenwire_core::pipeline::aggregate::{Aggregator, OnError};
 use tokenwire_core::tokens::logprobs::Logprobs;
 use tokenwire_fuzz::Case;
 

@@ -4,7 +4,7 @@
 #[path = "../../core/tests/support/reading.rs"]
 mod reading;
 
-use tokenwire_core::event::Api;
+use tokenwire_core::model::event::Api;
 use tokenwire_fuzz::Case;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

@@ -5,8 +5,8 @@
 #[path = "../../core/tests/support/reading.rs"]
 mod reading;
 
-use tokenwire_core::dialect::sglang::StreamReader;
-use tokenwire_core::event::Api;
+use tokenwire_core::api::sglang::StreamReader;
+use tokenwire_core::model::event::Api;
 use tokenwire_core::syntax::json;
 use tokenwire_fuzz::Case;
 

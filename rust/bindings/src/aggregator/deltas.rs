@@ -7,7 +7,7 @@
 use pyo3::prelude::*;
 use pyo3::types::PyList;
 use pyo3::{PyTraverseError, PyVisit};
-use tokenwire_core::event::{CallDelta, Delta};
+use tokenwire_core::model::event::{CallDelta, Delta};
 
 use crate::arguments::Any;
 use crate::records::{Record, fields, is_unshared, record};

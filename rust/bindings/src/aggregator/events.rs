@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 use pyo3::types::PyList;
 use pyo3::{PyTraverseError, PyVisit};
-use tokenwire_core::aggregate::SideEvent;
+use tokenwire_core::pipeline::aggregate::SideEvent;
 
 use crate::records::{is_unshared, record};
 use crate::sse::{SSE_EVENT, SharedId};

@@ -8,9 +8,9 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyList};
 use pyo3::{PyTraverseError, PyVisit, intern};
 use tokenwire_core::Limits;
-use tokenwire_core::aggregate::{Aggregator, Expected, OnError, Repeats, SideEvent};
-use tokenwire_core::dialect::ReaderOptions;
-use tokenwire_core::event::{Api, Deltas};
+use tokenwire_core::api::ReaderOptions;
+use tokenwire_core::model::event::{Api, Deltas};
+use tokenwire_core::pipeline::aggregate::{Aggregator, Expected, OnError, Repeats, SideEvent};
 
 use self::deltas::DeltaLists;
 use self::events::Events;

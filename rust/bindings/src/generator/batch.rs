@@ -6,7 +6,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyList, PyTuple};
 use tokenwire_core::decode::Step;
-use tokenwire_core::event::{Cause, StopReason};
+use tokenwire_core::model::event::{Cause, StopReason};
 
 use super::DeltaGenerator;
 use super::output::{plain_frame, with_buffer};

@@ -16,8 +16,8 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
 use tokenwire_core::decode::{CallPiece, Step};
-use tokenwire_core::event::{Api, Cause, Failure};
-use tokenwire_core::generate::{Generator, Settings};
+use tokenwire_core::model::event::{Api, Cause, Failure};
+use tokenwire_core::pipeline::generate::{Generator, Settings};
 
 use crate::arguments::{self, Any, optional_count, optional_text};
 use crate::arrays::{Array, lone_id, token_ids};

@@ -6,7 +6,7 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use tokenwire_core::Error;
-use tokenwire_core::generate::Generator;
+use tokenwire_core::pipeline::generate::Generator;
 use tokenwire_core::syntax::sse::TextFrame;
 use tokenwire_core::tokens::vocabulary::TokenId;
 

@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 use tokenwire_core::decode::Step;
-use tokenwire_core::event::Cause;
+use tokenwire_core::model::event::Cause;
 
 use super::options::field;
 use super::output::{Frames, frames, plain_frame};

@@ -3,7 +3,7 @@
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyInt, PyList, PyMapping, PyString};
-use tokenwire_core::event::{Api, Cause, StopReason};
+use tokenwire_core::model::event::{Api, Cause, StopReason};
 use tokenwire_core::tokens::logprobs::Scores;
 use tokenwire_core::tokens::vocabulary::TokenId;
 

@@ -10,8 +10,10 @@ use super::stopping::StopToken;
 use super::surrogates::PairJoiner;
 use super::{NotesFirst, Rules, Step, TextState, characters, engine_text};
 use crate::Error;
-use crate::event::{Api, Block, Cause, ChoiceEvent, ChoiceId, Finish, Note, Sink, StopReason};
 use crate::markup::End;
+use crate::model::event::{
+    Api, Block, Cause, ChoiceEvent, ChoiceId, Finish, Note, Sink, StopReason,
+};
 use crate::tokens::classes::ByteClasses;
 use crate::tokens::logprobs::{PLACEHOLDER_IDS, ScoredToken};
 use crate::tokens::vocabulary::{Detokenizer, TokenId};

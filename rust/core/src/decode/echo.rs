@@ -1,7 +1,7 @@
 //! The prompt as the start of a choice's text. It passes neither stops nor parsers and is not counted.
 
 use super::{ChoiceDecoder, Rules, characters};
-use crate::event::{Block, Note, Sink};
+use crate::model::event::{Block, Note, Sink};
 use crate::tokens::logprobs::{ScoredToken, Scores};
 use crate::tokens::vocabulary::{Detokenizer, TokenId};
 

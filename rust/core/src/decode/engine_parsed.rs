@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use super::surrogates::{Halves, PairJoiner};
 use super::{ChoiceDecoder, Rules};
-use crate::event::{Block, CallHead, ChoiceEvent, ChoiceId, Sink};
+use crate::model::event::{Block, CallHead, ChoiceEvent, ChoiceId, Sink};
 use crate::syntax::json::Nesting;
 use crate::{Error, Limit};
 

@@ -1,7 +1,7 @@
 //! A token's logprobs and id come before its text, but where reasoning is hidden, only the text shows
 //! whether they may be sent.
 
-use crate::event::{Block, ChoiceEvent, Event, Sink};
+use crate::model::event::{Block, ChoiceEvent, Event, Sink};
 
 /// A sink that sends a token's notes just before the first of its text that the client sees. If the
 /// reasoning or the choice ends before that, the text may have been hidden, and they are never sent.

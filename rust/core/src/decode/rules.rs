@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::stopping::{StopConditions, StopTokens};
 use super::text::TextRules;
-use crate::event::Api;
 use crate::markup::{Parsers, prompt_end_of_tokens};
+use crate::model::event::Api;
 use crate::tokens::logprobs::Speller;
 use crate::tokens::vocabulary::{Detokenizer, TokenId, Vocabulary};
 use crate::{Error, Limit, Limits};

@@ -1,7 +1,7 @@
 //! What an engine gives for one choice at one time.
 
 use super::Halves;
-use crate::event::{Cause, StopReason};
+use crate::model::event::{Cause, StopReason};
 use crate::tokens::logprobs::Scores;
 use crate::tokens::vocabulary::TokenId;
 

@@ -3,8 +3,8 @@
 //! Stops come first, so they see the text as the model wrote it, markup included. The events are
 //! the same however the text is cut into pieces, apart from where their own text is cut.
 
-use crate::event::{Block, ChoiceId, Sink};
 use crate::markup::{Emitter, End, Parser, Parsers};
+use crate::model::event::{Block, ChoiceId, Sink};
 use crate::tokens::classes::ByteClasses;
 use crate::tokens::stop::{Cursor, StopSet};
 use crate::{Error, Limits};

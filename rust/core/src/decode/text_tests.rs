@@ -2,8 +2,8 @@
 
 use super::{TextRules, TextState};
 use crate::Limits;
-use crate::event::{Block, ChoiceEvent, ChoiceId, Event, Sink};
 use crate::markup::{End, ParserOptions, Parsers};
+use crate::model::event::{Block, ChoiceEvent, ChoiceId, Event, Sink};
 
 const TOOLS: &str = r#"[{"name":"f","parameters":{"properties":{"n":{"type":"integer"}}}}]"#;
 

@@ -12,7 +12,7 @@ use super::input::{Decided, End, Input, Unread};
 use super::options::{Forced, Parsers};
 use super::pattern::{self, Holes, Patterns, is_space};
 use super::table::{Body, FORCED_CALLS, Pair, Shape, Syntax, ToolFormat};
-use crate::event::Block;
+use crate::model::event::Block;
 use crate::tokens::classes::ByteSet;
 
 /// More white space than this, around markers that may begin a call, makes them content.

@@ -7,7 +7,7 @@ use super::body::{BodyReader, Bounds, Draft, Flow};
 use super::emitter::Emitter;
 use super::input::{Decided, End, Input};
 use super::table::{Shape, ToolFormat};
-use crate::event::Block;
+use crate::model::event::Block;
 use crate::tokens::classes::ByteSet;
 
 /// The calls of one choice so far.

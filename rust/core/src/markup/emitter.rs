@@ -1,7 +1,7 @@
 //! The handle through which the parsers emit the events of one choice, as the request wants them.
 
 use super::options::Parsers;
-use crate::event::{Block, CallHead, ChoiceEvent, ChoiceId, Member, Note, Place, Sink};
+use crate::model::event::{Block, CallHead, ChoiceEvent, ChoiceId, Member, Note, Place, Sink};
 use crate::syntax::json::write::Json;
 
 /// Where a parser's events go. The sink's type is erased, so the parsers are compiled only once.

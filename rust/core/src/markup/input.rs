@@ -6,7 +6,7 @@
 
 use super::options::Parsers;
 use super::pattern::{self, Holes, MAX_SPACE, Miss, is_space};
-use crate::event::StopReason;
+use crate::model::event::StopReason;
 use crate::tokens::classes::ByteSet;
 
 /// Whether more text may come, and if not, why not.

@@ -30,7 +30,7 @@ pub use options::{ParserOptions, Parsers};
 pub use prompt::prompt_end_of_tokens;
 pub use table::{reasoning_parser_names, tool_call_parser_names};
 
-use crate::event::Block;
+use crate::model::event::Block;
 use crate::tokens::classes::{ByteClasses, ByteSet};
 use answer::Answer;
 use count::ReasoningCount;

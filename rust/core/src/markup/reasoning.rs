@@ -9,7 +9,7 @@ use super::pattern;
 use super::prompt::{self, LastMarker};
 use super::rehearsal::{Rehearsal, Verdict};
 use super::table::{NO_REASONING, Pair, ReasoningFormat};
-use crate::event::Block;
+use crate::model::event::Block;
 use crate::tokens::classes::ByteSet;
 
 /// How an answer that is held to a schema starts. Some engines hold it from the first token on.

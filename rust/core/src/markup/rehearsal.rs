@@ -9,7 +9,7 @@ use super::emitter::Emitter;
 use super::input::{Decided, End, Input};
 use super::options::Parsers;
 use super::pattern::Patterns;
-use crate::event::{Block, ChoiceEvent, ChoiceId, Event, Sink};
+use crate::model::event::{Block, ChoiceEvent, ChoiceId, Event, Sink};
 
 /// More prose than this after a call shows that the model is still reasoning.
 const MAX_PROSE: usize = 256;

@@ -11,7 +11,7 @@ use super::input::{Decided, End, Input};
 use super::options::Parsers;
 use super::pattern::{self, is_space};
 use super::table::{Channel, MessageFormat, NO_CALLS, ToolFormat};
-use crate::event::Block;
+use crate::model::event::Block;
 use crate::tokens::classes::ByteSet;
 
 /// What a header has said so far.

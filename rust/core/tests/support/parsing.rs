@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use tokenwire_core::aggregate::{Aggregator, OnError};
 use tokenwire_core::decode::{Step, StopConditions};
-use tokenwire_core::event::Cause;
-use tokenwire_core::generate::{Generator, Settings};
 use tokenwire_core::markup::{
     ParserOptions, Parsers, reasoning_parser_names, tool_call_parser_names,
 };
+use tokenwire_core::model::event::Cause;
+use tokenwire_core::pipeline::aggregate::{Aggregator, OnError};
+use tokenwire_core::pipeline::generate::{Generator, Settings};
 use tokenwire_core::syntax::json;
 use tokenwire_core::tokens::vocabulary::Vocabulary;
 use tokenwire_core::{Limit, Limits};

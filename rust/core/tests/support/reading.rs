@@ -1,9 +1,9 @@
 //! What holds for a reader of any bytes. The property test and the fuzz targets both check it.
 
 use tokenwire_core::Limits;
-use tokenwire_core::aggregate::{Aggregator, Expected, OnError};
-use tokenwire_core::dialect::ReaderOptions;
-use tokenwire_core::event::{Api, Deltas};
+use tokenwire_core::api::ReaderOptions;
+use tokenwire_core::model::event::{Api, Deltas};
+use tokenwire_core::pipeline::aggregate::{Aggregator, Expected, OnError};
 use tokenwire_core::syntax::json;
 
 /// Checks that the fast path reads `body`, and `reads`, a cut of it, as the full parser does.

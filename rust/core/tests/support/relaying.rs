@@ -1,10 +1,10 @@
 //! What holds for a relay of any bytes. The property test and the fuzz target both check it.
 
 use tokenwire_core::Limits;
-use tokenwire_core::aggregate::{Aggregator, OnError};
 use tokenwire_core::decode::StopConditions;
-use tokenwire_core::relay::{Options, Relay};
-use tokenwire_core::response::{Choice, Field, Fields, Response};
+use tokenwire_core::model::response::{Choice, Field, Fields, Response};
+use tokenwire_core::pipeline::aggregate::{Aggregator, OnError};
+use tokenwire_core::pipeline::relay::{Options, Relay};
 use tokenwire_core::syntax::json::write::compact_text;
 
 const LABEL: &str = "our \"own\"\n";

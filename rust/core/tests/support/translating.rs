@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use tokenwire_core::aggregate::{Aggregator, Expected, OnError};
+use tokenwire_core::api::ReaderOptions;
 use tokenwire_core::decode::StopConditions;
-use tokenwire_core::dialect::ReaderOptions;
-use tokenwire_core::event::{Api, ChoiceEvent, Event, Outcome, Sink};
-use tokenwire_core::relay::{Options, Relay};
-use tokenwire_core::response::{Call, Choice};
+use tokenwire_core::model::event::{Api, ChoiceEvent, Event, Outcome, Sink};
+use tokenwire_core::model::response::{Call, Choice};
+use tokenwire_core::pipeline::aggregate::{Aggregator, Expected, OnError};
+use tokenwire_core::pipeline::relay::{Options, Relay};
 use tokenwire_core::syntax::json;
 use tokenwire_core::{Error, Limit, Limits};
 

@@ -1,0 +1,157 @@
+//! Writes events as a Messages stream.
+//!
+//! `message_start` goes out with the first flush, so that it has all that is known by then.
+//! `message_delta` waits for the end, because chat sends its usage after its finish reason and a
+//! stream can still fail in between. Nothing follows `message_stop` or an error.
+
+use std::sync::Arc;
+
+use super::blocks::Blocks;
+use super::envelope::Envelope;
+use super::read::is_within_message;
+use super::{failure, native};
+use crate::api::turns::Sequencer;
+use crate::model::conversation::Client;
+use crate::model::event::{Block, ChoiceEvent, Event, Failure, Header, NativeEvent, Note};
+use crate::syntax::json::write::Json;
+use crate::syntax::sse::{self, TextFrame};
+use crate::{Error, Limits};
+
+const PING: &str = "event: ping\ndata: {\"type\":\"ping\"}\n\n";
+
+/// The writer of one stream.
+#[derive(Clone, Debug)]
+pub struct Writer {
+    stage: Stage,
+    sequencer: Sequencer,
+    blocks: Blocks,
+    envelope: Envelope,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Stage {
+    Unstarted,
+    Started,
+    Ended,
+}
+
+impl Writer {
+    /// A writer that has written nothing.
+    pub fn new(limits: Limits) -> Self {
+        Self {
+            stage: Stage::Unstarted,
+            sequencer: Sequencer::new(limits),
+            blocks: Blocks::default(),
+            envelope: Envelope::default(),
+        }
+    }
+
+    /// Learns the names of the client's tools, and the ids that its conversation has used.
+    pub fn set_client(&mut self, client: Arc<Client>) {
+        self.blocks.client = Some(client);
+    }
+
+    /// Appends the frames that `event` makes due to `out`. An error means that the event cannot be
+    /// written, and the caller then sends `Event::Error`.
+    #[inline(always)]
+    pub fn write(&mut self, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), Error> {
+        match event {
+            Event::Choice(_, ChoiceEvent::Flush) if self.stage == Stage::Started => {
+                self.blocks.frames.flush(out);
+            }
+            Event::Choice(_, ChoiceEvent::Text(block, text)) if self.is_streaming(block) => {
+                self.blocks.frames.text.push_str(text);
+            }
+            _ => return self.write_other(event, out),
+        }
+        Ok(())
+    }
+
+    /// See [`crate::api::Writer::text_frame`].
+    #[inline(always)]
+    pub fn text_frame<'a>(
+        &'a mut self,
+        block: Block,
+        text: &'a str,
+        may_need_escapes: bool,
+    ) -> Option<TextFrame<'a>> {
+        let frames = &self.blocks.frames;
+        (self.is_streaming(block) && frames.is_empty() && !text.is_empty())
+            .then(|| frames.text_frame(text, may_need_escapes))
+    }
+
+    #[inline(always)]
+    fn is_streaming(&self, block: Block) -> bool {
+        self.stage == Stage::Started
+            && self.sequencer.is_streaming(block)
+            && self.blocks.is_streaming()
+    }
+
+    fn write_other(&mut self, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), Error> {
+        match event {
+            _ if self.stage == Stage::Ended => {}
+            Event::Start(header) => self.start(&header),
+            Event::Choice(_, ChoiceEvent::Flush) => self.flush(out),
+            Event::Choice(_, event) => {
+                if let ChoiceEvent::Note(Note::Native(member)) = event {
+                    self.blocks.is_native |= member.key == native::MESSAGE;
+                    self.envelope.note(member);
+                }
+                self.sequencer.push(event, &mut self.blocks)?;
+                return self.blocks.check();
+            }
+            Event::Usage(usage) => usage.clone_into(&mut self.envelope.chat_usage),
+            // A message has no place for another API's fields, and its own come in native notes.
+            Event::Field(_) => {}
+            Event::Native(event) => self.write_native(&event, out),
+            Event::KeepAlive => _ = out.raw(PING),
+            Event::Error(failure) => self.fail(&failure, out),
+            Event::End => return self.end(out),
+        }
+        Ok(())
+    }
+
+    fn start(&mut self, header: &Header<'_>) {
+        if self.stage == Stage::Unstarted {
+            header.id.clone_into(&mut self.envelope.id);
+            header.id.clone_into(&mut self.blocks.message_id);
+            header.model.clone_into(&mut self.envelope.model);
+        }
+    }
+
+    fn flush(&mut self, out: &mut Vec<u8>) {
+        if self.stage == Stage::Unstarted {
+            self.stage = Stage::Started;
+            self.envelope.write_start(out);
+        }
+        self.blocks.frames.flush(out);
+    }
+
+    fn write_native(&mut self, event: &NativeEvent<'_>, out: &mut Vec<u8>) {
+        // A delta of an unknown type has come as a note too, and was given its block's new index.
+        if !is_within_message(event.name.as_bytes()) && !event.data.is_empty() {
+            let (name, data) = (Some(event.name), Some(event.data));
+            // A name with a line break is refused, and no client could know such an event.
+            let _ = sse::Event { name, data, ..sse::Event::default() }.write(out);
+        }
+    }
+
+    fn end(&mut self, out: &mut Vec<u8>) -> Result<(), Error> {
+        self.sequencer.end(&mut self.blocks)?;
+        self.blocks.check()?;
+        self.blocks.close_wire();
+        self.flush(out);
+        self.envelope.write_end(self.sequencer.ending(), out);
+        self.stage = Stage::Ended;
+        Ok(())
+    }
+
+    fn fail(&mut self, failure: &Failure<'_>, out: &mut Vec<u8>) {
+        self.sequencer.abandon(&mut self.blocks);
+        if !self.blocks.frames.is_empty() {
+            self.flush(out);
+        }
+        failure::write(failure, out);
+        self.stage = Stage::Ended;
+    }
+}

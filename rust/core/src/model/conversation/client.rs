@@ -1,0 +1,77 @@
+//! What the writer of an answer must know of the request.
+
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
+
+use super::{Content, Conversation, ToolKind, legal_name, with_checksum};
+use crate::model::event::Api;
+
+/// A tool as the client offered it.
+#[derive(Clone, Debug)]
+pub struct Offered {
+    /// Its name within its namespace.
+    pub name: String,
+    /// Its namespace, or nothing.
+    pub namespace: String,
+    /// How it is called.
+    pub kind: ToolKind,
+}
+
+/// Lets a writer undo what the translation of the request did.
+#[derive(Clone, Debug, Default)]
+pub struct Client {
+    /// An object with the members of the request that its answer repeats.
+    pub echo: Vec<u8>,
+    /// The upstream speaks the client's API, but was given other tools than the client's.
+    pub has_adapted_tools: bool,
+    /// The tools that a model knows under another name or as another kind, by that name.
+    tools: HashMap<String, Offered>,
+    call_ids: HashSet<String>,
+}
+
+impl Client {
+    /// What the client of `conversation` expects.
+    pub fn new(conversation: &Conversation<'_>, echo: Vec<u8>) -> Self {
+        let mut client = Self { echo, ..Self::default() };
+        for tool in &conversation.tools {
+            let (flat, kind) = (&*tool.name.text, tool.kind);
+            let (namespace, name) = tool.within.as_ref().map_or(("", flat), |(a, b)| (a, b));
+            for known in [flat.into(), legal_name(flat)] {
+                if known != name || kind != ToolKind::Function {
+                    let offered = Offered { name: name.into(), namespace: namespace.into(), kind };
+                    client.tools.insert(known.into(), offered);
+                }
+            }
+        }
+        // Chat's clients are used to ids that come again, and some models need their own back.
+        if conversation.api != Api::Chat {
+            let blocks = conversation.turns.iter().flat_map(|turn| &turn.blocks);
+            client.call_ids.reserve(conversation.calls);
+            client.call_ids.extend(blocks.filter_map(|block| match &block.content {
+                Content::Call(call) => Some(call.id.text.to_string()),
+                _ => None,
+            }));
+        }
+        client
+    }
+
+    /// Whether any call may have to be changed.
+    pub fn has_changed_tools(&self) -> bool {
+        !self.tools.is_empty()
+    }
+
+    /// The client's tool that a model calls `name`, unless that is a function of this very name.
+    pub fn tool(&self, name: &str) -> Option<&Offered> {
+        self.tools.get(name)
+    }
+
+    /// An id that the conversation does not have yet. Some servers count calls from zero in each
+    /// turn, and clients then take a new call for an old one.
+    pub fn unused_call_id<'a>(&self, id: &'a str) -> Cow<'a, str> {
+        let mut unused = Cow::Borrowed(id);
+        while self.call_ids.contains(&*unused) {
+            unused = with_checksum(id, &format!("{unused} {}", self.call_ids.len())).into();
+        }
+        unused
+    }
+}

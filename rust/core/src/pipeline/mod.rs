@@ -1,0 +1,6 @@
+//! What Python drives: each of these joins a source of events to where they go.
+
+pub mod aggregate;
+pub mod generate;
+pub mod relay;
+pub mod rollouts;
