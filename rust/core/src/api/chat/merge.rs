@@ -7,7 +7,7 @@ use super::chunk::{CallChunk, ChoiceChunk, Chunk, DeltaChunk, Member, Part, Text
 use super::cut_calls::CutCalls;
 use super::recognize;
 use crate::Error;
-use crate::api::turns::{Seal, text_of_reasoning};
+use crate::api::turns::{Signature, text_of_reasoning};
 use crate::model::event::{self, Api, Block, CallHead, ChoiceId, Finish, Note, Place, Sink};
 use crate::model::response::{Builder, Calls, rules};
 use crate::syntax::json::{self, Reader, Str, write::compact_text};
@@ -134,11 +134,11 @@ fn announce_reasoning_blocks(
         if key != b"reasoning_details" && key != b"thinking_blocks" {
             continue;
         }
-        let (mut listed, mut is_sealed, mut is_signed) = (String::new(), false, false);
+        let (mut listed, mut has_signature, mut is_signed) = (String::new(), false, false);
         json::items(value, |item| {
             listed += &text_of_reasoning(item);
-            if let Some(seal) = Seal::in_item(item) {
-                (is_sealed, is_signed) = (true, is_signed || !seal.signature.is_empty());
+            if let Some(signature) = Signature::in_item(item) {
+                (has_signature, is_signed) = (true, is_signed || !signature.signature.is_empty());
             }
         });
         // Blank lines that a server put between the blocks are given up only for a signature's sake.
@@ -147,7 +147,7 @@ fn announce_reasoning_blocks(
             Some(text) => text == listed || (is_signed && visible(&text) == visible(&listed)),
             None => is_signed,
         };
-        if is_sealed && is_all {
+        if has_signature && is_all {
             return builder.sink.note(id, Note::ReasoningBlocks(event::Member { key, value }));
         }
     }

@@ -6,7 +6,7 @@ use super::logprobs;
 use super::partial_args::PartialArgs;
 use super::sources::Sources;
 use crate::Error;
-use crate::api::turns::{GEMINI_FORMAT, Seal};
+use crate::api::turns::{GEMINI_FORMAT, Signature};
 use crate::model::event::{Block, CallHead, ChoiceId, Finish, Member, Outcome, Place, Sink};
 use crate::model::response::Builder;
 use crate::model::response::rules::Rule;
@@ -111,7 +111,7 @@ impl Candidate {
         part: &Part<'_>,
         builder: &mut Builder<'_, impl Sink>,
     ) -> Result<(), Error> {
-        // A signature seals the reasoning so far, so it follows a thought and precedes all else.
+        // A signature covers the reasoning so far, so it follows a thought and precedes all else.
         let text = part.text.unwrap_or_default();
         if part.is_thought {
             self.append_text(Block::Reasoning, text, builder);
@@ -166,7 +166,7 @@ impl Candidate {
         }
         let (format, id, data) = (GEMINI_FORMAT.into(), call_id.into(), signature.decode().into());
         let mut list = b"[".to_vec();
-        Seal { format, id, data, ..Seal::default() }.open_detail(&mut list);
+        Signature { format, id, data, ..Signature::default() }.open_detail(&mut list);
         let value = list.key("index").integer(self.signature_count).raw("}]");
         builder.member(self.choice, Place::Message, Member { key: b"reasoning_details", value });
         self.signature_count += 1;

@@ -2,7 +2,7 @@
 
 use super::object::Object;
 use crate::Limits;
-use crate::api::turns::{ANTHROPIC_FORMAT, Seal};
+use crate::api::turns::{ANTHROPIC_FORMAT, Signature};
 use crate::syntax::json::{self, Kind as JsonKind, Reader, Text, quoted, text, write::Json};
 
 /// Where a block belongs in chat.
@@ -159,13 +159,18 @@ impl ContentBlock {
         Some(kept.to_json())
     }
 
-    /// The seals of thinking or redacted thinking. An envelope gives those that it carries.
-    pub fn seals(&self) -> Vec<Seal> {
+    /// The signatures of thinking or redacted thinking. An envelope gives those that it carries.
+    pub fn signatures(&self) -> Vec<Signature> {
         let (signature, data) = (self.string("signature"), self.string("data"));
         match if data.is_empty() { &signature } else { &data } {
-            sealed if sealed.is_empty() => Vec::new(),
-            sealed => Seal::in_envelope(sealed).unwrap_or_else(|| {
-                vec![Seal { format: ANTHROPIC_FORMAT.into(), signature, data, ..Seal::default() }]
+            payload if payload.is_empty() => Vec::new(),
+            payload => Signature::in_envelope(payload).unwrap_or_else(|| {
+                vec![Signature {
+                    format: ANTHROPIC_FORMAT.into(),
+                    signature,
+                    data,
+                    ..Signature::default()
+                }]
             }),
         }
     }

@@ -1,8 +1,8 @@
 //! Decides which content blocks the sequencer's blocks become.
 //!
 //! The two are not always the same. Reasoning is `thinking` or `redacted_thinking`, which only its
-//! text or its seal shows, and a source of this same API has blocks that chat knows nothing of. So
-//! a block of text or thinking starts on the wire only when there is something to put in it. Each
+//! text or its signature shows, and a source of this same API has blocks that chat knows nothing of.
+//! So a block of text or thinking starts on the wire only when there is something to put in it. Each
 //! delta is of its block's own kind, and at most one block is open.
 
 use std::collections::BTreeMap;
@@ -16,7 +16,7 @@ use super::merge::not_an_object;
 use super::native;
 use super::object::Object;
 use crate::Error;
-use crate::api::turns::{ANTHROPIC_FORMAT, BlockWriter, Seal};
+use crate::api::turns::{ANTHROPIC_FORMAT, BlockWriter, Signature};
 use crate::model::conversation::Client;
 use crate::model::event::{Block, CallHead, Member, Note};
 use crate::syntax::json::{self, pick, quoted, text, write::Json};
@@ -99,7 +99,7 @@ impl Blocks {
     pub fn close_wire(&mut self) {
         if self.needs_signature {
             // Claude Code needs a signature, and this one will never be taken for Anthropic's.
-            self.sign(&Seal::envelope(&[]));
+            self.sign(&Signature::envelope(&[]));
         }
         if self.wire.take().is_some() {
             self.frames.stop(&take(&mut self.stop_members));
@@ -268,23 +268,23 @@ impl BlockWriter for Blocks {
         }
     }
 
-    fn seal(&mut self, seal: &Seal) {
+    fn signature(&mut self, signature: &Signature) {
         if self.is_native || self.turn.is_none() {
             return;
         }
-        let is_anthropics = seal.format == ANTHROPIC_FORMAT;
-        let sealed = match (is_anthropics, seal.data.is_empty()) {
-            (true, true) => seal.signature.clone(),
-            (true, false) => seal.data.clone(),
-            (false, _) => Seal::envelope(std::slice::from_ref(seal)),
+        let is_anthropics = signature.format == ANTHROPIC_FORMAT;
+        let payload = match (is_anthropics, signature.data.is_empty()) {
+            (true, true) => signature.signature.clone(),
+            (true, false) => signature.data.clone(),
+            (false, _) => Signature::envelope(std::slice::from_ref(signature)),
         };
-        if seal.data.is_empty() || (self.needs_signature && !is_anthropics) {
+        if signature.data.is_empty() || (self.needs_signature && !is_anthropics) {
             self.open_wire(Kind::Thinking);
-            self.sign(&sealed);
+            self.sign(&payload);
             self.close_wire();
         } else {
             let mut block = br#"[{"type":"redacted_thinking""#.to_vec();
-            self.write_whole(block.key("data").string(sealed).raw("}]"));
+            self.write_whole(block.key("data").string(payload).raw("}]"));
         }
     }
 

@@ -40,7 +40,7 @@ pub(super) struct Content {
     /// The block that text last went to, and where its share of the response's text starts.
     receiving: Option<(usize, usize)>,
     characters: CharacterCount,
-    seal_count: usize,
+    signature_count: usize,
 }
 
 fn block_in_response(block: &ContentBlock) -> Option<Block> {
@@ -285,7 +285,7 @@ impl Content {
         match kind {
             Kind::Text => self.close_text(position, builder),
             Kind::Thinking => {
-                self.add_seals(position, builder);
+                self.add_signatures(position, builder);
                 builder.close(CHOICE, Block::Reasoning);
             }
             Kind::Call => self.close_call(position, builder),
@@ -327,7 +327,7 @@ impl Content {
         let block = &self.blocks[position];
         native::send(builder.sink, native::WHOLE_BLOCK, || block.to_start_and_deltas());
         if block.string("type") == "redacted_thinking" {
-            self.add_seals(position, builder);
+            self.add_signatures(position, builder);
             return builder.close(CHOICE, Block::Reasoning);
         }
         let part = block.to_whole(builder.limits);
@@ -341,17 +341,17 @@ impl Content {
         }
     }
 
-    /// Adds a block's seals to `reasoning_details`, with the text that a signature is for.
-    fn add_seals(&mut self, position: usize, builder: &mut Builder<'_, impl Sink>) {
+    /// Adds a block's signatures to `reasoning_details`, with the text that a signature is for.
+    fn add_signatures(&mut self, position: usize, builder: &mut Builder<'_, impl Sink>) {
         let block = &self.blocks[position];
-        for seal in block.seals() {
+        for signature in block.signatures() {
             let mut details = b"[".to_vec();
-            seal.open_detail(&mut details);
-            if seal.data.is_empty() {
+            signature.open_detail(&mut details);
+            if signature.data.is_empty() {
                 details.key("text").raw(quoted(block.text.settled()));
             }
-            details.key("index").integer(self.seal_count).raw("}]");
-            self.seal_count += 1;
+            details.key("index").integer(self.signature_count).raw("}]");
+            self.signature_count += 1;
             add_to_message(builder, b"reasoning_details", &details);
         }
     }

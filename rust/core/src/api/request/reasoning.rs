@@ -4,7 +4,7 @@
 
 use super::{Field, Reading, Result};
 use crate::model::conversation::{
-    ANTHROPIC_FORMAT, Block, Content, OPENAI_FORMAT, Reasoning, Seal, Text,
+    ANTHROPIC_FORMAT, Block, Content, OPENAI_FORMAT, Reasoning, Signature, Text,
 };
 use crate::syntax::json::Value;
 
@@ -13,7 +13,7 @@ impl<'a> Reading<'a> {
     pub fn thinking_block(&mut self, block: Value<'a>) -> Result<Reasoning<'a>> {
         let [kind, thinking, signature, data] =
             self.fields(block, ["type", "thinking", "signature", "data"])?;
-        let mut given = Seal { format: ANTHROPIC_FORMAT.into(), ..Seal::default() };
+        let mut given = Signature { format: ANTHROPIC_FORMAT.into(), ..Signature::default() };
         match kind.value.is_some_and(|it| it.is("redacted_thinking")) {
             true => given.data = data.string()?.decode().into(),
             false => given.signature = signature.word()?.into(),
@@ -30,7 +30,7 @@ impl<'a> Reading<'a> {
             self.leave(summary.present()?);
         }
         let (format, id, data) = (OPENAI_FORMAT.into(), id.word()?.into(), data.word()?.into());
-        let signature = Seal { format, id, data, ..Seal::default() };
+        let signature = Signature { format, id, data, ..Signature::default() };
         Ok(reasoning(if full.is_empty() { short } else { full }, signature, item))
     }
 
@@ -52,14 +52,14 @@ impl<'a> Reading<'a> {
             Some(owner) if !text.is_empty() => owner.text = text,
             Some(owner) => take_unsigned_text(blocks, owner),
             None if text.is_empty() && !is_bare => {}
-            None => blocks.push(block(Reasoning { text, ..new(Seal::default()) })),
+            None => blocks.push(block(Reasoning { text, ..new(Signature::default()) })),
         }
         blocks.extend(signed.into_iter().map(block));
     }
 }
 
 /// Reasoning as it was given, with any envelope still closed.
-pub fn reasoning<'a>(text: Text<'a>, signature: Seal, source: Value<'a>) -> Reasoning<'a> {
+pub fn reasoning<'a>(text: Text<'a>, signature: Signature, source: Value<'a>) -> Reasoning<'a> {
     Reasoning { text, signature, was_enveloped: false, sources: vec![source] }
 }
 

@@ -14,7 +14,7 @@ mod custom_input;
 mod tests;
 
 pub use crate::model::conversation::{
-    ANTHROPIC_FORMAT, GEMINI_FORMAT, OPENAI_FORMAT, Seal, text_of_reasoning,
+    ANTHROPIC_FORMAT, GEMINI_FORMAT, OPENAI_FORMAT, Signature, text_of_reasoning,
 };
 pub use custom_input::CustomInput;
 
@@ -37,7 +37,7 @@ pub trait BlockWriter {
     /// Adds text, never empty, to the open block.
     fn text(&mut self, text: &str);
     /// Adds a signature or an encrypted payload to the open block, which is reasoning.
-    fn seal(&mut self, seal: &Seal);
+    fn signature(&mut self, signature: &Signature);
     /// Takes any other note as soon as it comes, whatever block is open.
     fn note(&mut self, note: Note<'_>);
     /// Closes the open block. It is not whole if the answer was cut short inside it.
@@ -89,7 +89,7 @@ impl Ending {
 struct Queued {
     block: Block,
     text: String,
-    seals: Vec<Seal>,
+    signatures: Vec<Signature>,
     is_closed: bool,
 }
 
@@ -98,7 +98,7 @@ struct Queued {
 pub struct Sequencer {
     open: Option<Block>,
     /// The open block has been signed or is closing, so more text needs a new block.
-    is_sealed: bool,
+    has_signature: bool,
     /// The source has closed the open block, and what comes next will show whether it is whole.
     is_closing: bool,
     /// The source speaks the writer's own API, and so tells it how each block ended.
@@ -107,7 +107,7 @@ pub struct Sequencer {
     has_listed_reasoning: bool,
     queue: VecDeque<Queued>,
     calls: BTreeMap<usize, CallState>,
-    seen_seals: BTreeSet<String>,
+    seen_signatures: BTreeSet<String>,
     ending: Ending,
     /// All the bytes that have been queued or kept, which answer to `response_bytes`.
     retained_bytes: usize,
@@ -122,13 +122,13 @@ impl Sequencer {
     pub fn new(limits: Limits) -> Self {
         Self {
             open: None,
-            is_sealed: false,
+            has_signature: false,
             is_closing: false,
             is_native: false,
             has_listed_reasoning: false,
             queue: VecDeque::new(),
             calls: BTreeMap::new(),
-            seen_seals: BTreeSet::new(),
+            seen_signatures: BTreeSet::new(),
             ending: Ending::default(),
             retained_bytes: 0,
             limits,
@@ -138,7 +138,7 @@ impl Sequencer {
     /// Whether more text of `block` would go straight to the writer and change nothing here.
     #[inline(always)]
     pub fn is_streaming(&self, block: Block) -> bool {
-        let is_plain = !(self.is_sealed | self.has_listed_reasoning);
+        let is_plain = !(self.has_signature | self.has_listed_reasoning);
         self.open == Some(block) && is_plain && !matches!(block, Block::Call(_))
     }
 
@@ -188,21 +188,21 @@ impl Sequencer {
     fn queue_text(&mut self, block: Block, text: &str) {
         self.ending.has_refusal |= block == Block::Refusal;
         self.retained_bytes += text.len();
-        self.last_queued(block, |it| it.seals.is_empty()).text.push_str(text);
+        self.last_queued(block, |it| it.signatures.is_empty()).text.push_str(text);
     }
 
-    /// Gives each seal in the list the text that comes with it or just before it.
+    /// Gives each signature in the list the text that comes with it or just before it.
     fn add_reasoning_blocks(&mut self, list: Member<'_>, writer: &mut impl BlockWriter) {
         json::items(list.value, |item| {
             let text = text_of_reasoning(item);
             if !text.is_empty() {
                 self.queue_text(Block::Reasoning, &text);
             }
-            if let Some(mut seal) = Seal::in_item(item) {
+            if let Some(mut signature) = Signature::in_item(item) {
                 if list.key == b"thinking_blocks" {
-                    ANTHROPIC_FORMAT.clone_into(&mut seal.format);
+                    ANTHROPIC_FORMAT.clone_into(&mut signature.format);
                 }
-                self.add_seal(seal, writer);
+                self.add_signature(signature, writer);
             }
         });
         self.has_listed_reasoning = true;
@@ -231,7 +231,7 @@ impl Sequencer {
             self.queue.push_back(Queued {
                 block,
                 text: String::new(),
-                seals: Vec::new(),
+                signatures: Vec::new(),
                 is_closed: false,
             });
         }
@@ -240,16 +240,16 @@ impl Sequencer {
     }
 
     fn add_note(&mut self, note: Note<'_>, writer: &mut impl BlockWriter) {
-        let mut seals = Vec::new();
+        let mut signatures = Vec::new();
         match note {
             Note::ReasoningBlocks(list) => self.add_reasoning_blocks(list, writer),
             Note::Signatures(details) => {
                 self.has_listed_reasoning = false;
-                seals = Seal::in_details(details);
+                signatures = Signature::in_details(details);
             }
             Note::Field(Place::Message, member) if member.key == b"thinking_blocks" => {
                 self.has_listed_reasoning = false;
-                seals = Seal::in_thinking_blocks(member.value);
+                signatures = Signature::in_thinking_blocks(member.value);
             }
             Note::Field(Place::Message, member) if member.key == b"function_call" => {
                 let part = |key| {
@@ -264,14 +264,14 @@ impl Sequencer {
             }
             Note::Field(Place::Call(number), member) if member.key == b"extra_content" => {
                 let id = self.calls.get(&number).map_or("", |call| call.head(number).id);
-                seals.extend(Seal::in_extra_content(member.value, id));
+                signatures.extend(Signature::in_extra_content(member.value, id));
             }
             Note::Field(Place::Call(number), Member { key: b"incomplete", value: b"true" }) => {
                 self.ending.has_withdrawn_call = true;
                 self.calls.entry(number).and_modify(|call| call.is_withdrawn = true);
             }
             Note::Field(Place::Message, member) if member.key == b"extra_content" => {
-                seals.extend(Seal::in_extra_content(member.value, ""));
+                signatures.extend(Signature::in_extra_content(member.value, ""));
             }
             Note::Field(Place::Choice, member) => {
                 match (member.key, json::as_text(member.value)) {
@@ -292,21 +292,23 @@ impl Sequencer {
             }
             _ => writer.note(note),
         }
-        seals.into_iter().for_each(|seal| self.add_seal(seal, writer));
+        signatures.into_iter().for_each(|signature| self.add_signature(signature, writer));
     }
 
-    fn add_seal(&mut self, seal: Seal, writer: &mut impl BlockWriter) {
-        // Some servers send the same seal in two forms, or in every chunk.
-        let payload = [&*seal.signature, &*seal.data].concat();
-        if !self.seen_seals.insert(payload) {
+    fn add_signature(&mut self, signature: Signature, writer: &mut impl BlockWriter) {
+        // Some servers send the same signature in two forms, or in every chunk.
+        let payload = [&*signature.signature, &*signature.data].concat();
+        if !self.seen_signatures.insert(payload) {
             return;
         }
-        self.retained_bytes += 2 * seal.size();
-        if self.open == Some(Block::Reasoning) && !self.is_sealed && self.queue.is_empty() {
-            self.is_sealed = true;
-            return writer.seal(&seal);
+        self.retained_bytes += 2 * signature.size();
+        if self.open == Some(Block::Reasoning) && !self.has_signature && self.queue.is_empty() {
+            self.has_signature = true;
+            return writer.signature(&signature);
         }
-        self.last_queued(Block::Reasoning, |it| it.seals.is_empty()).seals.push(seal);
+        self.last_queued(Block::Reasoning, |it| it.signatures.is_empty())
+            .signatures
+            .push(signature);
     }
 
     fn close_block(&mut self, block: Block, writer: &mut impl BlockWriter) {
@@ -318,7 +320,7 @@ impl Sequencer {
         }
         if block == Block::Reasoning {
             // A source that closes its blocks may give the next one the same signature.
-            self.seen_seals.clear();
+            self.seen_signatures.clear();
         }
         if let Some(queued) = self.queue.back_mut().filter(|it| it.block == block) {
             queued.is_closed = true;
@@ -329,9 +331,9 @@ impl Sequencer {
 
     /// Closes the open block, which the source has closed, as soon as it is known how it ended.
     fn start_closing(&mut self, writer: &mut impl BlockWriter) {
-        let is_signed = self.is_sealed && !self.is_closing;
+        let is_signed = self.has_signature && !self.is_closing;
         let is_whole = self.open_call().map_or(is_signed, |call| call.is_whole());
-        (self.is_closing, self.is_sealed) = (true, true);
+        (self.is_closing, self.has_signature) = (true, true);
         if is_whole || self.is_native || !self.ending.reason.is_empty() {
             self.close_open_block(writer);
         }
@@ -392,11 +394,11 @@ impl Sequencer {
             _ => CallHead::default(),
         };
         writer.open(next.block, &head);
-        (self.open, self.is_sealed) = (Some(next.block), !next.seals.is_empty());
+        (self.open, self.has_signature) = (Some(next.block), !next.signatures.is_empty());
         if !next.text.is_empty() {
             writer.text(&next.text);
         }
-        next.seals.iter().for_each(|seal| writer.seal(seal));
+        next.signatures.iter().for_each(|signature| writer.signature(signature));
         self.retained_bytes -= next.text.len() + BLOCK_OVERHEAD;
         if let Some(call) = self.open_call() {
             call.has_opened = true;

@@ -3,7 +3,7 @@
 use super::*;
 use crate::model::event::Member;
 
-/// Spells a block as `<name `, its text, any `#seal`, and `>`, or `!>` if it is not whole.
+/// Spells a block as `<name `, its text, any `#signature`, and `>`, or `!>` if it is not whole.
 #[derive(Default)]
 struct Transcript(String);
 
@@ -20,8 +20,8 @@ impl BlockWriter for Transcript {
         self.0 += text;
     }
 
-    fn seal(&mut self, seal: &Seal) {
-        self.0 += &format!("#{}{}{}", seal.signature, seal.data, seal.id);
+    fn signature(&mut self, signature: &Signature) {
+        self.0 += &format!("#{}{}{}", signature.signature, signature.data, signature.id);
     }
 
     fn note(&mut self, _: Note<'_>) {}
@@ -131,7 +131,7 @@ fn a_call_waits_for_its_name() {
 }
 
 #[test]
-fn each_seal_is_written_once() {
+fn each_signature_is_written_once() {
     check(&[
         ("think a|sign s|think b|sign t|end", "<Reasoning a|#s|><Reasoning b|#t|>"),
         ("sign s|say a|end", "<Reasoning #s|><Content a|>"),

@@ -18,7 +18,7 @@ pub use client::{Client, Offered};
 pub use error::RequestError;
 pub use messages::Message;
 pub use settings::{Format, Given, Setting, Settings};
-pub use signature::{ANTHROPIC_FORMAT, GEMINI_FORMAT, OPENAI_FORMAT, Seal, text_of_reasoning};
+pub use signature::{ANTHROPIC_FORMAT, GEMINI_FORMAT, OPENAI_FORMAT, Signature, text_of_reasoning};
 pub use tools::{LONGEST_NAME, Tool, ToolChoice, ToolKind, is_closed, legal_name, with_checksum};
 
 use crate::model::event::Api;
@@ -269,7 +269,7 @@ pub struct Reasoning<'a> {
     /// The text, or a summary of it.
     pub text: Text<'a>,
     /// The signature. Its `format` may name an issuer although it holds nothing.
-    pub signature: Seal,
+    pub signature: Signature,
     /// It came in one of tokenwire's envelopes, which no provider may be sent.
     pub was_enveloped: bool,
     /// The values that it came from.

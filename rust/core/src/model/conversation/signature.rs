@@ -1,8 +1,8 @@
-//! The signature or encrypted payload with which a provider seals its reasoning.
+//! The signature or encrypted payload by which a provider vouches for its reasoning.
 //!
-//! A client sends it back on its next turn, and only its issuer can check it. So a writer puts a seal
-//! in its API's own place only if that API's owner issued it. Any other seal travels there in an
-//! *envelope*, which tokenwire's request translation opens again and never sends to a provider.
+//! A client sends it back on its next turn, and only its issuer can check it. So a writer puts a
+//! signature in its API's own place only if that API's owner issued it. Any other travels there in
+//! an *envelope*, which request translation opens again and never sends to a provider.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -19,10 +19,10 @@ pub const GEMINI_FORMAT: &str = "google-gemini-v1";
 /// What an envelope starts with. Clients store envelopes, so this and their contents never change.
 const ENVELOPE_PREFIX: &str = "tokenwire1:";
 
-/// One seal, with the members of an item of OpenRouter's `reasoning_details`. Empty text stands for
-/// a member that is missing.
+/// One signature, with the members of an item of OpenRouter's `reasoning_details`. Empty text
+/// stands for a member that is missing.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Seal {
+pub struct Signature {
     /// Who issued it, such as [`ANTHROPIC_FORMAT`].
     pub format: String,
     /// The id of the reasoning item, or of the call that it belongs to.
@@ -39,28 +39,28 @@ pub fn text_of_reasoning(item: &[u8]) -> std::borrow::Cow<'_, str> {
     texts.into_iter().find(|text| !text.is_empty()).unwrap_or_default()
 }
 
-impl Seal {
-    /// The seal in one item of `reasoning_details`, if it has one.
+impl Signature {
+    /// The signature in one item of `reasoning_details`, if it has one.
     pub fn in_item(item: &[u8]) -> Option<Self> {
         let [format, id, signature, data] = json::pick(item, ["format", "id", "signature", "data"])
             .map(|value| json::text(value).into_owned());
         (!(signature.is_empty() && data.is_empty())).then_some(Self { format, id, signature, data })
     }
 
-    /// The seals in a list of `reasoning_details`.
+    /// The signatures in a list of `reasoning_details`.
     pub fn in_details(list: &[u8]) -> Vec<Self> {
-        let mut seals = Vec::new();
-        json::items(list, |item| seals.extend(Self::in_item(item)));
-        seals
+        let mut signatures = Vec::new();
+        json::items(list, |item| signatures.extend(Self::in_item(item)));
+        signatures
     }
 
-    /// The seals in LiteLLM's `thinking_blocks`, which are Anthropic's own blocks.
+    /// The signatures in LiteLLM's `thinking_blocks`, which are Anthropic's own blocks.
     pub fn in_thinking_blocks(list: &[u8]) -> Vec<Self> {
-        let issued = |seal| Self { format: ANTHROPIC_FORMAT.into(), ..seal };
+        let issued = |signature| Self { format: ANTHROPIC_FORMAT.into(), ..signature };
         Self::in_details(list).into_iter().map(issued).collect()
     }
 
-    /// The seal in the `extra_content` of Gemini's chat endpoint, for the call with this id.
+    /// The signature in the `extra_content` of Gemini's chat endpoint, for the call with this id.
     pub fn in_extra_content(object: &[u8], call_id: &str) -> Option<Self> {
         let data = json::text(json::member(json::member(object, "google")?, "thought_signature")?)
             .into_owned();
@@ -68,7 +68,7 @@ impl Seal {
         (!data.is_empty()).then(|| Self { format, id, data, ..Self::default() })
     }
 
-    /// The seals in an [`envelope`](Self::envelope), if `text` is one. A damaged one has none.
+    /// The signatures in an [`envelope`](Self::envelope), if `text` is one. A damaged one has none.
     pub fn in_envelope(text: &str) -> Option<Vec<Self>> {
         let list = STANDARD.decode(text.strip_prefix(ENVELOPE_PREFIX)?).unwrap_or_default();
         Some(json::check(&list, &crate::Limits::DEFAULT).map(Self::in_details).unwrap_or_default())
@@ -107,7 +107,7 @@ impl Seal {
         self.format.len() + self.id.len() + self.signature.len() + self.data.len()
     }
 
-    /// Writes the seal as an item of `reasoning_details`, leaving its object open.
+    /// Writes the signature as an item of `reasoning_details`, leaving its object open.
     pub fn open_detail(&self, out: &mut Vec<u8>) {
         let kind = if self.data.is_empty() { "reasoning.text" } else { "reasoning.encrypted" };
         out.raw("{").key("type").string(kind);
@@ -122,12 +122,12 @@ impl Seal {
         }
     }
 
-    /// The prefix and then, in base64, a JSON list of these seals as `reasoning_details`. With no
-    /// seals it marks reasoning that nobody has signed.
-    pub fn envelope(seals: &[Self]) -> String {
+    /// The prefix and then, in base64, a JSON list of these signatures as `reasoning_details`. With
+    /// none it marks reasoning that nobody has signed.
+    pub fn envelope(signatures: &[Self]) -> String {
         let mut list = b"[".to_vec();
-        for seal in seals {
-            seal.open_detail(list.comma());
+        for signature in signatures {
+            signature.open_detail(list.comma());
             list.raw("}");
         }
         format!("{ENVELOPE_PREFIX}{}", STANDARD.encode(list.raw("]")))

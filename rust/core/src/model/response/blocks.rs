@@ -1,6 +1,6 @@
 //! Lists of reasoning blocks, such as `reasoning_details` and `thinking_blocks`.
 //!
-//! A block's text comes in pieces, and a signature or an encrypted payload seals it. Clients send
+//! A block's text comes in pieces, and a signature or an encrypted payload ends it. Clients send
 //! the blocks back on the next turn, where the provider refuses one that was split or joined.
 
 use std::collections::BTreeMap;
@@ -29,7 +29,7 @@ struct Piece<'a> {
     kind: Option<&'a [u8]>,
     id: Option<&'a [u8]>,
     /// The name and value of its signature or payload.
-    seal: Option<(&'static str, &'a [u8])>,
+    signature: Option<(&'static str, &'a [u8])>,
     has_text: bool,
     /// How many members are for text, even if that is empty.
     text_members: usize,
@@ -37,7 +37,7 @@ struct Piece<'a> {
     last_text: (Str<'a>, &'a [u8]),
 }
 
-const SEALS: [&str; 2] = ["signature", "data"];
+const SIGNATURE_KEYS: [&str; 2] = ["signature", "data"];
 
 impl<'a> Piece<'a> {
     fn read(item: &'a [u8]) -> Self {
@@ -53,8 +53,8 @@ impl<'a> Piece<'a> {
             b"type" => piece.kind = Some(value),
             b"id" => piece.id = Some(value),
             key => {
-                if let Some(name) = SEALS.iter().find(|name| name.as_bytes() == key) {
-                    piece.seal = Some((name, value));
+                if let Some(name) = SIGNATURE_KEYS.iter().find(|name| name.as_bytes() == key) {
+                    piece.signature = Some((name, value));
                 }
             }
         });
@@ -72,11 +72,13 @@ impl<'a> Piece<'a> {
         if !(agrees("index", self.index) && agrees("type", self.kind) && agrees("id", self.id)) {
             return false;
         }
-        let is_sealed = SEALS.iter().any(|name| block.raw(name).is_some());
+        let has_signature = SIGNATURE_KEYS.iter().any(|name| block.raw(name).is_some());
         let has_same_id = self.id.is_some() && self.id == block.raw("id");
-        match self.seal {
-            Some((name, seal)) => agrees(name, Some(seal)) || (has_same_id && !self.has_text),
-            None => !(is_sealed && self.has_text),
+        match self.signature {
+            Some((name, signature)) => {
+                agrees(name, Some(signature)) || (has_same_id && !self.has_text)
+            }
+            None => !(has_signature && self.has_text),
         }
     }
 }
@@ -92,12 +94,12 @@ pub(crate) struct OpenText {
 
 impl OpenText {
     /// If `list`, which has just been merged as the member `key` of `message`, is one piece of an
-    /// unsealed block's text: where that text is, and the piece between its quotes. A list that
+    /// unsigned block's text: where that text is, and the piece between its quotes. A list that
     /// differs only there would add its own piece to the same text, and change nothing else.
     pub fn find<'a>(message: &Fields, key: &[u8], list: &'a [u8]) -> Option<(Self, &'a [u8])> {
         let (mut count, mut item) = (0, &[][..]);
         json::items(list, |it| (count, item) = (count + 1, it));
-        let piece = Some(Piece::read(item)).filter(|it| it.has_text && it.seal.is_none())?;
+        let piece = Some(Piece::read(item)).filter(|it| it.has_text && it.signature.is_none())?;
         (count == 1 && piece.text_members == 1).then_some(())?;
         let (name, [b'"', text @ .., b'"']) = piece.last_text else { return None };
         let Field::Blocks(blocks) = message.get(key)? else { return None };
@@ -160,7 +162,7 @@ impl Blocks {
                 }
                 // LiteLLM repeats the whole text beside the signature.
                 (Rule::Concatenate, Some(Field::Text(text)))
-                    if piece.seal.is_some()
+                    if piece.signature.is_some()
                         && json::as_text(value).is_some_and(|new| new == text.settled()) => {}
                 (rule, _) => block.merge(&key, value, rule, size),
             }

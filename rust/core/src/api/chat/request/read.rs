@@ -9,8 +9,8 @@ use super::SETTINGS;
 use crate::Limit;
 use crate::api::request::{Field, Reading, Result, expect, file, media_at, reasoning, sound};
 use crate::model::conversation::{
-    Arguments, Block, Content, Media, MediaKind, Name, Reasoning, RequestError, Role, Seal,
-    Setting, Text, Tool, ToolChoice, ToolKind, ToolResult,
+    Arguments, Block, Content, Media, MediaKind, Name, Reasoning, RequestError, Role, Setting,
+    Signature, Text, Tool, ToolChoice, ToolKind, ToolResult,
 };
 use crate::syntax::json::{Edits, Kind, Value, write::Json};
 
@@ -400,7 +400,8 @@ fn reasoning_blocks<'a>(
         let text = text.into_iter().find(|it| it.value.is_some_and(|it| !it.is_unset()));
         expect(detail, Kind::Object)?;
         let (format, id) = (word("format")?, word("id")?);
-        let signature = Seal { format, id, signature: word("signature")?, data: word("data")? };
+        let signature =
+            Signature { format, id, signature: word("signature")?, data: word("data")? };
         let text = text.map(Field::text).transpose()?.unwrap_or_default();
         reading.add_reasoning(&mut blocks, reasoning(text, signature, detail));
     }
@@ -454,6 +455,6 @@ fn add_plain<'a>(blocks: &mut Vec<Block<'a>>, text: Text<'a>, source: Value<'a>)
         owner.text = text;
         return owner.sources.push(source);
     }
-    let plain = reasoning(text, Seal::default(), source);
+    let plain = reasoning(text, Signature::default(), source);
     blocks.push(Block::new(Content::Reasoning(Box::new(plain)), source));
 }

@@ -4,7 +4,7 @@ use super::{CHOICE, Reader};
 use crate::api::responses::item::{PartKind, WholePart};
 use crate::api::responses::native::Native;
 use crate::api::responses::object::integer;
-use crate::api::turns::{OPENAI_FORMAT, Seal};
+use crate::api::turns::{OPENAI_FORMAT, Signature};
 use crate::model::event::{Member, Place, Sink};
 use crate::model::response::Builder;
 use crate::syntax::json::{self, pick, text, write::Json};
@@ -40,8 +40,8 @@ impl Reader {
         append("annotations", out.raw(if is_url { "}}" } else { "}" }), builder);
     }
 
-    /// Adds the `reasoning_details` from which a sealed item can be sent back, unless it has been.
-    pub(super) fn add_seal(
+    /// Adds the `reasoning_details` from which a signed item can be sent back, unless it has been.
+    pub(super) fn add_signature(
         &mut self,
         number: usize,
         item: &[u8],
@@ -50,31 +50,32 @@ impl Reader {
     ) {
         let keys = ["id", "format", "signature", "encrypted_content"];
         let [id, format, signature, data] = pick(item, keys).map(|it| text(it).into_owned());
-        let is_unsealed = signature.is_empty() && data.is_empty();
-        if is_unsealed || std::mem::replace(&mut self.items.list[number].is_sealed, true) {
+        let is_unsigned = signature.is_empty() && data.is_empty();
+        if is_unsigned || std::mem::replace(&mut self.items.list[number].has_signature, true) {
             return;
         }
-        let seals = Seal::in_envelope(&data).unwrap_or_else(|| {
+        let signatures = Signature::in_envelope(&data).unwrap_or_else(|| {
             let format = if format.is_empty() { OPENAI_FORMAT.into() } else { format };
-            vec![Seal { format, id, signature, data }]
+            vec![Signature { format, id, signature, data }]
         });
         let mut details = Vec::new();
-        for (position, seal) in seals.iter().enumerate() {
+        for (position, signature) in signatures.iter().enumerate() {
             let parts = if position == 0 { parts } else { &[] };
             // A signature stands beside the text that it signs, and a payload after it.
-            for part in parts.iter().filter(|it| !seal.data.is_empty() && !it.text.is_empty()) {
+            for part in parts.iter().filter(|it| !signature.data.is_empty() && !it.text.is_empty())
+            {
                 let key = if part.kind == PartKind::Summary { "summary" } else { "text" };
                 details.comma().raw("{").key("type").string(format!("reasoning.{key}"));
                 details.key(key).string(&*part.text);
-                for (key, value) in [("id", &seal.id), ("format", &seal.format)] {
+                for (key, value) in [("id", &signature.id), ("format", &signature.format)] {
                     if !value.is_empty() {
                         details.key(key).string(value);
                     }
                 }
                 self.close_detail(&mut details);
             }
-            seal.open_detail(details.comma());
-            if seal.data.is_empty() {
+            signature.open_detail(details.comma());
+            if signature.data.is_empty() {
                 details.key("text").string(parts.iter().map(|it| &*it.text).collect::<String>());
             }
             self.close_detail(&mut details);

@@ -39,7 +39,7 @@ pub struct Item {
     pub awaits_arguments: bool,
     /// It is a message that says whether it is commentary or the answer.
     pub has_phase: bool,
-    pub is_sealed: bool,
+    pub has_signature: bool,
     /// Where its latest part of text starts in the choice's content, in characters.
     pub part_offset: usize,
     /// The same for its first part.
@@ -62,7 +62,7 @@ impl Item {
             is_done: false,
             awaits_arguments: false,
             has_phase: false,
-            is_sealed: false,
+            has_signature: false,
             part_offset: 0,
             offset: None,
             annotation_count: 0,

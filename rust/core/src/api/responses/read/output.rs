@@ -152,7 +152,7 @@ impl Reader {
         let parts = parts_of(json, kind, &last_text);
         self.fill_parts(number, &parts, builder)?;
         if kind == Kind::Reasoning {
-            self.add_seal(number, json, &parts, builder);
+            self.add_signature(number, json, &parts, builder);
         }
         let item = &mut self.items.list[number];
         let was_done = item.is_done && !item.awaits_arguments;
@@ -180,7 +180,7 @@ impl Reader {
             }
             builder.close(CHOICE, Block::Call(call));
         }
-        if self.open_reasoning.take_if(|open| *open == number).is_some() || item.is_sealed {
+        if self.open_reasoning.take_if(|open| *open == number).is_some() || item.has_signature {
             builder.close(CHOICE, Block::Reasoning);
         }
         Native::Select(number).send(builder.sink);

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::annotations::Annotations;
 use super::output::Output;
 use crate::api::responses::item::{Kind, PartKind};
-use crate::api::turns::{BlockWriter, CustomInput, OPENAI_FORMAT, Seal};
+use crate::api::turns::{BlockWriter, CustomInput, OPENAI_FORMAT, Signature};
 use crate::model::conversation::{Client, ToolKind};
 use crate::model::event::{Block, CallHead, Member, Note, Place};
 use crate::syntax::json::{self, quoted, write::Json};
@@ -25,8 +25,8 @@ pub struct Blocks {
     open: Option<(Block, usize)>,
     /// The open message was cut short.
     is_cut: bool,
-    /// The seals of the open reasoning.
-    seals: Vec<Seal>,
+    /// The signatures of the open reasoning.
+    signatures: Vec<Signature>,
     custom_input: Option<CustomInput>,
     annotations: Annotations,
 }
@@ -103,19 +103,19 @@ impl Writing<'_> {
 
     /// Gives reasoning its `encrypted_content`, and ends it.
     fn close_reasoning(&mut self, mut number: usize, is_whole: bool) {
-        let seals = std::mem::take(&mut self.blocks.seals);
-        let content = match &seals[..] {
-            [seal] if seal.format == OPENAI_FORMAT && seal.signature.is_empty() => {
+        let signatures = std::mem::take(&mut self.blocks.signatures);
+        let content = match &signatures[..] {
+            [signature] if signature.format == OPENAI_FORMAT && signature.signature.is_empty() => {
                 // OpenAI takes a payload back only under its own id, and an id that has been sent
                 // cannot change. So a payload that comes late gets an item of its own.
-                if !seal.id.is_empty() && self.output.items[number].id != seal.id {
+                if !signature.id.is_empty() && self.output.items[number].id != signature.id {
                     self.close_reasoning(number, true);
                     number = self.add_item(Kind::Reasoning, |_| {});
-                    self.output.items[number].rename(&seal.id);
+                    self.output.items[number].rename(&signature.id);
                 }
-                seal.data.clone()
+                signature.data.clone()
             }
-            seals => Seal::envelope(seals),
+            signatures => Signature::envelope(signatures),
         };
         self.output.retained_bytes += content.len();
         self.output.items[number].set("encrypted_content", &quoted(&content));
@@ -183,7 +183,7 @@ impl BlockWriter for Writing<'_> {
             self.output.retained_bytes += text.len();
             return arguments.push_str(text);
         }
-        // Reasoning that is only a seal has no part, so its part begins with its text.
+        // Reasoning that is only a signature has no part, so its part begins with its text.
         if self.output.items[number].parts.is_empty() {
             self.output.begin_part(number, PartKind::Summary, self.out);
         }
@@ -194,15 +194,15 @@ impl BlockWriter for Writing<'_> {
         }
     }
 
-    fn seal(&mut self, seal: &Seal) {
-        self.blocks.seals.push(seal.clone());
+    fn signature(&mut self, signature: &Signature) {
+        self.blocks.signatures.push(signature.clone());
         if let Some((_, number)) = self.blocks.open
             && let item = &mut self.output.items[number]
             && item.index.is_none()
-            && seal.format == OPENAI_FORMAT
-            && !seal.id.is_empty()
+            && signature.format == OPENAI_FORMAT
+            && !signature.id.is_empty()
         {
-            item.rename(&seal.id);
+            item.rename(&signature.id);
         }
     }
 
