@@ -1,8 +1,9 @@
 """Results, errors and vocabularies cross processes and releases.
 
-stored/results-1.pickle is `pickle.dumps(samples(), 5)` of format version 1. It is never rewritten:
-a new format gets a new file beside it. stored/protocol-1.pkl is a list with one of each protocol
-type, a `Request` and SGLang's two classes, pickled by the first release.
+Each file in stored/ was pickled by a release: version 1 by the first, and version 2 by the second.
+None is ever rewritten; a new format gets new files beside them. results-N.pickle is `samples()`,
+protocol-N.pkl a list with one of each protocol type, a `Request` and SGLang's two classes,
+requests-2.pkl the parsed `REQUESTS`, and others-2.pkl is `others()`.
 """
 
 import copyreg
@@ -12,6 +13,8 @@ import io
 import multiprocessing
 import pickle
 import pkgutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -19,6 +22,32 @@ import pytest
 import tokenwire as tw
 from support import RECORDINGS, chunk, frame, generator, stream
 from tokenwire.sglang import StreamReader
+from tokenwire.testing import DropConnection, HTTPFault
+
+STORED = Path(__file__).with_name("stored")
+
+TURN = {"role": "user", "content": "水"}
+SCHEMA = {"type": "object"}
+REQUESTS = {
+    "chat": {
+        "messages": [TURN],
+        "tools": [{"type": "function", "function": {"name": "f", "parameters": SCHEMA}}],
+        "stop": "x",
+    },
+    "completions": {"prompt": [[1, 2], [3]], "echo": True},
+    "messages": {
+        "system": [{"type": "text", "text": "s", "cache_control": {"type": "ephemeral"}}],
+        "messages": [TURN],
+        "tools": [{"name": "f", "input_schema": SCHEMA}],
+        "max_tokens": 9,
+    },
+    "responses": {"instructions": "s", "input": [TURN], "tools": [{"type": "custom", "name": "f"}]},
+}
+
+
+def parsed(api):
+    body = {"model": "m", "stream": True, **REQUESTS[api]}
+    return tw.parse_request(body, api=api, limits=tw.Limits(stops=2), max_logprobs=3)
 
 
 def raised(call, *arguments, **options):
@@ -42,7 +71,7 @@ def samples():
         "events": tw.SSEDecoder().feed(b": c\nevent: e\nid: 1\ndata: d\n\n"),
         "status": generator(["a"]).status(),
         "bytes": tw.Vocabulary.from_bytes([b"<s>", b" a", b"\xe6"], special=[0]),
-        "tokenizer": tw.Vocabulary.from_file(Path(__file__).with_name("stored")),
+        "tokenizer": tw.Vocabulary.from_file(STORED),
         "options": [tw.Limits(stops=2), tw.StopConditions(3), tw.FinishReason.error("no")],
         "steps": StreamReader().feed(b'{"output_ids":[1],"meta_info":{"prompt_tokens":2}}'),
         "upstream": raised(tw.aggregate, rich + frame({"error": {"message": "no", "code": 503}})),
@@ -50,6 +79,17 @@ def samples():
         "malformed": raised(tw.aggregate, rich + b"data: {x\n\n"),
         "limit": raised(tw.aggregate, rich, limits=tw.Limits(tool_calls=0)),
         "request": raised(tw.parse_request, {"model": 1}),
+    }
+
+
+def others():
+    logprobs = {"content": [{"token": "a", "logprob": -0.5, "bytes": [97], "top_logprobs": []}]}
+    sampled = chunk({"content": "a"}, finish="stop", token_ids=[7], logprobs=logprobs)
+    return {
+        "parsing": tw.ParsingOptions("think", "hermes", tool_choice="none"),
+        "fault": HTTPFault(429, "slow", {"retry-after": "1"}),
+        "drop": DropConnection(),
+        "batch": tw.stack_rollouts([stream(sampled)]),
     }
 
 
@@ -77,7 +117,7 @@ def test_everything_crosses_a_process_pool_both_ways():
             assert comparable(returned) == comparable(value), name
 
 
-@pytest.mark.parametrize("path", sorted(Path(__file__).with_name("stored").glob("*.pickle")))
+@pytest.mark.parametrize("path", sorted(STORED.glob("*.pickle")))
 def test_stored_pickles_open_whole(path):
     stored, current = pickle.loads(path.read_bytes()), samples()
     assert len(stored) >= 16
@@ -85,13 +125,36 @@ def test_stored_pickles_open_whole(path):
         assert comparable(value) == comparable(current[name]), name
 
 
-def test_the_first_releases_protocol_types_open_whole():
-    values = pickle.loads((Path(__file__).with_name("stored") / "protocol-1.pkl").read_bytes())
+@pytest.mark.parametrize("version", [1, 2])
+def test_stored_protocol_types_open_whole(version):
+    values = pickle.loads((STORED / f"protocol-{version}.pkl").read_bytes())
+    assert values == pickle.loads((STORED / "protocol-1.pkl").read_bytes())
     assert len(values) == 38
     for value in filter(dataclasses.is_dataclass, values):
         assert all(hasattr(value, field.name) for field in dataclasses.fields(value)), type(value)
     [request] = [value for value in values if isinstance(value, tw.Request)]
     assert request == tw.parse_request(request.body, api="completions")
+
+
+@pytest.mark.parametrize("api", REQUESTS)
+def test_stored_requests_open_whole(api):
+    stored, current = pickle.loads((STORED / "requests-2.pkl").read_bytes())[api], parsed(api)
+    assert (stored.client_api, stored.limits, stored.max_logprobs) == (api, current.limits, 3)
+    for name in ("model", "messages", "prompt", "stream"):
+        assert getattr(stored, name) == getattr(current, name)
+    for to in [api] if api == "completions" else ["chat", "messages", "responses"]:
+        assert stored.to_dict(to) == current.to_dict(to)
+        assert stored.dropped(to) == current.dropped(to)
+
+
+def test_other_stored_values_open_whole():
+    assert repr(pickle.loads((STORED / "others-2.pkl").read_bytes())) == repr(others())
+
+
+@pytest.mark.parametrize("path", sorted(STORED.glob("*-*")), ids=lambda path: path.name)
+def test_a_stored_pickle_opens_before_tokenwire_is_imported(path):
+    program = "import pickle, sys; assert pickle.load(sys.stdin.buffer)"
+    subprocess.run([sys.executable, "-c", program], input=path.read_bytes(), check=True)
 
 
 def public_dataclasses():
