@@ -84,7 +84,7 @@ def call_in_parts(name, text):
 
 def source_code():
     """An agent's largest arguments are files, whose quotes and line feeds all need work."""
-    return (workloads.ROOT / "python/tokenwire/_responses.py").read_text("utf-8")[:4000]
+    return (workloads.ROOT / "python/tokenwire/_types/responses.py").read_text("utf-8")[:4000]
 
 
 def arguments(name):

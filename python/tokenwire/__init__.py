@@ -1,33 +1,18 @@
 """The wire layer of LLM serving: token ids to SSE bytes, and SSE bytes to a final response."""
 
 from tokenwire import _native
-from tokenwire._aggregate import (
+from tokenwire._calls.arrays import RolloutBatch, stack_rollouts, top_logprobs
+from tokenwire._calls.engine import Engine
+from tokenwire._calls.reading import (
     aggregate,
     aggregate_async,
     aggregate_chunks,
     aggregate_chunks_async,
+    convert,
+    parse_output,
 )
-from tokenwire._convert import convert
-from tokenwire._engine import Engine
-from tokenwire._errors import (
-    InvalidRequestError,
-    LimitExceededError,
-    MalformedStreamError,
-    StreamError,
-    TokenwireError,
-    TruncatedStreamError,
-    UpstreamError,
-)
-from tokenwire._events import (
-    ChoiceDelta,
-    ChoiceStatus,
-    FunctionDelta,
-    SSEEvent,
-    TokenLogprob,
-    ToolCallDelta,
-    TopLogprob,
-)
-from tokenwire._limits import Limits
+from tokenwire._calls.request import Request
+from tokenwire._calls.request_parsing import parse_request
 from tokenwire._native import (
     DeltaAggregator,
     DeltaGenerator,
@@ -41,9 +26,27 @@ from tokenwire._native import (
     encode_sse,
     step_batch,
 )
-from tokenwire._parse_output import parse_output
-from tokenwire._request import Request, parse_request
-from tokenwire._responses import (
+from tokenwire._types import pickling as _pickling
+from tokenwire._types.deltas import (
+    ChoiceDelta,
+    ChoiceStatus,
+    FunctionDelta,
+    SSEEvent,
+    TokenLogprob,
+    ToolCallDelta,
+    TopLogprob,
+)
+from tokenwire._types.errors import (
+    InvalidRequestError,
+    LimitExceededError,
+    MalformedStreamError,
+    StreamError,
+    TokenwireError,
+    TruncatedStreamError,
+    UpstreamError,
+)
+from tokenwire._types.limits import Limits
+from tokenwire._types.responses import (
     Audio,
     ChatChoice,
     ChatCompletion,
@@ -56,8 +59,6 @@ from tokenwire._responses import (
     PromptTokensDetails,
     ToolCall,
 )
-from tokenwire._rollouts import RolloutBatch, stack_rollouts
-from tokenwire._top_logprobs import top_logprobs
 from tokenwire.protocol import (
     Annotated,
     FinishReason,
@@ -126,3 +127,5 @@ __all__ = [
     "step_batch",
     "top_logprobs",
 ]
+
+_pickling.register_moved_modules()

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import TypeVar
 
-from tokenwire._aggregate import ChatLikeApi, ReadApi, TextApi, WrittenApi
-from tokenwire._errors import StreamError
-from tokenwire._events import ChoiceDelta, ChoiceStatus, SSEEvent, TokenLogprob
-from tokenwire._limits import Limits
-from tokenwire._responses import ChatCompletion, Completion, CompletionUsage
+from tokenwire._types.apis import ChatLikeApi, ReadApi, TextApi, WrittenApi
+from tokenwire._types.deltas import ChoiceDelta, ChoiceStatus, SSEEvent, TokenLogprob
+from tokenwire._types.errors import StreamError
+from tokenwire._types.limits import Limits
+from tokenwire._types.responses import ChatCompletion, Completion, CompletionUsage
 from tokenwire.protocol import BackendOutput, OutputOptions, ParsingOptions, StopConditions
 
 __all__ = [

@@ -10,9 +10,9 @@ from itertools import chain
 from typing import get_args
 
 from tokenwire import MalformedStreamError, StreamError
-from tokenwire._aggregate import ReadApi
 from tokenwire._cli.capture_lines import CaptureError, checked_lines
 from tokenwire._cli.terminal import INTERRUPTED, CommandError, complain
+from tokenwire._types.apis import ReadApi
 
 _STATUS_LINE = re.compile(rb"HTTP/[\d.]+ +(\d{3})[^\r\n]*")
 _END_OF_HEADERS = re.compile(rb"\r*\n\r*\n|\r\r(?=[^\r\n])")

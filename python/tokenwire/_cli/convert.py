@@ -5,7 +5,6 @@ import sys
 from typing import get_args
 
 from tokenwire import Relay, StreamError
-from tokenwire._aggregate import WrittenApi
 from tokenwire._cli.capture import (
     Capture,
     Problem,
@@ -15,6 +14,7 @@ from tokenwire._cli.capture import (
 )
 from tokenwire._cli.capture_lines import CaptureError
 from tokenwire._cli.terminal import AddCommand, emit, escape_controls
+from tokenwire._types.apis import WrittenApi
 
 
 def add_commands(add: AddCommand) -> None:

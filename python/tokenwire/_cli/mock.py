@@ -9,10 +9,10 @@ import logging
 import os
 from typing import TYPE_CHECKING, Any
 
+from tokenwire._calls.extras import require_extra
 from tokenwire._cli.terminal import AddCommand, CommandError, emit, escape_controls
 from tokenwire._cli.values import within
-from tokenwire._extras import require_extra
-from tokenwire._limits import Limits
+from tokenwire._types.limits import Limits
 from tokenwire.loadgen._open_files import allow_open_files
 from tokenwire.protocol import CalibrationResults, PerformanceModel
 

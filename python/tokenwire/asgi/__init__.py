@@ -1,6 +1,6 @@
 """Serves an `Engine` over OpenAI's and Anthropic's HTTP APIs. Needs the `serve` extra."""
 
-from tokenwire._extras import require_extra
+from tokenwire._calls.extras import require_extra
 
 require_extra("serve", "starlette")
 

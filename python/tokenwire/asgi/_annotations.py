@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from tokenwire._calls.request import Request
 from tokenwire._native import dumps
-from tokenwire._request import Request
 from tokenwire.protocol import Annotated, Prologue
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from tokenwire._calls.request import Request
 from tokenwire._native import DeltaGenerator
-from tokenwire._request import Request
-from tokenwire._responses import ChatCompletion, Completion
+from tokenwire._types.responses import ChatCompletion, Completion
 from tokenwire.asgi._annotations import annotation_frames
 from tokenwire.asgi._chunks import ChunkWriter
 from tokenwire.asgi._client_api import END_OF_CHUNKS, KEEP_ALIVE_COMMENT, error_chunk

@@ -14,12 +14,12 @@ from starlette.responses import Response
 from starlette.routing import Match, Route
 from starlette.types import Receive, Scope, Send
 
-from tokenwire._aggregate import WrittenApi
-from tokenwire._engine import Engine
-from tokenwire._errors import InvalidRequestError
-from tokenwire._limits import Limits
+from tokenwire._calls.engine import Engine
+from tokenwire._calls.request_parsing import parse_request
 from tokenwire._native import DeltaGenerator, Vocabulary, dumps
-from tokenwire._request import parse_request
+from tokenwire._types.apis import WrittenApi
+from tokenwire._types.errors import InvalidRequestError
+from tokenwire._types.limits import Limits
 from tokenwire.asgi._answer import ChunkAnswer, EngineAnswer
 from tokenwire.asgi._client_api import error_response
 from tokenwire.asgi._endpoint import Endpoint, Gatekeeper

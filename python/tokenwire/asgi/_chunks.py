@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from tokenwire._aggregate import aggregate_chunks
-from tokenwire._convert import convert
-from tokenwire._errors import StreamError, UpstreamError
+from tokenwire._calls.reading import aggregate_chunks, convert
+from tokenwire._calls.request import Request
 from tokenwire._native import DeltaAggregator, Relay, dumps
-from tokenwire._request import Request
+from tokenwire._types.errors import StreamError, UpstreamError
 from tokenwire.asgi._client_api import END_OF_CHUNKS
 from tokenwire.asgi._echo import no_prompt_logprobs, wants_prompt_logprobs
 from tokenwire.asgi._failure import dynamo_error

@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from tokenwire._errors import InvalidRequestError, LimitExceededError
+from tokenwire._calls.request import Request
 from tokenwire._native import DeltaGenerator
-from tokenwire._request import Request
+from tokenwire._types.errors import InvalidRequestError, LimitExceededError
 from tokenwire.protocol import BackendOutput
 
 # Roughly what Python takes for a step, or for a token or alternative in it.

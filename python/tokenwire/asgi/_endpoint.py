@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
-from tokenwire._engine import Engine
-from tokenwire._errors import InvalidRequestError
-from tokenwire._limits import Limits
-from tokenwire._request.parse import too_large
+from tokenwire._calls.engine import Engine
+from tokenwire._calls.request_parsing import too_large
+from tokenwire._types.errors import InvalidRequestError
+from tokenwire._types.limits import Limits
 from tokenwire.asgi._client_api import error_response
 from tokenwire.asgi._exchange import Answer, Exchange, answer_nobody
 from tokenwire.asgi._failure import Failure

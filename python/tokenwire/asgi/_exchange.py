@@ -11,9 +11,9 @@ from typing import Any, Protocol
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from tokenwire._engine import Engine
-from tokenwire._faults import DroppedConnectionError
-from tokenwire._request import Request
+from tokenwire._calls.engine import Engine
+from tokenwire._calls.request import Request
+from tokenwire._types.errors import DroppedConnectionError
 from tokenwire.asgi._client_api import error_response
 from tokenwire.asgi._failure import Failure, log
 from tokenwire.asgi._stopped import StoppedChoices

@@ -9,10 +9,9 @@ from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Any
 
-from tokenwire._errors import InvalidRequestError, UpstreamError, error_type
-from tokenwire._faults import StatusError
 from tokenwire._native import dumps, error_status
-from tokenwire.protocol._error_classes import is_from_dynamo, upstream_error
+from tokenwire._types.errors import InvalidRequestError, StatusError, UpstreamError, error_type
+from tokenwire.protocol._annotated import is_from_dynamo, upstream_error
 
 log = logging.getLogger("tokenwire.asgi")
 

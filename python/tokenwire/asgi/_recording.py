@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from tokenwire._errors import StreamError, UpstreamError
+from tokenwire._calls.request import Request
 from tokenwire._native import DeltaAggregator
-from tokenwire._request import Request
+from tokenwire._types.errors import StreamError, UpstreamError
 
 
 class Recording:

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from tokenwire._errors import UpstreamError
+from tokenwire._calls.request import Request
 from tokenwire._native import DeltaGenerator
-from tokenwire._request import Request
+from tokenwire._types.errors import UpstreamError
 from tokenwire.asgi._annotations import annotation_frames
 from tokenwire.asgi._client_api import in_terms_of
 from tokenwire.asgi._echo import Echo, scored_ids, wants_prompt_logprobs

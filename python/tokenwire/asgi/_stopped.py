@@ -8,8 +8,8 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 
+from tokenwire._calls.request import Request
 from tokenwire._native import DeltaGenerator
-from tokenwire._request import Request
 
 StopChoice = Callable[[Request, int], object]
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-from tokenwire._errors import UpstreamError
+from tokenwire._calls.request import Request
 from tokenwire._native import DeltaAggregator, Relay
-from tokenwire._request import Request
+from tokenwire._types.errors import UpstreamError
 from tokenwire.asgi._answer import NO_OUTPUT, EngineAnswer
 from tokenwire.asgi._chunks import ChunkWriter
 from tokenwire.asgi._client_api import KEEP_ALIVE_COMMENT, PING, in_terms_of

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tokenwire._extras import require_extra
+from tokenwire._calls.extras import require_extra
 from tokenwire.loadgen._checks import MOST_TOKENS, count, positive
 from tokenwire.loadgen._endpoint import Api, Endpoint, EndpointError
 from tokenwire.loadgen._outputs import FilePath, Outputs

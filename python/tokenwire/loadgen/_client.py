@@ -16,7 +16,7 @@ from types import SimpleNamespace
 import aiohttp
 
 from tokenwire import _native
-from tokenwire._errors import (
+from tokenwire._types.errors import (
     LimitExceededError,
     StreamError,
     TruncatedStreamError,

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Literal
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
-from tokenwire._errors import TokenwireError
+from tokenwire._types.errors import TokenwireError
 from tokenwire.loadgen._headers import checked_headers, header_secrets
 
 Api = Literal["chat", "completions"]

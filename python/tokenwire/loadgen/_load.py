@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from tokenwire._extras import require_extra
+from tokenwire._calls.extras import require_extra
 from tokenwire.loadgen._checks import MOST_TOKENS, count, positive
 from tokenwire.loadgen._endpoint import Api, Endpoint
 from tokenwire.loadgen._outputs import FilePath, Outputs

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tokenwire._extras import require_extra
+from tokenwire._calls.extras import require_extra
 from tokenwire.protocol import CalibrationResults, LoadgenResults
 
 FilePath = str | os.PathLike[str]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
-from tokenwire._stored import stored
+from tokenwire._types.pickling import stored
 from tokenwire.protocol import LoadgenResults
 
 PERCENTILES = (50, 90, 99)

@@ -12,7 +12,7 @@ from itertools import cycle, islice
 
 from tqdm import tqdm
 
-from tokenwire._errors import StreamError
+from tokenwire._types.errors import StreamError
 from tokenwire.loadgen._client import OUT_OF_FILES, Client
 from tokenwire.loadgen._endpoint import EndpointError
 from tokenwire.loadgen._headroom import TICK_SECONDS, Headroom

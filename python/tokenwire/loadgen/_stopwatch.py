@@ -6,9 +6,9 @@ import re
 from dataclasses import dataclass
 from itertools import pairwise
 
-from tokenwire._errors import LimitExceededError
 from tokenwire._native import DeltaAggregator, SSEDecoder, loads
-from tokenwire._responses import CompletionUsage
+from tokenwire._types.errors import LimitExceededError
+from tokenwire._types.responses import CompletionUsage
 from tokenwire.protocol import SystemTime, Trace
 
 # vLLM sends this for a special token, a part of a character, or text held back for a stop string.

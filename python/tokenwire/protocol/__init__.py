@@ -7,17 +7,41 @@ Attributes:
     PRESENCE_PENALTY_RANGE: The same for `presence_penalty`.
 """
 
+from tokenwire._types.options import (
+    FREQUENCY_PENALTY_RANGE,
+    PRESENCE_PENALTY_RANGE,
+    TEMPERATURE_RANGE,
+    TOP_P_RANGE,
+    OutputOptions,
+    ParsingOptions,
+    SamplingOptions,
+    StopConditions,
+)
 from tokenwire.protocol._annotated import Annotated
-from tokenwire.protocol._backend import BackendOutput, LLMEngineOutput
-from tokenwire.protocol._finish import FinishReason
-from tokenwire.protocol._logprobs import (
+from tokenwire.protocol._dynamo.logprobs import (
     ChatCompletionLogprobs,
     ChatCompletionTokenLogprob,
     Logits,
     LogProbs,
     SequencePositionData,
     TopLogprob,
-    TopTokenLogprob,
+)
+from tokenwire.protocol._dynamo.requests import (
+    ChatContext,
+    ChatTurn,
+    CompletionContext,
+    CompletionRequest,
+    PreprocessedRequest,
+    PromptType,
+)
+from tokenwire.protocol._dynamo.streaming import (
+    Delta,
+    Epilogue,
+    Prologue,
+    StreamingCompletionResponse,
+    StreamingResponse,
+    StreamState,
+    Usage,
 )
 from tokenwire.protocol._measurements import (
     CalibrationResults,
@@ -28,33 +52,7 @@ from tokenwire.protocol._measurements import (
     SystemTime,
     Trace,
 )
-from tokenwire.protocol._options import (
-    FREQUENCY_PENALTY_RANGE,
-    PRESENCE_PENALTY_RANGE,
-    TEMPERATURE_RANGE,
-    TOP_P_RANGE,
-    OutputOptions,
-    ParsingOptions,
-    SamplingOptions,
-    StopConditions,
-)
-from tokenwire.protocol._requests import (
-    ChatContext,
-    ChatTurn,
-    CompletionContext,
-    CompletionRequest,
-    PreprocessedRequest,
-    PromptType,
-)
-from tokenwire.protocol._streaming import (
-    Delta,
-    Epilogue,
-    Prologue,
-    StreamingCompletionResponse,
-    StreamingResponse,
-    StreamState,
-    Usage,
-)
+from tokenwire.protocol._steps import BackendOutput, FinishReason, LLMEngineOutput, TopTokenLogprob
 
 __all__ = [
     "FREQUENCY_PENALTY_RANGE",

@@ -9,8 +9,8 @@ import typing
 from dataclasses import dataclass, field
 from typing import Generic, Self, TypeVar
 
-from tokenwire._stored import stored
-from tokenwire.protocol._codec import U32, U64, Wire
+from tokenwire._types.codec import U32, U64, Wire
+from tokenwire._types.pickling import stored
 
 T = TypeVar("T", bound=float)
 

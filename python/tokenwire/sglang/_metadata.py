@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tokenwire._mock_logprobs import alternatives, logprob
-from tokenwire._stored import stored
+from tokenwire._types.pickling import stored
+from tokenwire.sglang._mock_logprobs import alternatives, logprob
 
 MAX_TOP_LOGPROBS = 20
 """The most alternatives that `LogprobOptions` may ask for."""

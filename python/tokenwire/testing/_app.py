@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from tokenwire._engine import Engine
+from tokenwire._calls.engine import Engine
 from tokenwire.asgi import create_app
 from tokenwire.asgi._endpoint import Endpoint
 from tokenwire.testing._generate import BatchEngine, GenerateAnswer

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from tokenwire._errors import InvalidRequestError
+from tokenwire._calls.request import Request
 from tokenwire._native import dumps
-from tokenwire._request import Request
+from tokenwire._types.errors import InvalidRequestError
 from tokenwire.testing._example import NoExampleError, example_value
 
 # So many characters of the arguments count as one token.

@@ -8,13 +8,13 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 from typing import Any
 
-from tokenwire._engine import Engine
-from tokenwire._errors import InvalidRequestError
-from tokenwire._limits import Limits
+from tokenwire._calls.engine import Engine
+from tokenwire._calls.request import Request
+from tokenwire._calls.request_fields import OBJECT, checked, optional
+from tokenwire._calls.request_parsing import load_object, parse_request
 from tokenwire._native import DeltaAggregator, DeltaGenerator, Vocabulary, dumps
-from tokenwire._request import Request, parse_request
-from tokenwire._request.fields import OBJECT, checked, optional
-from tokenwire._request.parse import load_object
+from tokenwire._types.errors import InvalidRequestError
+from tokenwire._types.limits import Limits
 from tokenwire.asgi._client_api import END_OF_CHUNKS, KEEP_ALIVE_COMMENT, error_chunk
 from tokenwire.asgi._failure import Failure
 from tokenwire.asgi._stopped import StoppedChoices

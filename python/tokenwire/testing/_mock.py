@@ -13,11 +13,10 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
-from tokenwire._errors import InvalidRequestError
-from tokenwire._mock_logprobs import alternatives, logprob
+from tokenwire._calls.request import Request
+from tokenwire._calls.request_options import guided_decoding
 from tokenwire._native import Vocabulary, dumps, loads
-from tokenwire._request import Request
-from tokenwire._request.guides import guided_decoding
+from tokenwire._types.errors import InvalidRequestError
 from tokenwire.protocol import (
     BackendOutput,
     CalibrationResults,
@@ -27,6 +26,7 @@ from tokenwire.protocol import (
     Stats,
     TopTokenLogprob,
 )
+from tokenwire.sglang._mock_logprobs import alternatives, logprob
 from tokenwire.testing._example import example_value
 from tokenwire.testing._forced_call import ForcedCall
 from tokenwire.testing._words import PASSAGE, GreedyTokenizer, built_in_vocabulary

@@ -12,10 +12,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from tokenwire._errors import UpstreamError
-from tokenwire._faults import DroppedConnectionError, StatusError
-from tokenwire._request import Request
-from tokenwire._stored import stored
+from tokenwire._calls.request import Request
+from tokenwire._types.errors import DroppedConnectionError, StatusError, UpstreamError
+from tokenwire._types.pickling import stored
 from tokenwire.protocol import Annotated
 from tokenwire.testing._script import with_unused_call_id
 

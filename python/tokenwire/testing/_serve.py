@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any
 
-from tokenwire._engine import Engine
-from tokenwire._extras import require_extra
+from tokenwire._calls.engine import Engine
+from tokenwire._calls.extras import require_extra
 
 # The system lowers this to its own maximum. uvicorn listens again, so it must be told as well.
 BACKLOG = 65535

@@ -26,7 +26,7 @@ from vllm.entrypoints.serve.utils.orca_metrics import metrics_header
 from vllm.exceptions import GenerationError, VLLMError
 from vllm.sampling_params import RequestOutputKind
 
-from tokenwire._errors import TokenwireError
+from tokenwire._types.errors import TokenwireError
 from tokenwire.vllm import _fallback
 from tokenwire.vllm._answer import Answer, ChoiceFailedError, unwritable
 from tokenwire.vllm._body import prompt_details, whole_body

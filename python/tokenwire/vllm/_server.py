@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
-from tokenwire._limits import Limits
 from tokenwire._native import DeltaGenerator, Vocabulary
+from tokenwire._types.limits import Limits
 from tokenwire.protocol import OutputOptions, ParsingOptions, StopConditions
 from tokenwire.vllm import _fallback, _special
 from tokenwire.vllm._answer import Submission

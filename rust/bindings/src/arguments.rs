@@ -18,7 +18,7 @@ use crate::imports::Import;
 /// Any Python object.
 pub type Any<'py> = Bound<'py, PyAny>;
 
-static LIMITS: Import = Import::new("tokenwire._limits", "Limits");
+static LIMITS: Import = Import::new("tokenwire._types.limits", "Limits");
 
 /// Turns a failed operation into `None`, for a caller that has another way or a better message.
 /// An error that is no `Exception`, such as `KeyboardInterrupt`, is passed on.

@@ -18,7 +18,7 @@ use crate::from_json::trusted_value;
 use crate::imports::Import;
 use crate::to_json::{Dialect, RawJson, encode};
 
-static INVALID_REQUEST: Import = Import::new("tokenwire._errors", "InvalidRequestError");
+static INVALID_REQUEST: Import = Import::new("tokenwire._types.errors", "InvalidRequestError");
 
 /// Releasing the GIL costs more than it gives back for a smaller body.
 const DETACHED_BYTES: usize = 256 << 10;

@@ -1,4 +1,4 @@
-//! Turns the core's errors into the exceptions of `tokenwire._errors`.
+//! Turns the core's errors into the exceptions of `tokenwire._types.errors`.
 
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
@@ -9,7 +9,7 @@ use tokenwire_core::{Error, api};
 use crate::from_json::trusted_value;
 use crate::imports::Import;
 
-const MODULE: &str = "tokenwire._errors";
+const MODULE: &str = "tokenwire._types.errors";
 static UPSTREAM: Import = Import::new(MODULE, "UpstreamError");
 static TRUNCATED: Import = Import::new(MODULE, "TruncatedStreamError");
 static MALFORMED: Import = Import::new(MODULE, "MalformedStreamError");

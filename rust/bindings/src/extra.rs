@@ -1,7 +1,7 @@
 //! The `extra` of a response, a choice or a message, whose objects are made when it is first read.
 //!
 //! Providers add large objects that few callers look at, and making them can take as long as reading
-//! the whole stream. Until then the slot holds their JSON. `tokenwire._responses` makes `extra` a
+//! the whole stream. Until then the slot holds their JSON. `tokenwire._types.responses` makes `extra` a
 //! property that reads the slot through [`read_extra`].
 
 use pyo3::intern;

@@ -18,8 +18,8 @@ use crate::imports::Import;
 use crate::records::{Record, record};
 
 static FROM_BUFFER: Import = Import::new("numpy", "frombuffer");
-static TOKEN_LOGPROB: Record<5> = Record::new("tokenwire._events", "TokenLogprob");
-static TOP_LOGPROB: Record<4> = Record::new("tokenwire._events", "TopLogprob");
+static TOKEN_LOGPROB: Record<5> = Record::new("tokenwire._types.deltas", "TokenLogprob");
+static TOP_LOGPROB: Record<4> = Record::new("tokenwire._types.deltas", "TopLogprob");
 static LOAD: Import = Import::new("tokenwire._native", "load_logprobs");
 
 /// About what a small Python object and its place in a list take.

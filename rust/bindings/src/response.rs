@@ -1,4 +1,4 @@
-//! The core's response as the dataclasses of `tokenwire._responses`.
+//! The core's response as the dataclasses of `tokenwire._types.responses`.
 
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -15,7 +15,7 @@ use crate::logprobs::Logprobs;
 use crate::records::{Record, record};
 use crate::usage::usage;
 
-pub const MODULE: &str = "tokenwire._responses";
+pub const MODULE: &str = "tokenwire._types.responses";
 static CHAT_COMPLETION: Record<8> = Record::new(MODULE, "ChatCompletion");
 static COMPLETION: Record<8> = Record::new(MODULE, "Completion");
 static CHAT_CHOICE: Record<8> = Record::new(MODULE, "ChatChoice");

@@ -1,4 +1,4 @@
-//! Writes Python objects as JSON text. A type that JSON lacks goes through `tokenwire._simplify`.
+//! Writes Python objects as JSON text. A type that JSON lacks goes through `tokenwire._types.codec`.
 
 use std::io::Write;
 
@@ -13,7 +13,7 @@ use crate::imports::Import;
 
 const MAX_DEPTH: usize = 512;
 
-static SIMPLIFY: Import = Import::new("tokenwire._simplify", "simplify");
+static SIMPLIFY: Import = Import::new("tokenwire._types.codec", "simplify");
 
 /// JSON text that `dumps` copies as it is.
 #[pyclass(frozen, module = "tokenwire._native")]

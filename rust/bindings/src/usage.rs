@@ -8,7 +8,7 @@ use crate::arguments::Any;
 use crate::from_json::{Builder, shared_string};
 use crate::records::Record;
 
-const MODULE: &str = "tokenwire._responses";
+const MODULE: &str = "tokenwire._types.responses";
 static USAGE: Record<6> = Record::new(MODULE, "CompletionUsage");
 static PROMPT_DETAILS: Record<3> = Record::new(MODULE, "PromptTokensDetails");
 static COMPLETION_DETAILS: Record<5> = Record::new(MODULE, "CompletionTokensDetails");

@@ -14,8 +14,8 @@ use crate::arrays::{plain_number, token_ids};
 use crate::errors::{OrRaise, wrong_type};
 use crate::imports::Import;
 
-static READ_FILE: Import = Import::new("tokenwire._tokenizer_files", "read_file");
-static VOCABULARY_OF: Import = Import::new("tokenwire._tokenizer_objects", "vocabulary_of");
+static READ_FILE: Import = Import::new("tokenwire._calls.tokenizers", "read_file");
+static VOCABULARY_OF: Import = Import::new("tokenwire._calls.tokenizers", "vocabulary_of");
 static LOAD: Import = Import::new("tokenwire._native", "load_vocabulary");
 static MAPPING: Import = Import::new("collections.abc", "Mapping");
 static SET: Import = Import::new("collections.abc", "Set");

@@ -1,4 +1,4 @@
-//! The wire form of the dataclasses of `tokenwire._responses`, for `to_dict` and `to_json`.
+//! The wire form of the dataclasses of `tokenwire._types.responses`, for `to_dict` and `to_json`.
 //!
 //! Those are called *parts* here. A caller may have edited or subclassed one, so its attributes are
 //! read anew each time. [`members`] alone decides what a part's object holds, and both forms use it.

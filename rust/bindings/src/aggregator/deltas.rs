@@ -13,9 +13,9 @@ use crate::arguments::Any;
 use crate::records::{Record, fields, is_unshared, record};
 use crate::response::filled;
 
-static CHOICE_DELTA: Record<6> = Record::new("tokenwire._events", "ChoiceDelta");
-static TOOL_CALL_DELTA: Record<4> = Record::new("tokenwire._events", "ToolCallDelta");
-static FUNCTION_DELTA: Record<2> = Record::new("tokenwire._events", "FunctionDelta");
+static CHOICE_DELTA: Record<6> = Record::new("tokenwire._types.deltas", "ChoiceDelta");
+static TOOL_CALL_DELTA: Record<4> = Record::new("tokenwire._types.deltas", "ToolCallDelta");
+static FUNCTION_DELTA: Record<2> = Record::new("tokenwire._types.deltas", "FunctionDelta");
 
 /// The latest lists of one delta. There are two, because a loop's variable still holds one delta
 /// while the next is made.

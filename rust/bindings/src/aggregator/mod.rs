@@ -22,7 +22,7 @@ use crate::shortcut::{Original, Shortcut};
 use crate::to_json::{Dialect, encode};
 
 static ANNOTATED: Import = Import::new("tokenwire.protocol", "Annotated");
-static PUSH_ANNOTATED: Import = Import::new("tokenwire._aggregate", "push_annotated");
+static PUSH_ANNOTATED: Import = Import::new("tokenwire._calls.reading", "push_annotated");
 
 /// Input from this size on takes long enough to let other threads run.
 pub const DETACH_BYTES: usize = 1 << 20;

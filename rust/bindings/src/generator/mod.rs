@@ -32,8 +32,8 @@ use output::{Frames, frames, plain_frame};
 use steps::OwnedScores;
 
 pub static BACKEND_OUTPUT: Record<14> = Record::new("tokenwire.protocol", "BackendOutput");
-static CHOICE_STATUS: Record<3> = Record::new("tokenwire._events", "ChoiceStatus");
-static PUSH_OTHER: Import = Import::new("tokenwire._steps", "push");
+static CHOICE_STATUS: Record<3> = Record::new("tokenwire._types.deltas", "ChoiceStatus");
+static PUSH_OTHER: Import = Import::new("tokenwire._calls.dynamo_steps", "push");
 
 /// A count that defaults to `default`.
 #[inline]

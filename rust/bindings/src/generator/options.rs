@@ -21,7 +21,7 @@ use crate::to_json::{Dialect, encode};
 static STOP_CONDITIONS: Import = Import::new("tokenwire.protocol", "StopConditions");
 static OUTPUT_OPTIONS: Import = Import::new("tokenwire.protocol", "OutputOptions");
 static PARSING_OPTIONS: Import = Import::new("tokenwire.protocol", "ParsingOptions");
-static REQUEST_PARSING: Import = Import::new("tokenwire._request.calling", "RequestParsing");
+static REQUEST_PARSING: Import = Import::new("tokenwire._calls.request", "RequestParsing");
 
 /// An attribute, unless it is `None`.
 #[inline]

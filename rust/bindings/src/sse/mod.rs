@@ -18,7 +18,7 @@ use crate::from_json::{shared_string, string};
 use crate::records::{Record, fields, record};
 use crate::shortcut::{Original, Shortcut};
 
-pub static SSE_EVENT: Record<5> = Record::new("tokenwire._events", "SSEEvent");
+pub static SSE_EVENT: Record<5> = Record::new("tokenwire._types.deltas", "SSEEvent");
 
 /// The Python string for the latest event id, which all the events that have that id share.
 #[derive(Default)]

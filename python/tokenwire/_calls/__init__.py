@@ -1,0 +1,1 @@
+"""Thin wrappers around the extension, which `tokenwire` exports."""
