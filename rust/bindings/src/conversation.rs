@@ -16,7 +16,7 @@ use crate::arguments::{self, Any};
 use crate::errors::OrRaise;
 use crate::from_json::trusted_value;
 use crate::imports::Import;
-use crate::to_json::{Dialect, RawJson, encode};
+use crate::to_json::{RawJson, Strictness, encode};
 
 static INVALID_REQUEST: Import = Import::new("tokenwire._types.errors", "InvalidRequestError");
 
@@ -75,7 +75,7 @@ impl Conversation {
         let (api, limits) =
             (Api::writable("api", api).or_raise(py)?, given.transpose()?.unwrap_or(Limits::NONE));
         let body = match body.is_instance_of::<PyDict>() {
-            true => encode(body, Dialect::Lossless)?.into(),
+            true => encode(body, Strictness::Lossless)?.into(),
             false => arguments::bytes("body", body)?,
         };
         let parse = || Request::parse(api, &body, &limits);

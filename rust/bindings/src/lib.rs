@@ -6,6 +6,7 @@ mod arrays;
 mod conversation;
 mod errors;
 mod extra;
+mod fast_path;
 mod from_json;
 mod generator;
 mod imports;
@@ -16,7 +17,6 @@ mod relay;
 mod response;
 mod rollouts;
 mod sglang;
-mod shortcut;
 mod sse;
 mod stop;
 mod to_json;
@@ -51,13 +51,13 @@ mod _native {
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 
     #[pymodule_init]
-    fn install_shortcuts(module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
-        crate::shortcut::install::<DeltaAggregator, ()>(module.py())?;
-        crate::shortcut::install::<DeltaAggregator, crate::aggregator::ForDeltas>(module.py())?;
-        crate::shortcut::install::<SSEDecoder, ()>(module.py())?;
-        crate::shortcut::install::<Relay, ()>(module.py())?;
-        crate::shortcut::install::<DeltaGenerator, ()>(module.py())?;
-        crate::shortcut::install::<DeltaGenerator, crate::generator::ForPush>(module.py())?;
-        crate::shortcut::install::<StopMatcher, ()>(module.py())
+    fn install_fast_paths(module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+        crate::fast_path::install::<DeltaAggregator, ()>(module.py())?;
+        crate::fast_path::install::<DeltaAggregator, crate::aggregator::ForDeltas>(module.py())?;
+        crate::fast_path::install::<SSEDecoder, ()>(module.py())?;
+        crate::fast_path::install::<Relay, ()>(module.py())?;
+        crate::fast_path::install::<DeltaGenerator, ()>(module.py())?;
+        crate::fast_path::install::<DeltaGenerator, crate::generator::ForPush>(module.py())?;
+        crate::fast_path::install::<StopMatcher, ()>(module.py())
     }
 }

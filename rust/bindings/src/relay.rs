@@ -11,10 +11,10 @@ use tokenwire_core::pipeline::relay::{self, Body, Options};
 use crate::aggregator::DETACH_BYTES;
 use crate::arguments::{self, Any, optional_text};
 use crate::errors::{OrRaise, exception, wrong_type};
+use crate::fast_path::{FastPath, Original};
 use crate::generator::{parsers, stop_conditions, with_buffer};
 use crate::response;
-use crate::shortcut::{Original, Shortcut};
-use crate::to_json::{Dialect, encode};
+use crate::to_json::{Strictness, encode};
 
 /// Reads an upstream server's response and writes it for a client, in the same API or another.
 ///
@@ -118,7 +118,7 @@ impl Relay {
         code: Option<&Any<'py>>,
     ) -> PyResult<Bound<'py, PyBytes>> {
         let (text, kind) = (arguments::text("message", message)?, optional_text("type", r#type)?);
-        let json = code.map(|code| encode(code, Dialect::Strict)).transpose()?;
+        let json = code.map(|code| encode(code, Strictness::Strict)).transpose()?;
         if let (Some(code), Some([b'[' | b'{' | b't' | b'f', ..])) = (code, json.as_deref()) {
             return Err(wrong_type("code", "a str or an int", code));
         }
@@ -225,7 +225,7 @@ fn frames(py: Python<'_>, write: impl FnOnce(&mut Vec<u8>)) -> Bound<'_, PyBytes
     })
 }
 
-impl Shortcut for Relay {
+impl FastPath for Relay {
     const METHOD: &str = "feed";
 
     fn original() -> &'static Original {

@@ -3,7 +3,7 @@
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyString};
-use tokenwire_core::model::event::Api;
+use tokenwire_core::model::event::{Api, ReasoningKey};
 use tokenwire_core::model::response::{Call, Choice, Field, Fields, Response};
 use tokenwire_core::syntax::json::Text;
 use tokenwire_core::{Limit, Limits};
@@ -199,10 +199,10 @@ fn message<'py>(py: Python<'py>, choice: &Choice) -> PyResult<Any<'py>> {
     let calls =
         choice.listed_calls().into_iter().map(|call| tool_call(py, call, choice.is_complete()));
     let calls = (calls.len() > 0).then(|| list(py, calls)).transpose()?;
-    let reasoning_field = match choice.reasoning_keys {
-        [true, true] => intern!(py, "both"),
-        [false, true] => intern!(py, "reasoning"),
-        _ => intern!(py, "reasoning_content"),
+    let reasoning_field = match choice.reasoning_key.unwrap_or_default() {
+        ReasoningKey::Both => intern!(py, "both"),
+        ReasoningKey::Reasoning => intern!(py, "reasoning"),
+        ReasoningKey::ReasoningContent => intern!(py, "reasoning_content"),
     };
     record!(
         MESSAGE,

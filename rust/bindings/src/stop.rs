@@ -6,7 +6,7 @@ use tokenwire_core::decode;
 
 use crate::arguments::{self, Any};
 use crate::errors::OrRaise;
-use crate::shortcut::{Original, Shortcut};
+use crate::fast_path::{FastPath, Original};
 
 /// Finds stop strings in text that arrives in pieces.
 ///
@@ -54,7 +54,7 @@ impl StopMatcher {
     }
 }
 
-impl Shortcut for StopMatcher {
+impl FastPath for StopMatcher {
     const METHOD: &str = "push";
 
     fn original() -> &'static Original {

@@ -20,7 +20,7 @@ static SIMPLIFY: Import = Import::new("tokenwire._types.codec", "simplify");
 pub struct RawJson(pub Vec<u8>);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Dialect {
+pub enum Strictness {
     /// Writes NaN and the infinities as `null`.
     Strict,
     /// Refuses them.
@@ -29,8 +29,8 @@ pub enum Dialect {
     Lossless,
 }
 
-pub fn encode(value: &Any<'_>, dialect: Dialect) -> PyResult<Vec<u8>> {
-    let mut encoder = Encoder { out: Vec::with_capacity(512), dialect };
+pub fn encode(value: &Any<'_>, strictness: Strictness) -> PyResult<Vec<u8>> {
+    let mut encoder = Encoder { out: Vec::with_capacity(512), strictness };
     encoder.value(value, 0)?;
     Ok(encoder.out)
 }
@@ -39,8 +39,8 @@ pub fn encode(value: &Any<'_>, dialect: Dialect) -> PyResult<Vec<u8>> {
 #[pyfunction]
 #[pyo3(signature = (value, /, *, finite = false))]
 pub fn dumps<'py>(value: &Any<'py>, finite: bool) -> PyResult<Bound<'py, PyBytes>> {
-    let dialect = if finite { Dialect::Finite } else { Dialect::Strict };
-    Ok(PyBytes::new(value.py(), &encode(value, dialect)?))
+    let strictness = if finite { Strictness::Finite } else { Strictness::Strict };
+    Ok(PyBytes::new(value.py(), &encode(value, strictness)?))
 }
 
 /// Fails if a value lies within this many others.
@@ -54,7 +54,7 @@ pub fn check_depth(depth: usize) -> PyResult<()> {
 
 pub struct Encoder {
     pub out: Vec<u8>,
-    pub dialect: Dialect,
+    pub strictness: Strictness,
 }
 
 impl Encoder {
@@ -80,7 +80,7 @@ impl Encoder {
         } else if let Ok(tuple) = value.cast::<PyTuple>() {
             self.items(tuple.iter(), depth)?;
         } else if let Ok(float) = value.cast::<PyFloat>() {
-            if self.dialect == Dialect::Finite && !float.value().is_finite() {
+            if self.strictness == Strictness::Finite && !float.value().is_finite() {
                 return Err(PyValueError::new_err("JSON has no NaN or infinity"));
             }
             self.float(float.value());
@@ -126,16 +126,16 @@ impl Encoder {
     }
 
     fn float(&mut self, value: f64) {
-        match self.dialect {
-            Dialect::Lossless if value.is_nan() => self.out.raw("NaN"),
-            Dialect::Lossless if value == f64::INFINITY => self.out.raw("Infinity"),
-            Dialect::Lossless if value == f64::NEG_INFINITY => self.out.raw("-Infinity"),
+        match self.strictness {
+            Strictness::Lossless if value.is_nan() => self.out.raw("NaN"),
+            Strictness::Lossless if value == f64::INFINITY => self.out.raw("Infinity"),
+            Strictness::Lossless if value == f64::NEG_INFINITY => self.out.raw("-Infinity"),
             _ => self.out.float(value),
         };
     }
 
     fn string(&mut self, text: &Bound<'_, PyString>) -> PyResult<()> {
-        if self.dialect != Dialect::Lossless || text.to_str().is_ok() {
+        if self.strictness != Strictness::Lossless || text.to_str().is_ok() {
             self.out.string(&*arguments::text("text", text)?);
             return Ok(());
         }

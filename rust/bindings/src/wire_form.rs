@@ -14,7 +14,7 @@ use crate::extra::read_extra;
 use crate::imports::Import;
 use crate::logprobs::Logprobs;
 use crate::response::MODULE;
-use crate::to_json::{Dialect, Encoder, RawJson, check_depth};
+use crate::to_json::{Encoder, RawJson, Strictness, check_depth};
 
 static PART: Import = Import::new(MODULE, "_Part");
 
@@ -329,7 +329,7 @@ pub fn wire_dict<'py>(part: &Any<'py>, raw_logprobs: bool) -> PyResult<Any<'py>>
 #[pyfunction]
 #[pyo3(signature = (part, /))]
 pub fn wire_json<'py>(part: &Any<'py>) -> PyResult<Bound<'py, PyBytes>> {
-    let mut json = Encoder { out: Vec::with_capacity(1024), dialect: Dialect::Strict };
+    let mut json = Encoder { out: Vec::with_capacity(1024), strictness: Strictness::Strict };
     write(part, &Context::default(), &mut json)?;
     Ok(PyBytes::new(part.py(), &json.out))
 }

@@ -16,10 +16,10 @@ use self::deltas::DeltaLists;
 use self::events::Events;
 use crate::arguments::{self, Any};
 use crate::errors::{OrRaise, exception, wrong_type};
+use crate::fast_path::{FastPath, Original};
 use crate::imports::Import;
 use crate::response;
-use crate::shortcut::{Original, Shortcut};
-use crate::to_json::{Dialect, encode};
+use crate::to_json::{Strictness, encode};
 
 static ANNOTATED: Import = Import::new("tokenwire.protocol", "Annotated");
 static PUSH_ANNOTATED: Import = Import::new("tokenwire._calls.reading", "push_annotated");
@@ -154,7 +154,7 @@ impl DeltaAggregator {
         id: Option<&Any<'_>>,
         comments: &Any<'_>,
     ) -> PyResult<()> {
-        let data = data.map(|data| encode(data, Dialect::Lossless)).transpose()?;
+        let data = data.map(|data| encode(data, Strictness::Lossless)).transpose()?;
         self.core.push_event(SideEvent {
             name: arguments::text("event", name)?.into_owned(),
             data: String::from_utf8_lossy(&data.unwrap_or_default()).into_owned(),
@@ -302,7 +302,7 @@ impl DeltaAggregator {
     }
 }
 
-impl Shortcut for DeltaAggregator {
+impl FastPath for DeltaAggregator {
     const METHOD: &str = "feed";
 
     fn original() -> &'static Original {
@@ -319,10 +319,10 @@ impl Shortcut for DeltaAggregator {
     }
 }
 
-/// Names the shortcut into `deltas`.
+/// Names the fast path into `deltas`.
 pub struct ForDeltas;
 
-impl Shortcut<ForDeltas> for DeltaAggregator {
+impl FastPath<ForDeltas> for DeltaAggregator {
     const METHOD: &str = "deltas";
 
     fn original() -> &'static Original {
@@ -339,7 +339,7 @@ impl Shortcut<ForDeltas> for DeltaAggregator {
 }
 
 fn chunk_json(chunk: &Any<'_>) -> PyResult<Vec<u8>> {
-    match encode(chunk, Dialect::Lossless) {
+    match encode(chunk, Strictness::Lossless) {
         Ok(text) if text.starts_with(b"{") => Ok(text),
         Err(error) if chunk.is_instance_of::<PyDict>() => Err(error),
         // The object's own conversion failed or was interrupted, which says nothing of its type.

@@ -16,17 +16,17 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
 use tokenwire_core::decode::{CallPiece, Step};
-use tokenwire_core::model::event::{Api, Cause, Failure};
+use tokenwire_core::model::event::{Api, Cause, Failure, ReasoningKey};
 use tokenwire_core::pipeline::generate::{Generator, Settings};
 
 use crate::arguments::{self, Any, optional_count, optional_text};
 use crate::arrays::{Array, lone_id, token_ids};
 use crate::errors::{OrRaise, exception, wrong_type};
+use crate::fast_path::{FastPath, Original};
 use crate::imports::Import;
 use crate::records::{Record, record};
 use crate::response;
-use crate::shortcut::{Original, Shortcut};
-use crate::to_json::{Dialect, encode};
+use crate::to_json::{Strictness, encode};
 use crate::vocabulary::Vocabulary;
 use output::{Frames, frames, plain_frame};
 use steps::OwnedScores;
@@ -53,7 +53,7 @@ fn one_of<T: Copy>(name: &str, given: &str, known: [(&str, T); 2]) -> PyResult<T
 }
 
 fn json_object(name: &str, given: Option<&Any<'_>>) -> PyResult<Option<Vec<u8>>> {
-    let object = |given| match encode(given, Dialect::Strict)? {
+    let object = |given| match encode(given, Strictness::Strict)? {
         text if text.starts_with(b"{") => Ok(text),
         _ => Err(wrong_type(name, "a dict", given)),
     };
@@ -148,7 +148,10 @@ impl DeltaGenerator {
     ) -> PyResult<Self> {
         let (limits, (output, formatted_prompt)) =
             (arguments::limits(limits)?, options::output(output)?);
-        let reasoning_keys = [("reasoning_content", [true, false]), ("reasoning", [false, true])];
+        let reasoning_keys = [
+            ("reasoning_content", ReasoningKey::ReasoningContent),
+            ("reasoning", ReasoningKey::Reasoning),
+        ];
         let settings = Settings {
             api: Api::writable("api", api).or_raise(model.py())?,
             model: arguments::text("model", model)?.into_owned(),
@@ -170,7 +173,7 @@ impl DeltaGenerator {
             include_usage,
             continuous_usage,
             usage_per_choice: _usage_per_choice,
-            reasoning_keys: one_of("reasoning_field", reasoning_field, reasoning_keys)?,
+            reasoning_key: one_of("reasoning_field", reasoning_field, reasoning_keys)?,
             limits,
         };
         let annotates = stream && settings.api.has_chunks();
@@ -492,7 +495,7 @@ impl DeltaGenerator {
             Some(code) if !code.is_instance_of::<PyString>() && !code.hasattr("__index__")? => {
                 return Err(wrong_type("code", "a str or an int", code));
             }
-            code => code.map(|code| encode(code, Dialect::Strict)).transpose()?,
+            code => code.map(|code| encode(code, Strictness::Strict)).transpose()?,
         };
         let usual = Failure::new(&text);
         let (kind, code) =
@@ -618,7 +621,7 @@ impl DeltaGenerator {
     }
 }
 
-impl Shortcut for DeltaGenerator {
+impl FastPath for DeltaGenerator {
     const METHOD: &str = "step";
 
     fn original() -> &'static Original {

@@ -16,7 +16,7 @@ use crate::arguments::{self, Any, optional_count, optional_text};
 use crate::arrays::{Array, check_ids, token_ids};
 use crate::errors::{OrRaise, wrong_type};
 use crate::imports::Import;
-use crate::to_json::{Dialect, encode};
+use crate::to_json::{Strictness, encode};
 
 static STOP_CONDITIONS: Import = Import::new("tokenwire.protocol", "StopConditions");
 static OUTPUT_OPTIONS: Import = Import::new("tokenwire.protocol", "OutputOptions");
@@ -127,7 +127,7 @@ pub fn parsers(given: Option<&Any<'_>>, limits: &Limits) -> PyResult<Option<Pars
 /// A field as JSON, or nothing if it is `None`.
 fn checked_json(name: &str, value: Option<Any<'_>>, limits: &Limits) -> PyResult<Vec<u8>> {
     let Some(value) = value else { return Ok(Vec::new()) };
-    let text = encode(&value, Dialect::Strict)?;
+    let text = encode(&value, Strictness::Strict)?;
     match json::check(&text, limits) {
         Ok(_) => Ok(text),
         Err(_) => Err(PyValueError::new_err(format!("{name} is past json_depth"))),

@@ -35,7 +35,7 @@ pub fn frames<T>(
     with_buffer(|out| write(out).or_raise(py).map(|_| PyBytes::new(py, out)))
 }
 
-/// The frame of a plain token, if the generator has a short way to it. If not, nothing has changed.
+/// The frame of a plain token, if the generator has a fast path to it. If not, nothing has changed.
 #[inline(always)]
 pub fn plain_frame<'py>(
     py: Python<'py>,

@@ -11,8 +11,8 @@ use super::steps::{self, OwnedScores};
 use super::{BACKEND_OUTPUT, DeltaGenerator, count_or, json_object};
 use crate::arguments::{self, Any};
 use crate::arrays::{Array, lone_id, plain_number};
+use crate::fast_path::{FastPath, Original};
 use crate::records::Record;
-use crate::shortcut::{Original, Shortcut};
 
 static ENGINE_OUTPUT: Record<14> = Record::new("tokenwire.protocol", "LLMEngineOutput");
 
@@ -67,10 +67,10 @@ impl DeltaGenerator {
     }
 }
 
-/// Names the shortcut into `push`.
+/// Names the fast path into `push`.
 pub struct ForPush;
 
-impl Shortcut<ForPush> for DeltaGenerator {
+impl FastPath<ForPush> for DeltaGenerator {
     const METHOD: &str = "push";
 
     fn original() -> &'static Original {

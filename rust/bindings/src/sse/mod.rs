@@ -14,9 +14,9 @@ use tokenwire_core::syntax::sse::{Decoder, Event, Keep};
 use self::recent::RecentEvents;
 use crate::arguments::{self, Any, optional_count, optional_text};
 use crate::errors::{OrRaise, items_or_error, raise};
+use crate::fast_path::{FastPath, Original};
 use crate::from_json::{shared_string, string};
 use crate::records::{Record, fields, record};
-use crate::shortcut::{Original, Shortcut};
 
 pub static SSE_EVENT: Record<5> = Record::new("tokenwire._types.deltas", "SSEEvent");
 
@@ -139,7 +139,7 @@ impl SSEDecoder {
     }
 }
 
-impl Shortcut for SSEDecoder {
+impl FastPath for SSEDecoder {
     const METHOD: &str = "feed";
 
     fn original() -> &'static Original {

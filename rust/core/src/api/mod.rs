@@ -1,5 +1,5 @@
 //! The wire formats of the APIs. Each has a reader from frames to events, and those that clients
-//! speak have a writer from events to frames. Dialects never import each other.
+//! speak have a writer from events to frames. Their folders never import each other.
 
 pub mod chat;
 pub mod detect;

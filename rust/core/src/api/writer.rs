@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::{chat, messages, responses};
 use crate::model::conversation::Client;
-use crate::model::event::{Api, Block, ChoiceId, Event, Failure, Header, Sink};
+use crate::model::event::{Api, Block, ChoiceId, Event, Failure, Header, ReasoningKey, Sink};
 use crate::syntax::sse::TextFrame;
 use crate::{Error, Limits};
 
@@ -28,11 +28,11 @@ pub enum Writer {
 impl Writer {
     /// A writer for a relay, whose choices and usage are those of an upstream.
     pub fn for_relay(api: Api, ends_with_usage: bool, limits: Limits) -> Self {
-        let (reasoning_keys, has_running_usage) = ([true, false], !ends_with_usage);
+        let (reasoning_key, has_running_usage) = (ReasoningKey::ReasoningContent, !ends_with_usage);
         Self::new(
             chat::Style {
                 api,
-                reasoning_keys,
+                reasoning_key,
                 ends_with_usage,
                 has_running_usage,
                 announces_choices: false,
@@ -44,14 +44,14 @@ impl Writer {
     /// A writer for a generator, whose choices are numbered from 0 and may start in any order.
     pub fn for_generator(
         api: Api,
-        reasoning_keys: [bool; 2],
+        reasoning_key: ReasoningKey,
         ends_with_usage: bool,
         limits: Limits,
     ) -> Self {
         Self::new(
             chat::Style {
                 api,
-                reasoning_keys,
+                reasoning_key,
                 ends_with_usage,
                 has_running_usage: true,
                 announces_choices: true,
@@ -155,7 +155,7 @@ impl Writer {
         if let Self::Failed(error) = self { Some(error) } else { None }
     }
 
-    /// The frame that a piece of text and a flush would make, if the writer has a short way to it.
+    /// The frame that a piece of text and a flush would make, if the writer has a fast path to it.
     /// `None` changes nothing and is always a correct answer: the caller then sends the events.
     ///
     /// The choice must have been flushed, and have had no event since but the close of a block.

@@ -310,7 +310,7 @@ impl Answer {
         let has_lists = format
             .shapes
             .iter()
-            .any(|it| matches!(it.body, Body::Envelope(_) | Body::Literal(Syntax::Python)));
+            .any(|it| matches!(it.body, Body::CallObject(_) | Body::Literal(Syntax::Python)));
         let may_list = match last {
             Last::Opener => has_lists && !self.nesting.is_in_list,
             Last::Nothing => format.is_whole_answer || parsers.forced == Forced::AnyCall,
@@ -360,7 +360,7 @@ impl Answer {
             let may_start = match shape.body {
                 _ if shape.has_tag_for_head() => true,
                 _ if last == Last::Content => false,
-                Body::Envelope(_) => is_vouched_for || format.is_whole_answer || is_forced,
+                Body::CallObject(_) => is_vouched_for || format.is_whole_answer || is_forced,
                 // Any word could be a name, so a marker or a list must announce it.
                 _ => {
                     last == Last::Opener

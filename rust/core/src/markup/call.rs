@@ -48,7 +48,7 @@ pub(super) enum Outcome {
 /// How much the markers before a call say that it is one.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Doubts {
-    /// An envelope with only a name is not a call.
+    /// A call object with only a name is not a call.
     pub needs_arguments: bool,
     /// Nor is anything that names no tool of the request.
     pub needs_offered_tool: bool,

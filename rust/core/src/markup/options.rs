@@ -8,7 +8,7 @@ use super::table::{Body, MessageFormat, NO_CALLS, Pair, ReasoningFormat, Start, 
 use crate::syntax::json;
 use crate::{Error, Limit, Limits};
 
-/// A request's wishes. JSON is checked, and empty where it is not given.
+/// A request's options. JSON is checked, and empty where it is not given.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ParserOptions<'a> {
     /// The name of the format of reasoning.

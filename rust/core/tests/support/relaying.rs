@@ -96,9 +96,9 @@ fn choice_facts(choice: &Choice, is_upstream: bool) -> Vec<String> {
     let texts = [&choice.content, &choice.reasoning, &choice.refusal].map(|text| text.whole());
     let mut logprobs = Vec::new();
     choice.logprobs.iter().for_each(|rows| rows.joined().write_chat(&mut logprobs));
-    let reasoning_keys = (!choice.reasoning.is_empty()).then_some(choice.reasoning_keys);
+    let reasoning_key = (!choice.reasoning.is_empty()).then_some(choice.reasoning_key);
     let mut facts = vec![
-        format!("{:?}", (choice.index, texts, reasoning_keys, reason)),
+        format!("{:?}", (choice.index, texts, reasoning_key, reason)),
         format!("{:?}", choice.delta_token_ids),
         logprobs.escape_ascii().to_string(),
         members(&choice.extra),

@@ -22,7 +22,7 @@ pub fn check(body: &[u8], reads: &[&[u8]], limits: Limits) {
         assert!(without_chance(&cut) == without_chance(&output), "the cut matters: {}", context());
 
         let client = aggregated(&output, Expected::Only(to), Limits::DEFAULT);
-        check_short_way(body, to, limits, &output);
+        check_fast_path(body, to, limits, &output);
         let error = relay.upstream().error();
         assert_eq!(client.error().is_some(), error.is_some(), "{}", context());
         match (direct.error(), error) {
@@ -55,9 +55,10 @@ pub fn check(body: &[u8], reads: &[&[u8]], limits: Limits) {
     }
 }
 
-/// The short way starts only at the start of a read, so `whole`, the output for one read, has gone
-/// the long way. With an event a read, the bytes must be the same, and the response what they say.
-fn check_short_way(body: &[u8], to: Api, limits: Limits, whole: &[u8]) {
+/// The fast path starts only at the start of a read, so `whole`, the output for one read, has gone
+/// the general path. With an event a read, the bytes must be the same, and the response what they
+/// say.
+fn check_fast_path(body: &[u8], to: Api, limits: Limits, whole: &[u8]) {
     let (output, relay) = translated(&events_of(body), to, limits);
     let context = || format!("to {to:?}\n{}\n{}", body.escape_ascii(), output.escape_ascii());
     assert!(without_chance(&output) == without_chance(whole), "the ways differ: {}", context());

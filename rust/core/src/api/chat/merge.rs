@@ -8,7 +8,9 @@ use super::cut_calls::CutCalls;
 use super::recognize;
 use crate::Error;
 use crate::api::turns::{Signature, text_of_reasoning};
-use crate::model::event::{self, Api, Block, CallHead, ChoiceId, Finish, Note, Place, Sink};
+use crate::model::event::{
+    self, Api, Block, CallHead, ChoiceId, Finish, Note, Place, ReasoningKey, Sink,
+};
 use crate::model::response::{Builder, Calls, rules};
 use crate::syntax::json::{self, Reader, Str, write::compact_text};
 
@@ -159,7 +161,12 @@ pub(super) fn reasoning(texts: &Texts<'_>, id: ChoiceId, builder: &mut Builder<'
     let spellings = [texts.reasoning_content, texts.reasoning];
     let [long, short] = spellings.map(|text| text.filter(|text| !text.is_empty()));
     if let Some(text) = long.or(short) {
-        builder.reasoning_keys(id, [long.is_some(), short.is_some()]);
+        let key = match (long, short) {
+            (_, None) => ReasoningKey::ReasoningContent,
+            (None, _) => ReasoningKey::Reasoning,
+            _ => ReasoningKey::Both,
+        };
+        builder.reasoning_key(id, key);
         builder.text(id, Block::Reasoning, text);
     }
 }

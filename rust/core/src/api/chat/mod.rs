@@ -3,14 +3,14 @@
 //! To read, `chunk` parses a frame, `recognize` tells chunks from errors, `merge` adds a chunk to the
 //! response, and `fast_path` skips the parsing for a chunk that is like an earlier one. `holes` makes
 //! its template, and `shapes` decides when. To write, `write` gathers each choice's events in
-//! `pending` and puts them in the `envelope`.
+//! `pending` and puts them in the `layout`.
 
 mod chunk;
 mod custom_calls;
 mod cut_calls;
-mod envelope;
 mod fast_path;
 mod holes;
+mod layout;
 mod merge;
 mod pending;
 mod read;

@@ -6,7 +6,8 @@ use indexmap::IndexMap;
 
 use super::write::Style;
 use crate::model::event::{
-    Api, Block, CallDelta, CallHead, ChoiceEvent, Delta, Finish, Member, Note, Place, StopReason,
+    Api, Block, CallDelta, CallHead, ChoiceEvent, Delta, Finish, Member, Note, Place, ReasoningKey,
+    StopReason,
 };
 use crate::syntax::json::write::Json;
 use crate::tokens::logprobs::PendingEntries;
@@ -91,7 +92,7 @@ pub(super) fn write_token_ids(ids: &[TokenId], out: &mut Vec<u8>) {
 #[derive(Clone, Debug, Default)]
 struct Details {
     role: String,
-    reasoning_keys: Option<[bool; 2]>,
+    reasoning_key: Option<ReasoningKey>,
     /// An upstream's `logprobs` object.
     logprobs: Vec<u8>,
     /// The members that follow `finish_reason`.
@@ -144,15 +145,14 @@ impl PendingChoice {
         match block {
             Block::Content => true,
             _ if style.api == Api::Completions => false,
-            Block::Reasoning => self.reasoning_keys(style).count() == 1,
+            Block::Reasoning => self.reasoning_key(style) != ReasoningKey::Both,
             Block::Refusal | Block::Call(_) => true,
         }
     }
 
-    pub fn reasoning_keys(&self, style: &Style) -> impl Iterator<Item = &'static str> + use<> {
-        let noted = self.details.as_ref().and_then(|details| details.reasoning_keys);
-        let keys = ["reasoning_content", "reasoning"].into_iter();
-        keys.zip(noted.unwrap_or(style.reasoning_keys)).filter(|key| key.1).map(|key| key.0)
+    pub fn reasoning_key(&self, style: &Style) -> ReasoningKey {
+        let noted = self.details.as_ref().and_then(|details| details.reasoning_key);
+        noted.unwrap_or(style.reasoning_key)
     }
 
     pub fn wire_call(&self, number: usize) -> WireCall {
@@ -177,8 +177,8 @@ impl PendingChoice {
         match event {
             ChoiceEvent::OpenCall(head) => self.open_call(head),
             ChoiceEvent::Finish(finish) => self.finish(finish, api),
-            ChoiceEvent::Note(Note::ReasoningKeys(keys)) => {
-                self.details.get_or_insert_default().reasoning_keys = Some(*keys);
+            ChoiceEvent::Note(Note::ReasoningKey(key)) => {
+                self.details.get_or_insert_default().reasoning_key = Some(*key);
                 return true;
             }
             ChoiceEvent::Note(note) => self.add_note(note, api),
@@ -300,7 +300,10 @@ impl PendingChoice {
         }
         let Delta { content, reasoning, refusal, calls, .. } = &self.delta;
         if !reasoning.is_empty() {
-            self.reasoning_keys(style).for_each(|key| _ = out.key(key).string(reasoning));
+            self.reasoning_key(style)
+                .names()
+                .iter()
+                .for_each(|key| _ = out.key(key).string(reasoning));
         }
         let is_only_role = !self.has_sent && reasoning.is_empty() && calls.is_empty();
         if !content.is_empty() || is_only_role {

@@ -1,16 +1,17 @@
 //! Writes events as the chunks of a chat or completions stream.
 //!
 //! A choice's events wait until its flush and then go out as one chunk. Top-level fields and usage
-//! ride on the next chunk. Every frame is one line of strict JSON, and nothing follows `[DONE]`.
+//! join the next chunk. Every frame is one line of strict JSON, and nothing follows `[DONE]`.
 
 use std::sync::Arc;
 
 use super::custom_calls::CustomCalls;
-use super::envelope::Envelope;
+use super::layout::Layout;
 use super::pending::{Members, PROMPT_IDS, PendingChoice, write_token_ids};
 use crate::model::conversation::Client;
 use crate::model::event::{
-    Api, Block, ChoiceEvent, ChoiceId, Event, Failure, Member, NativeEvent, Note, state_of,
+    Api, Block, ChoiceEvent, ChoiceId, Event, Failure, Member, NativeEvent, Note, ReasoningKey,
+    state_of,
 };
 use crate::syntax::json::write::Json;
 use crate::syntax::sse::{self, TextFrame};
@@ -24,8 +25,8 @@ pub const DONE_FRAME: &str = "data: [DONE]\n\n";
 pub struct Style {
     /// Chat or completions.
     pub api: Api,
-    /// Whether reasoning goes out as `reasoning_content`, and as `reasoning`, unless a note says.
-    pub reasoning_keys: [bool; 2],
+    /// The key under which reasoning goes out, unless a note says.
+    pub reasoning_key: ReasoningKey,
     /// The stream ends with a chunk of usage alone, if there is any usage. As with OpenAI, chunks
     /// without usage then have `"usage":null`.
     pub ends_with_usage: bool,
@@ -40,10 +41,10 @@ pub struct Style {
 /// The writer of one chat or completions stream.
 #[derive(Clone, Debug)]
 pub struct Writer {
-    envelope: Envelope,
+    layout: Layout,
     choices: Vec<PendingChoice>,
-    /// Whether `response` holds something that must ride on the next chunk.
-    has_riders: bool,
+    /// Whether `response` holds something that must go out with the next chunk.
+    has_pending_fields: bool,
     response: Box<PendingResponse>,
 }
 
@@ -65,13 +66,13 @@ struct PendingResponse {
 impl Writer {
     /// A writer that has written nothing.
     pub fn new(style: Style) -> Self {
-        let envelope = Envelope::new(style);
-        Self { envelope, choices: Vec::new(), has_riders: false, response: Box::default() }
+        let layout = Layout::new(style);
+        Self { layout, choices: Vec::new(), has_pending_fields: false, response: Box::default() }
     }
 
     /// Makes the writer speak chat or completions. The next event must be a start.
     pub fn switch_to(&mut self, api: Api) {
-        self.envelope.style.api = api;
+        self.layout.style.api = api;
     }
 
     /// Learns which of the client's tools the model knows by other names or as other kinds.
@@ -94,7 +95,7 @@ impl Writer {
                 self.choice(id).delta.add(&text)
             }
             Event::Choice(id, ChoiceEvent::Note(note @ (Note::Token(_) | Note::TokenId(_)))) => {
-                let api = self.envelope.style.api;
+                let api = self.layout.style.api;
                 self.choice(id).add_note(&note, api);
             }
             _ => self.write_other(event, out),
@@ -111,22 +112,22 @@ impl Writer {
         text: &'a str,
         may_need_escapes: bool,
     ) -> Option<TextFrame<'a>> {
-        self.prepare_lead(id, block).then(|| self.envelope.text_frame(text, may_need_escapes))
+        self.prepare_lead(id, block).then(|| self.layout.text_frame(text, may_need_escapes))
     }
 
     /// Whether [`text_frame`](Self::text_frame) would give a frame for this block.
     #[inline(always)]
     pub fn prepare_lead(&mut self, id: ChoiceId, block: Block) -> bool {
-        if self.has_riders || self.may_unwrap(block) {
+        if self.has_pending_fields || self.may_unwrap(block) {
             return false;
         }
-        if !self.envelope.leads_to(id.position, block) {
+        if !self.layout.leads_to(id.position, block) {
             let has_one_key =
-                |choice: &&PendingChoice| choice.has_one_key_for(block, &self.envelope.style);
+                |choice: &&PendingChoice| choice.has_one_key_for(block, &self.layout.style);
             let Some(choice) = self.choices.get(id.position).filter(has_one_key) else {
                 return false;
             };
-            self.envelope.lead_to(id.position, block, choice);
+            self.layout.lead_to(id.position, block, choice);
         }
         true
     }
@@ -142,7 +143,7 @@ impl Writer {
         write_usage: Option<impl FnOnce(&mut Vec<u8>)>,
         tail: &'a mut Vec<u8>,
     ) -> TextFrame<'a> {
-        tail.raw(self.envelope.tail_within_choice());
+        tail.raw(self.layout.tail_within_choice());
         if let Some(id) = token_id {
             write_token_ids(&[id], tail);
         }
@@ -153,7 +154,7 @@ impl Writer {
         }
         self.close_chunk(tail.raw("}"), false);
         self.response.is_usage_unsent = false;
-        TextFrame { tail, ..self.envelope.text_frame(text, may_need_escapes) }
+        TextFrame { tail, ..self.layout.text_frame(text, may_need_escapes) }
     }
 
     #[inline(always)]
@@ -167,9 +168,9 @@ impl Writer {
         match event {
             _ if self.response.has_ended => {}
             Event::Start(header) => {
-                self.envelope.set_header(&header);
+                self.layout.set_header(&header);
                 self.response.is_header_unsent |= self.response.has_begun;
-                self.has_riders |= self.response.has_begun;
+                self.has_pending_fields |= self.response.has_begun;
             }
             Event::Choice(id, event) => match self.response.custom_calls.take() {
                 None => self.add(id, event, out),
@@ -180,8 +181,8 @@ impl Writer {
             },
             Event::Field(Member { key: b"system_fingerprint", value }) => {
                 // Clients take this from the last chunk, so every chunk has it.
-                if self.envelope.set_fingerprint(value) && !self.choices.is_empty() {
-                    (self.response.is_header_unsent, self.has_riders) = (true, true);
+                if self.layout.set_fingerprint(value) && !self.choices.is_empty() {
+                    (self.response.is_header_unsent, self.has_pending_fields) = (true, true);
                 }
             }
             Event::Field(member) => {
@@ -189,15 +190,15 @@ impl Writer {
                     self.write_chunk_without_choices(out);
                 }
                 self.response.fields.insert(member);
-                self.has_riders = true;
+                self.has_pending_fields = true;
             }
             Event::Usage(usage) => {
                 self.response.usage.clear();
                 // Running counts gain digits, and this room spares them a doubling of the buffer.
                 self.response.usage.reserve_exact(usage.len() + 24);
                 self.response.usage.one_line(usage);
-                if self.envelope.style.has_running_usage {
-                    (self.response.is_usage_unsent, self.has_riders) = (true, true);
+                if self.layout.style.has_running_usage {
+                    (self.response.is_usage_unsent, self.has_pending_fields) = (true, true);
                 }
             }
             Event::Native(event) => write_native(&event, out),
@@ -211,21 +212,21 @@ impl Writer {
         if self.choice(id).clashes_with(&event) {
             self.flush(id, out);
         }
-        let api = self.envelope.style.api;
+        let api = self.layout.style.api;
         if self.choice(id).add(&event, api) {
-            self.envelope.forget_target();
+            self.layout.forget_target();
         }
     }
 
     #[inline(always)]
     fn flush(&mut self, id: ChoiceId, out: &mut Vec<u8>) {
         let Some(choice) = self.choices.get_mut(id.position) else { return };
-        match choice.lone_text(&self.envelope.style).filter(|_| !self.has_riders) {
+        match choice.lone_text(&self.layout.style).filter(|_| !self.has_pending_fields) {
             Some((block, text)) => {
-                if !self.envelope.leads_to(id.position, block) {
-                    self.envelope.lead_to(id.position, block, choice);
+                if !self.layout.leads_to(id.position, block) {
+                    self.layout.lead_to(id.position, block, choice);
                 }
-                self.envelope.text_frame(text, true).write(out);
+                self.layout.text_frame(text, true).write(out);
                 choice.delta.clear();
             }
             None => self.write_chunk(id.position, out),
@@ -233,46 +234,46 @@ impl Writer {
     }
 
     fn write_chunk(&mut self, position: usize, out: &mut Vec<u8>) {
-        let style = self.envelope.style;
+        let style = self.layout.style;
         if self.response.has_ended || self.choices[position].is_empty() {
             return;
         }
         if style.announces_choices && style.api == Api::Chat {
             for lower in self.response.announced..position {
-                self.envelope.open(out);
+                self.layout.open(out);
                 self.choice(ChoiceId::at(lower)).write_role(out);
                 self.close_chunk(out, false);
             }
             self.response.announced = self.response.announced.max(position + 1);
         }
-        self.envelope.open(out);
+        self.layout.open(out);
         self.choices[position].write(out, &style);
         self.close_chunk(out, true);
     }
 
     fn write_chunk_without_choices(&mut self, out: &mut Vec<u8>) {
-        self.envelope.open(out);
+        self.layout.open(out);
         self.close_chunk(out, true);
     }
 
     /// Closes the list of choices and the chunk. A chunk that only announces a role does not take
-    /// the riders away from the chunk that they came with.
+    /// pending fields away from the chunk that they came with.
     #[inline(always)]
-    fn close_chunk(&mut self, out: &mut Vec<u8>, takes_riders: bool) {
+    fn close_chunk(&mut self, out: &mut Vec<u8>, takes_pending_fields: bool) {
         let response = &mut *self.response;
         (response.has_begun, response.is_header_unsent) = (true, false);
         out.raw("]");
-        if takes_riders {
+        if takes_pending_fields {
             response.fields.drain_one_into(PROMPT_IDS, out);
         }
         if response.is_usage_unsent {
             out.raw(",\"usage\":").raw(&response.usage);
-        } else if self.envelope.style.ends_with_usage {
+        } else if self.layout.style.ends_with_usage {
             out.raw(",\"usage\":null");
         }
-        if takes_riders {
+        if takes_pending_fields {
             response.fields.drain_into(out);
-            (response.is_usage_unsent, self.has_riders) = (false, false);
+            (response.is_usage_unsent, self.has_pending_fields) = (false, false);
         }
         out.raw("}\n\n");
     }
@@ -284,7 +285,7 @@ impl Writer {
         (0..self.choices.len()).for_each(|position| self.write_chunk(position, out));
         let response = &mut *self.response;
         let has_usage = !response.usage.is_empty()
-            && (response.is_usage_unsent || self.envelope.style.ends_with_usage);
+            && (response.is_usage_unsent || self.layout.style.ends_with_usage);
         response.is_usage_unsent = has_usage && failure.is_none();
         if response.is_usage_unsent || response.is_header_unsent || !response.fields.is_empty() {
             self.write_chunk_without_choices(out);
@@ -297,8 +298,8 @@ impl Writer {
             out.raw("}\n\n");
         }
         out.raw(DONE_FRAME);
-        // With this set, not even a lone text takes the short way past the check in `write_chunk`.
-        (self.response.has_ended, self.has_riders) = (true, true);
+        // With this set, not even a lone text takes the fast path past the check in `write_chunk`.
+        (self.response.has_ended, self.has_pending_fields) = (true, true);
     }
 }
 

@@ -7,7 +7,9 @@ use super::partial_args::PartialArgs;
 use super::sources::Sources;
 use crate::Error;
 use crate::api::turns::{GEMINI_FORMAT, Signature};
-use crate::model::event::{Block, CallHead, ChoiceId, Finish, Member, Outcome, Place, Sink};
+use crate::model::event::{
+    Block, CallHead, ChoiceId, Finish, Member, Outcome, Place, ReasoningKey, Sink,
+};
 use crate::model::response::Builder;
 use crate::model::response::rules::Rule;
 use crate::syntax::json::write::{Json, compact_text};
@@ -144,7 +146,9 @@ impl Candidate {
         if self.open_text != Some(block) {
             self.close_text(builder);
             self.open_text = Some(block);
-            builder.reasoning_keys(self.choice, [block == Block::Reasoning, false]);
+            if block == Block::Reasoning {
+                builder.reasoning_key(self.choice, ReasoningKey::ReasoningContent);
+            }
         }
         builder.text(self.choice, block, text);
     }

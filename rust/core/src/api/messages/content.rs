@@ -12,7 +12,7 @@ use super::event::{Delta, Piece, string};
 use super::object::Object;
 use super::{CHOICE, native};
 use crate::Error;
-use crate::model::event::{Block, CallHead, Member, Place, Sink};
+use crate::model::event::{Block, CallHead, Member, Place, ReasoningKey, Sink};
 use crate::model::response::Builder;
 use crate::syntax::json::{self, Str, pick, quoted, write::Json};
 
@@ -117,7 +117,7 @@ impl Content {
             Kind::Text => {
                 block.place = self.characters.of(builder.choice(CHOICE).content.settled())
             }
-            Kind::Thinking => builder.reasoning_keys(CHOICE, [true, false]),
+            Kind::Thinking => builder.reasoning_key(CHOICE, ReasoningKey::ReasoningContent),
             Kind::Call => block.place = open_call(&block, builder)?,
             Kind::Other => {}
         }

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use super::blocks::Blocks;
-use super::envelope::Envelope;
+use super::lifecycle::Lifecycle;
 use super::read::is_within_message;
 use super::{failure, native};
 use crate::api::turns::Sequencer;
@@ -25,7 +25,7 @@ pub struct Writer {
     stage: Stage,
     sequencer: Sequencer,
     blocks: Blocks,
-    envelope: Envelope,
+    lifecycle: Lifecycle,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +42,7 @@ impl Writer {
             stage: Stage::Unstarted,
             sequencer: Sequencer::new(limits),
             blocks: Blocks::default(),
-            envelope: Envelope::default(),
+            lifecycle: Lifecycle::default(),
         }
     }
 
@@ -95,12 +95,12 @@ impl Writer {
             Event::Choice(_, event) => {
                 if let ChoiceEvent::Note(Note::Native(member)) = event {
                     self.blocks.is_native |= member.key == native::MESSAGE;
-                    self.envelope.note(member);
+                    self.lifecycle.note(member);
                 }
                 self.sequencer.push(event, &mut self.blocks)?;
                 return self.blocks.check();
             }
-            Event::Usage(usage) => usage.clone_into(&mut self.envelope.chat_usage),
+            Event::Usage(usage) => usage.clone_into(&mut self.lifecycle.chat_usage),
             // A message has no place for another API's fields, and its own come in native notes.
             Event::Field(_) => {}
             Event::Native(event) => self.write_native(&event, out),
@@ -113,16 +113,16 @@ impl Writer {
 
     fn start(&mut self, header: &Header<'_>) {
         if self.stage == Stage::Unstarted {
-            header.id.clone_into(&mut self.envelope.id);
+            header.id.clone_into(&mut self.lifecycle.id);
             header.id.clone_into(&mut self.blocks.message_id);
-            header.model.clone_into(&mut self.envelope.model);
+            header.model.clone_into(&mut self.lifecycle.model);
         }
     }
 
     fn flush(&mut self, out: &mut Vec<u8>) {
         if self.stage == Stage::Unstarted {
             self.stage = Stage::Started;
-            self.envelope.write_start(out);
+            self.lifecycle.write_start(out);
         }
         self.blocks.frames.flush(out);
     }
@@ -141,7 +141,7 @@ impl Writer {
         self.blocks.check()?;
         self.blocks.close_wire();
         self.flush(out);
-        self.envelope.write_end(self.sequencer.ending(), out);
+        self.lifecycle.write_end(self.sequencer.ending(), out);
         self.stage = Stage::Ended;
         Ok(())
     }

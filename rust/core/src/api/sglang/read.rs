@@ -158,7 +158,7 @@ impl Read for Reader {
         }
     }
 
-    /// Frames grow, so no template fits them. The `repeats` module is this dialect's fast path.
+    /// Frames grow, so no template fits them. The `repeats` module is this API's fast path.
     fn replay(&mut self, _: &[u8], _: Input, _: &mut Builder<'_, impl Sink>) -> Option<usize> {
         None
     }

@@ -1,4 +1,4 @@
-//! Hands each frame to the sequence that it belongs to. Both of this dialect's readers start here.
+//! Hands each frame to the sequence that it belongs to. Both of this API's readers start here.
 
 use std::collections::BTreeMap;
 

@@ -1,7 +1,7 @@
 //! A call's arguments as one literal value.
 //!
-//! An object or an array streams. Anything else is a slip, which is held until it is whole: a null or
-//! nothing at all means no arguments, and a string usually holds the real object.
+//! An object or an array streams. Anything else is malformed, and is held until it is whole: a
+//! null or nothing at all means no arguments, and a string usually holds the real object.
 
 use super::draft::{Bounds, Flow};
 use super::literal::Literal;

@@ -5,8 +5,8 @@
 //! the end of the text has left open, since more arguments or more digits may have been meant.
 
 mod arguments;
+mod call_object;
 mod draft;
-mod envelope;
 mod literal;
 mod nested;
 mod scalar;
@@ -23,13 +23,13 @@ use super::schema::Functions;
 use super::table::Body;
 use crate::tokens::classes::ByteSet;
 use arguments::Arguments;
-use envelope::Envelope;
+use call_object::CallObject;
 use nested::NestedReader;
 use tags::TagReader;
 
 #[derive(Clone, Debug)]
 enum Kind {
-    Envelope(Envelope),
+    CallObject(CallObject),
     Literal(Arguments),
     Tags(TagReader),
     Nested(NestedReader),
@@ -43,10 +43,10 @@ pub(super) struct BodyReader {
 }
 
 impl BodyReader {
-    /// If it `needs_arguments`, an envelope with only a name is not a call.
+    /// If it `needs_arguments`, a call object with only a name is not a call.
     pub fn new(body: Body, bounds: Bounds, needs_arguments: bool, draft: &mut Draft) -> Self {
         let kind = match body {
-            Body::Envelope(keys) => Kind::Envelope(Envelope::new(keys, needs_arguments)),
+            Body::CallObject(keys) => Kind::CallObject(CallObject::new(keys, needs_arguments)),
             Body::Literal(syntax) => Kind::Literal(Arguments::new(syntax)),
             Body::Tags(tags) => Kind::Tags(TagReader::new(tags, &bounds)),
             Body::Nested(tags) => Kind::Nested(NestedReader::new(tags, &mut draft.arguments)),
@@ -63,7 +63,7 @@ impl BodyReader {
         draft: &mut Draft,
     ) -> Decided<Flow> {
         match &mut self.kind {
-            Kind::Envelope(reader) => reader.step(input, &self.bounds, draft),
+            Kind::CallObject(reader) => reader.step(input, &self.bounds, draft),
             Kind::Literal(reader) => reader.step(input, &self.bounds, &mut draft.arguments),
             Kind::Tags(reader) => reader.step(input, &self.bounds, functions, draft),
             Kind::Nested(reader) => reader.step(input, &self.bounds, functions, draft),
@@ -74,7 +74,7 @@ impl BodyReader {
     pub fn finish(&mut self, end: End, draft: &mut Draft) -> bool {
         let (is_closed, json) = (self.bounds.are_reached_at(end), &mut draft.arguments);
         match &mut self.kind {
-            Kind::Envelope(reader) => reader.finish(json),
+            Kind::CallObject(reader) => reader.finish(json),
             Kind::Literal(reader) => {
                 reader.cut(json);
                 false
@@ -87,7 +87,7 @@ impl BodyReader {
     #[inline]
     pub fn held_bytes(&self) -> usize {
         match &self.kind {
-            Kind::Envelope(reader) => reader.held_bytes(),
+            Kind::CallObject(reader) => reader.held_bytes(),
             Kind::Literal(reader) => reader.held_bytes(),
             Kind::Tags(reader) => reader.held_bytes(),
             Kind::Nested(reader) => reader.held_bytes(),
@@ -97,7 +97,7 @@ impl BodyReader {
     /// Writes a value that is being held as a string, since it has grown too large to wait for.
     pub fn release(&mut self, json: &mut String) {
         match &mut self.kind {
-            Kind::Envelope(reader) => {
+            Kind::CallObject(reader) => {
                 reader.arguments().into_iter().for_each(|it| it.release(json))
             }
             Kind::Literal(arguments) => arguments.release(json),
@@ -111,7 +111,7 @@ impl BodyReader {
     #[inline]
     pub fn special_bytes(&self) -> Option<ByteSet> {
         match &self.kind {
-            Kind::Envelope(reader) => reader.special_bytes(),
+            Kind::CallObject(reader) => reader.special_bytes(),
             Kind::Literal(reader) => reader.special_bytes(),
             Kind::Tags(reader) => reader.special_bytes(),
             Kind::Nested(reader) => reader.special_bytes(),

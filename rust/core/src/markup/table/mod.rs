@@ -66,7 +66,7 @@ pub(super) struct Shape {
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Body {
     /// The members of a JSON object that holds the name and the arguments.
-    Envelope(&'static EnvelopeKeys),
+    CallObject(&'static CallKeys),
     /// The arguments as one value.
     Literal(Syntax),
     /// A pair of tags for each argument.
@@ -76,8 +76,8 @@ pub(super) enum Body {
 }
 
 #[derive(Debug)]
-pub(super) struct EnvelopeKeys {
-    /// If this is empty, the envelope's one key is the name, and its value is the arguments.
+pub(super) struct CallKeys {
+    /// If this is empty, the object's one key is the name, and its value is the arguments.
     pub name: &'static [&'static str],
     pub arguments: &'static [&'static str],
     pub id: &'static [&'static str],
@@ -213,7 +213,7 @@ impl ToolFormat {
                     patterns.extend(tags.patterns());
                 }
                 Body::Literal(Syntax::Braces(delimiter)) => patterns.push(delimiter),
-                Body::Envelope(_) | Body::Literal(_) => {}
+                Body::CallObject(_) | Body::Literal(_) => {}
             }
         }
         patterns

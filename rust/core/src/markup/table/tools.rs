@@ -1,7 +1,7 @@
 //! The table of tool-call formats. The shapes that several rows share come first.
 
 use super::messages::{BEAM, HARMONY, INKLING, MUSE};
-use super::{Body, EnvelopeKeys, Ids, Pair, Shape, Syntax, Tags, ToolFormat as Row};
+use super::{Body, CallKeys, Ids, Pair, Shape, Syntax, Tags, ToolFormat as Row};
 use crate::markup::pattern::Patterns;
 
 /// The format without calls, and what a row is unless it says otherwise.
@@ -36,8 +36,8 @@ const fn opener(open: Patterns) -> Pair {
     Pair { open, close: &[] }
 }
 
-const fn envelope(keys: &'static EnvelopeKeys) -> Shape {
-    Shape { head: &["{"], body: Body::Envelope(keys), close: &[] }
+const fn call_object(keys: &'static CallKeys) -> Shape {
+    Shape { head: &["{"], body: Body::CallObject(keys), close: &[] }
 }
 
 const fn json_after(head: Patterns, close: Patterns) -> Shape {
@@ -48,15 +48,15 @@ const fn tags(value: Pair) -> Tags {
     Tags { value, bare_key: &[], trims_newlines: false, is_xml: false }
 }
 
-const KEYS: EnvelopeKeys =
-    EnvelopeKeys { name: &["name"], arguments: &["arguments", "parameters"], id: &["id"] };
+const KEYS: CallKeys =
+    CallKeys { name: &["name"], arguments: &["arguments", "parameters"], id: &["id"] };
 
 /// `{"name": NAME, "arguments": {…}}`, alone or in a list.
-const ENVELOPE: Shape = envelope(&KEYS);
-const FENCED_ENVELOPE: Shape = Shape { head: &["```json {"], close: &["```"], ..ENVELOPE };
+const CALL_OBJECT: Shape = call_object(&KEYS);
+const FENCED_CALL_OBJECT: Shape = Shape { head: &["```json {"], close: &["```"], ..CALL_OBJECT };
 
 /// What an engine writes when it is held to the schema of `tool_choice: "required"`.
-pub(in crate::markup) const FORCED_CALLS: Shape = ENVELOPE;
+pub(in crate::markup) const FORCED_CALLS: Shape = CALL_OBJECT;
 
 /// `<function=NAME><parameter=KEY>VALUE</parameter></function>`.
 const FUNCTION_TAGS: Shape = Shape {
@@ -147,7 +147,7 @@ pub(super) static ROWS: &[Row] = &[
             "trinity",
         ],
         call: element!("tool_call"),
-        shapes: &[ENVELOPE, FENCED_ENVELOPE],
+        shapes: &[CALL_OBJECT, FENCED_CALL_OBJECT],
         ..NO_CALLS
     },
     Row {
@@ -168,16 +168,16 @@ pub(super) static ROWS: &[Row] = &[
     Row {
         names: &["llama3_json", "llama4_json", "llama3"],
         call: Pair { open: &["<|python_tag|>", "<|python_start|>"], close: &["<|python_end|>"] },
-        shapes: &[ENVELOPE],
+        shapes: &[CALL_OBJECT],
         is_whole_answer: true,
         ..NO_CALLS
     },
-    // More formats with JSON envelopes.
+    // More formats with calls as JSON objects.
     Row {
         names: &["longcat"],
         call: element!("longcat_tool_call"),
         shapes: &[
-            ENVELOPE,
+            CALL_OBJECT,
             key_value_tags!("longcat_tool_call", "longcat_arg_key", "longcat_arg_value"),
         ],
         ..NO_CALLS
@@ -185,26 +185,26 @@ pub(super) static ROWS: &[Row] = &[
     Row {
         names: &["internlm", "interns1"],
         call: between!("<|action_start|> <|plugin|>", "<|action_end|>"),
-        shapes: &[ENVELOPE],
+        shapes: &[CALL_OBJECT],
         ..NO_CALLS
     },
     Row {
         names: &["granite-20b-fc"],
         call: opener(&["<function_call>"]),
-        shapes: &[ENVELOPE],
+        shapes: &[CALL_OBJECT],
         ..NO_CALLS
     },
     Row {
         names: &["gigachat3"],
         call: opener(&["<|function_call|>", "<|message_sep|> function call<|role_sep|>"]),
-        shapes: &[ENVELOPE],
+        shapes: &[CALL_OBJECT],
         is_unpadded: true,
         ..NO_CALLS
     },
     Row {
         names: &["cohere_command3", "cohere_command4"],
         section: between!("<|START_ACTION|>", "<|END_ACTION|>"),
-        shapes: &[envelope(&EnvelopeKeys { name: &["tool_name"], id: &["tool_call_id"], ..KEYS })],
+        shapes: &[call_object(&CallKeys { name: &["tool_name"], id: &["tool_call_id"], ..KEYS })],
         ignored: COHERE_ANSWER,
         ids: Ids::Numbers,
         is_unpadded: true,
@@ -213,26 +213,26 @@ pub(super) static ROWS: &[Row] = &[
     Row {
         names: &["granite"],
         section: opener(&["<|tool_call|>", "<tool_call>"]),
-        shapes: &[ENVELOPE],
+        shapes: &[CALL_OBJECT],
         ..NO_CALLS
     },
     Row {
         names: &["apertus", "apertus2509"],
         section: between!("<|tools_prefix|>", "<|tools_suffix|>"),
-        shapes: &[envelope(&EnvelopeKeys { name: &[], arguments: &[], id: &[] })],
+        shapes: &[call_object(&CallKeys { name: &[], arguments: &[], id: &[] })],
         is_unpadded: true,
         ..NO_CALLS
     },
     Row {
         names: &["hunyuan_a13b", "jamba", "minimax", "minimax_m1", "apriel"],
         section: element!("tool_calls"),
-        shapes: &[ENVELOPE],
+        shapes: &[CALL_OBJECT],
         ..NO_CALLS
     },
     Row {
         names: &["phi4_mini_json", "phi4"],
         section: opener(&["functools"]),
-        shapes: &[ENVELOPE],
+        shapes: &[CALL_OBJECT],
         has_plain_openers: true,
         ..NO_CALLS
     },
@@ -242,7 +242,7 @@ pub(super) static ROWS: &[Row] = &[
             open: &["[TOOL_CALLS]", "<tool_call>", "```json", "```"],
             close: &["</tool_call>", "```"],
         },
-        shapes: &[ENVELOPE],
+        shapes: &[CALL_OBJECT],
         is_whole_answer: true,
         has_plain_openers: true,
         ..NO_CALLS
@@ -250,7 +250,7 @@ pub(super) static ROWS: &[Row] = &[
     Row {
         names: &["nemotron_deci"],
         section: element!("TOOLCALL"),
-        shapes: &[ENVELOPE],
+        shapes: &[CALL_OBJECT],
         ..NO_CALLS
     },
     // A name, and then the arguments as JSON.
@@ -258,7 +258,7 @@ pub(super) static ROWS: &[Row] = &[
         names: &["mistral"],
         call: opener(&["[TOOL_CALLS]"]),
         shapes: &[
-            ENVELOPE,
+            CALL_OBJECT,
             json_after(&["$name [ARGS]", "$name [CALL_ID]$id [ARGS]", "$name ^{"], &[]),
         ],
         ids: Ids::NineCharacters,
@@ -332,7 +332,7 @@ pub(super) static ROWS: &[Row] = &[
     Row {
         names: &["glm45", "glm47", "ling3", "poolside_v1", "glm", "flint", "spark25"],
         call: element!("tool_call"),
-        shapes: &[ENVELOPE, key_value_tags!("tool_call", "arg_key", "arg_value")],
+        shapes: &[CALL_OBJECT, key_value_tags!("tool_call", "arg_key", "arg_value")],
         ..NO_CALLS
     },
     Row {
@@ -340,7 +340,7 @@ pub(super) static ROWS: &[Row] = &[
         section: element!("tool_calls$suffix"),
         call: element!("tool_call$suffix"),
         shapes: &[
-            ENVELOPE,
+            CALL_OBJECT,
             Shape { head: &["$name <tool_sep$suffix>"], ..HUNYUAN_TAGS },
             HUNYUAN_TAGS,
         ],
@@ -352,7 +352,7 @@ pub(super) static ROWS: &[Row] = &[
         section: element!("ifm|tool_calls"),
         call: element!("ifm|tool_call"),
         shapes: &[
-            ENVELOPE,
+            CALL_OBJECT,
             Shape {
                 body: Body::Tags(&tags(Pair {
                     open: &[
@@ -370,13 +370,13 @@ pub(super) static ROWS: &[Row] = &[
     Row {
         names: &["iquest_q1"],
         call: element!("iquest_tool_call"),
-        shapes: &[ENVELOPE, key_value_tags!("iquest_tool_call", "arg_key", "arg_value")],
+        shapes: &[CALL_OBJECT, key_value_tags!("iquest_tool_call", "arg_key", "arg_value")],
         ..NO_CALLS
     },
     Row {
         names: &["xing4_0"],
         call: element!("tool_call"),
-        shapes: &[ENVELOPE, key_value_tags!("tool_call", "param_key", "param_value")],
+        shapes: &[CALL_OBJECT, key_value_tags!("tool_call", "param_key", "param_value")],
         ..NO_CALLS
     },
     Row {
@@ -434,7 +434,7 @@ pub(super) static ROWS: &[Row] = &[
     Row {
         names: &["dots"],
         section: element!("dots_function_call"),
-        shapes: &[invoke_tags!(""), ENVELOPE],
+        shapes: &[invoke_tags!(""), CALL_OBJECT],
         ..NO_CALLS
     },
     Row {
@@ -526,7 +526,7 @@ pub(super) static ROWS: &[Row] = &[
     },
     Row {
         names: &["inkling", "inkling2"],
-        shapes: &[envelope(&EnvelopeKeys { arguments: &["args", "arguments"], ..KEYS })],
+        shapes: &[call_object(&CallKeys { arguments: &["args", "arguments"], ..KEYS })],
         messages: Some(&INKLING),
         ..NO_CALLS
     },

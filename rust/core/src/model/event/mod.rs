@@ -122,8 +122,8 @@ pub struct CallHead<'a> {
 pub enum Note<'a> {
     /// The message's role. A reader gives it once the choice appears, empty if the server has not.
     Role(&'a str),
-    /// Whether reasoning comes as `reasoning_content`, and whether it comes as `reasoning`.
-    ReasoningKeys([bool; 2]),
+    /// The key under which the reasoning comes.
+    ReasoningKey(ReasoningKey),
     /// An upstream's `logprobs` object, in chat's shape or the legacy one. It precedes its text.
     Logprobs(&'a [u8]),
     /// The logprobs of one token from an engine. They precede the token's text.
@@ -151,6 +151,29 @@ impl<'a> Note<'a> {
             b"reasoning_details" => Self::Signatures(member.value),
             b"annotations" => Self::Citations(member.value),
             _ => Self::Field(Place::Message, member),
+        }
+    }
+}
+
+/// The key under which a chat message has its reasoning.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ReasoningKey {
+    /// `reasoning_content`.
+    #[default]
+    ReasoningContent,
+    /// `reasoning`.
+    Reasoning,
+    /// The same text under each.
+    Both,
+}
+
+impl ReasoningKey {
+    /// The keys as they are spelled.
+    pub fn names(self) -> &'static [&'static str] {
+        match self {
+            Self::ReasoningContent => &["reasoning_content"],
+            Self::Reasoning => &["reasoning"],
+            Self::Both => &["reasoning_content", "reasoning"],
         }
     }
 }

@@ -7,7 +7,7 @@
 use super::rules::{self, Rule, Rules};
 use super::{Choice, OpenText, Response, word};
 use crate::model::event::{
-    Block, CallHead, ChoiceEvent, ChoiceId, Event, Finish, Member, Note, Place, Sink,
+    Block, CallHead, ChoiceEvent, ChoiceId, Event, Finish, Member, Note, Place, ReasoningKey, Sink,
 };
 use crate::syntax::json::Str;
 use crate::tokens::logprobs::{Budget, Logprobs};
@@ -107,13 +107,13 @@ impl<'a, S: Sink> Builder<'a, S> {
         }
     }
 
-    /// Notes that reasoning has come as `reasoning_content`, or as `reasoning`, or as both.
+    /// Notes that reasoning has come under this key.
     #[inline]
-    pub fn reasoning_keys(&mut self, choice: ChoiceId, seen: [bool; 2]) {
-        let known = &mut self.response.choices[choice.position].reasoning_keys;
-        let keys = [known[0] | seen[0], known[1] | seen[1]];
-        if std::mem::replace(known, keys) != keys {
-            self.sink.note(choice, Note::ReasoningKeys(keys));
+    pub fn reasoning_key(&mut self, choice: ChoiceId, seen: ReasoningKey) {
+        let known = &mut self.response.choices[choice.position].reasoning_key;
+        let key = if known.is_none_or(|it| it == seen) { seen } else { ReasoningKey::Both };
+        if known.replace(key) != Some(key) {
+            self.sink.note(choice, Note::ReasoningKey(key));
         }
     }
 

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::{Call, Calls, Fields};
-use crate::model::event::{Block, Outcome, Place};
+use crate::model::event::{Block, Outcome, Place, ReasoningKey};
 use crate::syntax::json::{self, Reader, Str, Text};
 use crate::tokens::logprobs::Segments;
 
@@ -18,8 +18,8 @@ pub struct Choice {
     pub reasoning: Text,
     /// The model's explanation of why it will not answer.
     pub refusal: Text,
-    /// Whether reasoning came as `reasoning_content`, and whether it came as `reasoning`.
-    pub reasoning_keys: [bool; 2],
+    /// The key under which the reasoning came, if any has.
+    pub reasoning_key: Option<ReasoningKey>,
     /// The role of the message.
     pub role: Cow<'static, str>,
     /// Chat's word for why the choice ended.

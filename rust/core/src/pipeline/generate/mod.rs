@@ -2,16 +2,16 @@
 //!
 //! The decoder says what has happened and the writer spells it. This module decides when a frame is
 //! due, keeps the usage, and collects the frames of a response that is not streamed. It speaks to
-//! the writer in events, apart from one optional short way for a plain token.
+//! the writer in events, apart from one optional fast path for a plain token.
 //!
 //! A call that is refused changes nothing. Output for a choice that has ended is dropped.
 
 mod collector;
 mod ending;
+mod fast_path;
 mod prompt_logprobs;
 mod sending;
 mod settings;
-mod short_way;
 mod updates;
 mod usage;
 
@@ -30,14 +30,14 @@ use crate::tokens::logprobs::Scores;
 use crate::tokens::vocabulary::TokenId;
 use crate::{Error, Limit};
 use collector::Collector;
+use fast_path::FastPath;
 use sending::ChoiceSink;
-use short_way::ShortWay;
 use usage::{Overrides, Reported};
 
 /// Turns an engine's output for one request into frames or a response.
 #[derive(Debug)]
 pub struct Generator {
-    short_way: ShortWay,
+    fast_path: FastPath,
     unfinished: usize,
     choices: Box<[Choice]>,
     writer: Writer,
@@ -153,7 +153,7 @@ impl Generator {
             is_closed: false,
         });
         Ok(Self {
-            short_way: ShortWay::Closed,
+            fast_path: FastPath::Closed,
             unfinished: choices.len(),
             choices,
             writer,
@@ -341,7 +341,7 @@ impl Generator {
 
 /// A writer that knows the response's header. Writers send that with their first frame.
 fn started_writer(settings: &Settings, id: &str) -> Writer {
-    let Settings { api, reasoning_keys, include_usage, .. } = *settings;
+    let Settings { api, reasoning_key, include_usage, .. } = *settings;
     let header = Header {
         api,
         id,
@@ -349,7 +349,7 @@ fn started_writer(settings: &Settings, id: &str) -> Writer {
         created: settings.created.unwrap_or_else(crate::now),
     };
     let (mut writer, nothing) = (
-        Writer::for_generator(api, reasoning_keys, include_usage, settings.limits),
+        Writer::for_generator(api, reasoning_key, include_usage, settings.limits),
         &mut Vec::new(),
     );
     writer.write(Event::Start(header), nothing);

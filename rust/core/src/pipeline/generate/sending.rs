@@ -3,7 +3,7 @@
 //! A choice's first and last frames go out at once, and those between them at the interval. The
 //! caller's fields, the prompt's ids and continuous usage join the events just before a flush.
 
-use super::{Generator, ShortWay};
+use super::{FastPath, Generator};
 use crate::api::Writer;
 use crate::decode::{ChoiceDecoder, Rules};
 use crate::model::event::{Api, ChoiceEvent, ChoiceId, Event, Member, Note, Place, Sink};
@@ -84,7 +84,7 @@ impl Generator {
         } else {
             self.unfinished.saturating_sub(ended.into())
         };
-        if self.short_way == ShortWay::BareText && choice.has_sent && choice.extra.is_empty() {
+        if self.fast_path == FastPath::BareText && choice.has_sent && choice.extra.is_empty() {
             // Every step is due, and nothing joins its events.
             if std::mem::take(&mut choice.has_unsent) {
                 self.writer.write(Event::Choice(ChoiceId::at(index), ChoiceEvent::Flush), out);
@@ -131,7 +131,7 @@ impl Generator {
         if is_first {
             self.drop_prompt_if_unneeded(index / self.request.n);
         }
-        self.update_short_way();
+        self.update_fast_path();
     }
 
     /// vLLM's clients look for a chat prompt at the top, and for a completion's on its choice.

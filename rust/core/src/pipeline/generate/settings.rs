@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::Limits;
 use crate::decode::{OutputOptions, StopConditions};
 use crate::markup::Parsers;
-use crate::model::event::Api;
+use crate::model::event::{Api, ReasoningKey};
 use crate::tokens::vocabulary::{TokenId, Vocabulary};
 
 /// Everything that a [`Generator`](super::Generator) needs to know of a request and its model.
@@ -47,8 +47,8 @@ pub struct Settings {
     pub continuous_usage: bool,
     /// Whether that usage counts only the frame's own choice and its prompt, as vLLM's does.
     pub usage_per_choice: bool,
-    /// Whether chat's reasoning goes out as `reasoning_content`, and whether as `reasoning`.
-    pub reasoning_keys: [bool; 2],
+    /// The key under which chat's reasoning goes out.
+    pub reasoning_key: ReasoningKey,
     /// The limits on the options and on a collected response.
     pub limits: Limits,
 }
@@ -74,7 +74,7 @@ impl Default for Settings {
             include_usage: false,
             continuous_usage: false,
             usage_per_choice: false,
-            reasoning_keys: [true, false],
+            reasoning_key: ReasoningKey::ReasoningContent,
             limits: Limits::DEFAULT,
         }
     }

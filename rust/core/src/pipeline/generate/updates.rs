@@ -4,7 +4,7 @@
 //! that the generator writes itself.
 
 use super::usage::{self, GivenCounts};
-use super::{Generator, ShortWay, Step, refuse};
+use super::{FastPath, Generator, Step, refuse};
 use crate::Error;
 use crate::syntax::json;
 
@@ -57,7 +57,7 @@ impl Generator {
             None => &mut self.request.extra,
         };
         fields.merge_deeply(extra, |_| true);
-        self.short_way = ShortWay::Closed;
+        self.fast_path = FastPath::Closed;
     }
 
     fn check_extra(&self, index: Option<usize>, extra: &[u8]) -> Result<(), Error> {

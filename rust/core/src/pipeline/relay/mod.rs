@@ -13,6 +13,7 @@ mod alias;
 mod echo;
 mod edit;
 mod endings;
+mod fast_path;
 mod filter;
 mod forward;
 mod held;
@@ -20,7 +21,6 @@ mod objects;
 mod reasoning;
 mod rewrite;
 mod scored;
-mod short_way;
 mod values;
 
 use std::borrow::Cow;
@@ -35,10 +35,10 @@ use crate::model::response::Response;
 use crate::pipeline::aggregate::{Aggregator, Expected, OnError};
 use crate::{Error, Limits};
 use echo::Echo;
+use fast_path::FastPath;
 use filter::TextFilter;
 use forward::Forwarder;
 use rewrite::Rewriter;
-use short_way::ShortWay;
 
 /// What a [`Relay`] changes on the way.
 #[derive(Debug, Default)]
@@ -87,8 +87,8 @@ pub struct Relay {
     /// So the response that a relay reports is, by construction, the one that the client has.
     client: Option<Box<Aggregator>>,
     options: Box<Options>,
-    /// The block whose next text can take the short way.
-    short_block: Option<Block>,
+    /// The block whose next text can take the fast path.
+    fast_block: Option<Block>,
     is_closed: bool,
 }
 
@@ -112,7 +112,7 @@ impl Relay {
             rewriter: Box::new(Rewriter::new(&options, filter)),
             client: None,
             options: Box::new(options),
-            short_block: None,
+            fast_block: None,
             is_closed: false,
         };
         let Options { wants_body, include_usage, .. } = *relay.options;
@@ -158,21 +158,21 @@ impl Relay {
     #[inline(always)]
     pub fn feed(&mut self, mut input: &[u8], out: &mut Vec<u8>) {
         let mut start = out.len();
-        if let (block @ Some(_), Some(client)) = (self.short_block, &mut self.client) {
+        if let (block @ Some(_), Some(client)) = (self.fast_block, &mut self.client) {
             let rewriter = &mut *self.rewriter;
-            let mut way = ShortWay { rewriter, client, out, block, unread: start };
-            way.pass(&mut self.upstream, &mut input);
-            if input.is_empty() && way.block.is_some() {
+            let mut path = FastPath { rewriter, client, out, block, unread: start };
+            path.pass(&mut self.upstream, &mut input);
+            if input.is_empty() && path.block.is_some() {
                 return;
             }
-            start = way.unread;
+            start = path.unread;
         }
-        self.feed_long_way(input, out, start);
+        self.feed_in_full(input, out, start);
     }
 
     /// The bytes of `out` from `start` on have yet to be delivered.
     #[inline(never)]
-    fn feed_long_way(&mut self, mut input: &[u8], out: &mut Vec<u8>, start: usize) {
+    fn feed_in_full(&mut self, mut input: &[u8], out: &mut Vec<u8>, start: usize) {
         if self.is_closed {
             return;
         }
@@ -333,10 +333,10 @@ impl Relay {
             client.feed(&out[start..]);
             let is_streaming =
                 self.mode == Mode::Rewrite && !self.options.wants_body && !self.is_closed;
-            self.short_block = self
+            self.fast_block = self
                 .rewriter
                 .running_block()
-                .filter(|_| is_streaming && short_way::exists(self.upstream.api(), client.api()));
+                .filter(|_| is_streaming && fast_path::exists(self.upstream.api(), client.api()));
         }
         if self.options.wants_body {
             out.truncate(start);

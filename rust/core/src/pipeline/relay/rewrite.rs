@@ -9,9 +9,9 @@ use super::Options;
 use super::alias::Alias;
 use super::echo::Echo;
 use super::endings;
+use super::fast_path::Run;
 use super::filter::TextFilter;
 use super::held::Held;
-use super::short_way::Run;
 use crate::api::Writer;
 use crate::api::detect::detect;
 use crate::model::event::{

@@ -5,7 +5,7 @@ use super::{CHOICE, Reader};
 use crate::Error;
 use crate::api::responses::item::{PartKind, WholePart};
 use crate::api::responses::native::Native;
-use crate::model::event::{Block, Sink};
+use crate::model::event::{Block, ReasoningKey, Sink};
 use crate::model::response::Builder;
 
 /// The part that deltas are being added to. They go only to the choice, so that the fast path has
@@ -59,7 +59,7 @@ impl Reader {
         match block {
             Block::Content | Block::Refusal => self.open_text = Some((number, block)),
             Block::Reasoning => {
-                builder.reasoning_keys(CHOICE, [true, false]);
+                builder.reasoning_key(CHOICE, ReasoningKey::ReasoningContent);
                 self.open_reasoning = Some(number);
             }
             Block::Call(_) => {}

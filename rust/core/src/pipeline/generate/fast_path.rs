@@ -12,7 +12,7 @@ use crate::tokens::vocabulary::TokenId;
 
 /// What the frame of a plain token holds, once its choice has sent a first frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum ShortWay {
+pub(super) enum FastPath {
     /// Its text and nothing else.
     BareText,
     /// Its text, and then its id, the usage, or both.
@@ -31,7 +31,7 @@ impl Generator {
         id: TokenId,
         text: Option<&'a str>,
     ) -> Option<TextFrame<'a>> {
-        if self.short_way != ShortWay::BareText {
+        if self.fast_path != FastPath::BareText {
             return None;
         }
         let choice = self.choices.get_mut(index)?;
@@ -52,7 +52,7 @@ impl Generator {
         text: Option<&'a str>,
         tail: &'a mut Vec<u8>,
     ) -> Option<TextFrame<'a>> {
-        let (ShortWay::TextAndNumbers, Writer::Chat(writer)) = (self.short_way, &mut self.writer)
+        let (FastPath::TextAndNumbers, Writer::Chat(writer)) = (self.fast_path, &mut self.writer)
         else {
             return None;
         };
@@ -74,7 +74,7 @@ impl Generator {
     /// Whether a step of one id, with no logprobs, is sure to pass [`check`](Self::check).
     #[inline]
     pub fn accepts(&self, index: usize, id: TokenId) -> bool {
-        self.short_way != ShortWay::Closed
+        self.fast_path != FastPath::Closed
             && id >= 0
             && index < self.choices.len()
             && self.rules.vocabulary().is_some()
@@ -82,15 +82,15 @@ impl Generator {
 
     /// Follows a flush, which has taken the caller's top-level fields with it.
     #[inline]
-    pub(super) fn update_short_way(&mut self) {
+    pub(super) fn update_fast_path(&mut self) {
         let (request, output) = (&self.request, self.rules.output());
         let has_own_frame = request.interval == 1 && request.collector.is_none();
-        self.short_way = if !has_own_frame || output.logprobs.is_some() {
-            ShortWay::Closed
+        self.fast_path = if !has_own_frame || output.logprobs.is_some() {
+            FastPath::Closed
         } else if output.token_ids || request.continuous_usage {
-            ShortWay::TextAndNumbers
+            FastPath::TextAndNumbers
         } else {
-            ShortWay::BareText
+            FastPath::BareText
         };
     }
 }

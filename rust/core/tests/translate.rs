@@ -69,7 +69,7 @@ fn cuts_and_the_fast_path_change_no_reading() {
 }
 
 #[test]
-fn long_runs_of_deltas_translate_the_same_by_the_short_way() {
+fn long_runs_of_deltas_translate_the_same_by_the_fast_path() {
     for stream in ["chat", "messages", "responses", "gemini"].map(seeds).concat() {
         let times = |event: &str| match event.contains("delta") && !event.contains("message_") {
             true => 13,

@@ -5,7 +5,7 @@ use super::draft::{Bounds, Draft, Flow};
 use super::literal::Literal;
 use crate::markup::input::{Decided, Input};
 use crate::markup::pattern::is_space;
-use crate::markup::table::{EnvelopeKeys, Syntax};
+use crate::markup::table::{CallKeys, Syntax};
 use crate::syntax::json;
 use crate::tokens::classes::ByteSet;
 
@@ -27,8 +27,8 @@ enum Place {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Envelope {
-    keys: &'static EnvelopeKeys,
+pub(super) struct CallObject {
+    keys: &'static CallKeys,
     /// No marker vouches for this call, so only an object of arguments makes a name a call.
     needs_arguments: bool,
     place: Place,
@@ -37,8 +37,8 @@ pub(super) struct Envelope {
     has_unknown: bool,
 }
 
-impl Envelope {
-    pub fn new(keys: &'static EnvelopeKeys, needs_arguments: bool) -> Self {
+impl CallObject {
+    pub fn new(keys: &'static CallKeys, needs_arguments: bool) -> Self {
         Self {
             keys,
             needs_arguments,
@@ -144,7 +144,7 @@ impl Envelope {
     }
 
     fn read_key(&mut self, input: &mut Input<'_>, draft: &mut Draft) -> Decided<Flow> {
-        let EnvelopeKeys { name, arguments, id } = *self.keys;
+        let CallKeys { name, arguments, id } = *self.keys;
         let Some(found) = input.find(&["$name :"])? else {
             let start = input.text.trim_matches(['"', '\'', ' ']);
             let is_cut = input.cut_within(&["$name :"]).is_some();
@@ -177,7 +177,7 @@ impl Envelope {
         Ok(Flow::Going)
     }
 
-    /// What comes next does not belong in an envelope.
+    /// What comes next does not belong in a call object.
     fn break_off(&mut self, draft: &Draft) -> Flow {
         self.place = Place::Broken;
         if self.has_arguments || draft.name.is_empty() { Flow::Over } else { Flow::Going }

@@ -10,7 +10,7 @@ use crate::syntax::json::write::Json;
 use crate::syntax::sse::TextFrame;
 
 #[derive(Clone, Debug)]
-pub(super) struct Envelope {
+pub(super) struct Layout {
     /// A chunk up to its text: `data: {"id":…,"choices":[{"index":0,"delta":{"content":"`.
     lead: Vec<u8>,
     /// The position of the choice, and the block, that `lead` leads to.
@@ -25,7 +25,7 @@ pub(super) struct Envelope {
 
 const CHOICES: &str = ",\"choices\":[";
 
-impl Envelope {
+impl Layout {
     pub fn new(style: Style) -> Self {
         Self { lead: Vec::new(), target: None, tail: "", header_end: 0, choices_start: 0, style }
     }
@@ -95,7 +95,7 @@ impl Envelope {
             Block::Content => _ = lead.raw(",\"delta\":{\"content\":\""),
             Block::Refusal => _ = lead.raw(",\"delta\":{\"refusal\":\""),
             Block::Reasoning => {
-                let key = choice.reasoning_keys(&self.style).next().unwrap_or_default();
+                let key = choice.reasoning_key(&self.style).names()[0];
                 lead.raw(",\"delta\":{").key(key).raw("\"");
             }
             Block::Call(number) => {

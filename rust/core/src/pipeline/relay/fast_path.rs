@@ -1,13 +1,13 @@
-//! The short way for an event that only continues the text of the one before, as most events do.
+//! The fast path for an event that only continues the text of the one before, as most events do.
 //!
 //! Its text goes straight into the writer's frame, and straight into the client's response, so the
-//! frame need not be read back. The bytes and the response are those that the long way would make.
+//! frame need not be read back. The bytes and the response are those of the general path.
 
 use super::rewrite::Rewriter;
 use crate::model::event::{Api, Block, ChoiceEvent, ChoiceId, Event, Sink};
 use crate::pipeline::aggregate::Aggregator;
 
-/// Whether the short way can be taken between these APIs. A chat chunk must hold all that its
+/// Whether the fast path can be taken between these APIs. A chat chunk must hold all that its
 /// source's event had, so for a chat client nothing may follow the text in that event.
 pub(super) fn exists(upstream: Option<Api>, client: Option<Api>) -> bool {
     matches!(
@@ -40,19 +40,19 @@ impl Run {
     }
 }
 
-/// Takes the short way for as long as events allow it, and then the long one.
-pub(super) struct ShortWay<'a> {
+/// Takes the fast path for as long as events allow it, and then the general one.
+pub(super) struct FastPath<'a> {
     pub rewriter: &'a mut Rewriter,
     pub client: &'a mut Aggregator,
     pub out: &'a mut Vec<u8>,
-    /// The block whose text can take the short way, until an event has had to take the long one.
+    /// The block whose text can take the fast path, until an event has had to take the general one.
     pub block: Option<Block>,
     /// Where in `out` the frames start that `client` has yet to read.
     pub unread: usize,
 }
 
-impl ShortWay<'_> {
-    /// Passes the events at the start of `input` that can take the short way, and perhaps one more.
+impl FastPath<'_> {
+    /// Passes the events at the start of `input` that can take the fast path, and perhaps one more.
     #[inline(always)]
     pub fn pass(&mut self, upstream: &mut Aggregator, input: &mut &[u8]) {
         while self.block.is_some()
@@ -64,13 +64,13 @@ impl ShortWay<'_> {
     }
 
     #[inline(never)]
-    fn take_long_way(&mut self, event: Event<'_>) {
+    fn take_general_path(&mut self, event: Event<'_>) {
         self.block = None;
         self.rewriter.writing_to(self.out).event(event);
     }
 }
 
-impl Sink for ShortWay<'_> {
+impl Sink for FastPath<'_> {
     #[inline(always)]
     fn event(&mut self, event: Event<'_>) {
         match event {
@@ -78,7 +78,7 @@ impl Sink for ShortWay<'_> {
                 self.scanned_text(choice, block, text, true)
             }
             Event::Choice(_, ChoiceEvent::Flush) if self.block.is_some() => {}
-            _ => self.take_long_way(event),
+            _ => self.take_general_path(event),
         }
     }
 
@@ -96,7 +96,7 @@ impl Sink for ShortWay<'_> {
             self.client.continue_text(choice, block, text);
             self.unread = self.out.len();
         } else {
-            self.take_long_way(Event::Choice(choice, ChoiceEvent::Text(block, text)));
+            self.take_general_path(Event::Choice(choice, ChoiceEvent::Text(block, text)));
         }
     }
 

@@ -16,7 +16,7 @@ use crate::syntax::json::{pick, quoted, write::Json};
 const ENDING_KEYS: [&str; 3] = ["stop_reason", "stop_sequence", "stop_details"];
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Envelope {
+pub(super) struct Lifecycle {
     pub id: String,
     pub model: String,
     /// The latest usage, in chat's terms.
@@ -35,7 +35,7 @@ struct Native {
     beside_stop: Object,
 }
 
-impl Envelope {
+impl Lifecycle {
     /// Takes what a native note says of the message.
     pub fn note(&mut self, Member { key, value }: Member<'_>) {
         if key == native::MESSAGE {

@@ -1,7 +1,7 @@
-//! A short way into the methods that are called once a token or an event.
+//! A fast path into the methods that are called once a token or an event.
 //!
 //! PyO3's argument handling costs about as much as their work. So a call with one positional
-//! argument is first offered to a [`Shortcut`], and any call that it declines goes to PyO3.
+//! argument is first offered to a [`FastPath`], and any call that it declines goes to PyO3.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
@@ -17,8 +17,8 @@ use crate::arguments::Any;
 /// Where a class keeps the function that PyO3 made for the method.
 pub type Original = OnceLock<ffi::PyCFunctionFastWithKeywords>;
 
-/// A short way into one method. `M` tells apart the shortcuts of a class that has several.
-pub trait Shortcut<M = ()>: PyClass<Frozen = False> {
+/// A fast path into one method. `M` tells apart the fast paths of a class that has several.
+pub trait FastPath<M = ()>: PyClass<Frozen = False> {
     const METHOD: &'static str;
 
     fn original() -> &'static Original;
@@ -28,15 +28,15 @@ pub trait Shortcut<M = ()>: PyClass<Frozen = False> {
         None
     }
 
-    /// Like `attempt`, for a shortcut that can fail after it has changed the object.
+    /// Like `attempt`, for a fast path that can fail after it has changed the object.
     #[inline(always)]
     fn try_attempt<'py>(&mut self, argument: &Any<'py>) -> Option<PyResult<Any<'py>>> {
         self.attempt(argument).map(Ok)
     }
 }
 
-/// Puts the shortcut in front of the class's method, which keeps its signature and docstring.
-pub fn install<T: Shortcut<M>, M>(py: Python<'_>) -> PyResult<()> {
+/// Puts the fast path in front of the class's method, which keeps its signature and docstring.
+pub fn install<T: FastPath<M>, M>(py: Python<'_>) -> PyResult<()> {
     let class = py.get_type::<T>();
     let method = class.getattr(T::METHOD)?;
     if !method.is_exact_instance(&py.import("types")?.getattr("MethodDescriptorType")?) {
@@ -58,7 +58,7 @@ pub fn install<T: Shortcut<M>, M>(py: Python<'_>) -> PyResult<()> {
     class.setattr(T::METHOD, replacement)
 }
 
-unsafe extern "C" fn call<T: Shortcut<M>, M>(
+unsafe extern "C" fn call<T: FastPath<M>, M>(
     this: *mut ffi::PyObject,
     arguments: *const *mut ffi::PyObject,
     count: ffi::Py_ssize_t,

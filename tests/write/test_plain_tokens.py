@@ -1,4 +1,4 @@
-"""The short way for a plain token writes the very bytes of the general one."""
+"""The fast path for a plain token writes the very bytes of the general one."""
 
 import random
 
@@ -61,7 +61,7 @@ def test_each_frame_equals_that_of_the_general_way(seed):
                 frames = short.step(id, index=index) if index else short.step(id)
             case _:
                 [frames], _ = tw.step_batch([short], [id], indexes=[index])
-        # A step with a usage, even an empty one, never takes the short way.
+        # A step with a usage, even an empty one, never takes the fast path.
         output.completion_usage = {}
         assert frames == general.push(output)
     assert short.usage == general.usage
