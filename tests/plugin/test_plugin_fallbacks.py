@@ -15,10 +15,10 @@ import pytest
 import tokenwire as tw
 from support import ROOT
 from tokenwire.vllm import _fallback
+from tokenwire.vllm._output_hook import is_checked
 from tokenwire.vllm._plugin import Plugin
 from tokenwire.vllm._server import Server, _in_list_order, backlog_bytes
 from tokenwire.vllm._special import can_overlap
-from tokenwire.vllm._tap import is_checked
 
 
 class Request(pydantic.BaseModel, extra="allow"):
@@ -147,7 +147,7 @@ def test_a_stop_can_match_any_part_of_a_special_token(stop, overlaps):
     assert can_overlap(["User:", stop], "<|go|>") == overlaps
 
 
-def test_only_checked_versions_get_the_tap():
+def test_only_checked_versions_get_the_hook():
     assert all(map(is_checked, ["0.32.0", "0.32.0+cpu", "0.35.0"]))
     assert not any(map(is_checked, ["0.33.0", "0.35.1", "0.35.0rc1", "0.35.0.dev3+g12", "dev"]))
 

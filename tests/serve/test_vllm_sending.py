@@ -1,4 +1,4 @@
-"""The vLLM plugin's short way to uvicorn keeps order, flow control and users' middleware."""
+"""The vLLM plugin's fast path to uvicorn keeps order, flow control and users' middleware."""
 
 import asyncio
 import functools
@@ -80,7 +80,7 @@ def test_only_wrappers_that_ignore_bodies_are_skipped(middleware, is_direct, exp
         for frame in b"a", b"b", b"c":
             outbox.put(frame)
             await asyncio.sleep(0.001)
-        seen.append(outbox.shortcut is not None)
+        seen.append(outbox.fast_path is not None)
 
     with serving(produce, *middleware) as url:
         response = httpx.get(url, headers={"origin": "http://127.0.0.1"})

@@ -10,7 +10,7 @@ import uuid
 import httpx
 from launch import MODEL
 
-WAYS = ("tap", "public")
+WAYS = ("hook", "public")
 MIDDLEWARE = ("--middleware", "ways.Ways")
 HERMES = ("--enable-auto-tool-choice", "--tool-call-parser", "hermes")
 PARAMETERS = {"type": "object", "properties": {"city": {"type": "string"}}}

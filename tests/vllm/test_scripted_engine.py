@@ -33,11 +33,11 @@ from launch import MODEL, serve
 from vllm import __version__
 from vllm.v1.engine.exceptions import EngineDeadError
 
-from tokenwire.vllm._tap import is_checked
+from tokenwire.vllm._output_hook import is_checked
 
 BACKLOG = 1 << 20
-# Without it, the way that is called "tap" differs only in writing straight to uvicorn.
-HAS_TAP = is_checked(__version__)
+# Without it, the way that is called "hook" differs only in writing straight to uvicorn.
+HAS_HOOK = is_checked(__version__)
 # "!" is an ordinary token, so its text shows unless the generator knows that it ends a choice.
 OTHER_END = 17
 both_forms = pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
@@ -73,7 +73,7 @@ def server(tmp_path_factory):
     flags += ["--enable-prompt-tokens-details", "--enable-server-load-tracking"]
     flags += ["--sse-keep-alive-interval", "1"]
     env = {"TOKENWIRE_VLLM_BACKLOG_BYTES": str(BACKLOG), "VLLM_SERVER_DEV_MODE": "1"}
-    # So that even a small step reaches the tap in several parts.
+    # So that even a small step reaches the output hook in several parts.
     env["VLLM_V1_OUTPUT_PROC_CHUNK_SIZE"] = "3"
     with serve(*flags, plugin=True, env=env) as server:
         yield server
@@ -219,7 +219,7 @@ def test_an_exception_before_submitting_leaves_the_request_to_vllm(server, name,
     ids=["too long", "a template that is not trusted"],
 )
 def test_a_request_that_vllm_refuses_is_no_fallback(server, body):
-    seen, ours = observe(server, "tap", body)
+    seen, ours = observe(server, "hook", body)
     assert (seen["status"], ours) == (400, {})
 
 
@@ -254,7 +254,7 @@ def test_a_bad_request_gets_vllms_own_error(server, fields, stream):
 
 
 def test_the_log_says_which_way_is_in_use(server):
-    way = "the tap" if HAS_TAP else "the public generate()"
+    way = "the output hook" if HAS_HOOK else "the public generate()"
     assert server.log().count(f"tokenwire answers chat and completions through {way}") == 1
 
 
@@ -273,7 +273,7 @@ def test_the_schema_still_describes_the_routes(server):
 
 def test_a_whole_response_reports_the_load_when_asked(server):
     headers = {"endpoint-load-metrics-format": "TEXT"}
-    stock, ours = (post(server, way, completion(), headers=headers) for way in ("stock", "tap"))
+    stock, ours = (post(server, way, completion(), headers=headers) for way in ("stock", "hook"))
     assert ours.headers["endpoint-load-metrics"] == stock.headers["endpoint-load-metrics"]
 
 
@@ -289,8 +289,8 @@ def test_output_that_cannot_be_written_fails_only_its_own_request(server, way, s
     known = aborts_so_far(server)
     with streaming(server, way, completion(delay=0.1)) as neighbour:
         bad = completion(token_ids=[504, -5, 504], end="hang", delay=0.02) | {"stream": stream}
-        # Without the tap, a whole response sees no token until the engine has ended it.
-        sees_it_late = not stream and not (way == "tap" and HAS_TAP)
+        # Without the output hook, a whole response sees no token until the engine has ended it.
+        sees_it_late = not stream and not (way == "hook" and HAS_HOOK)
         bad["max_tokens"] = 3 if sees_it_late else 9
         error = answer_of(post(server, way, bad))["error"]
         assert (error["code"], "must not be negative" in error["message"]) == (500, True)
@@ -311,7 +311,7 @@ def test_a_stop_string_aborts_only_its_own_choice(server, way):
 def test_requests_with_one_id_keep_their_own_answers(server):
     def ask(number):
         body = completion(f"number {number}", {"request_id": "same"}, delay=0.05)
-        return post(server, ("tap", "stock")[number % 2], body).json()["choices"][0]["text"]
+        return post(server, ("hook", "stock")[number % 2], body).json()["choices"][0]["text"]
 
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(ask, range(8))) == [f"number {number}" for number in range(8)]
@@ -340,9 +340,9 @@ def test_a_whole_response_that_is_given_up_is_aborted(server, way):
     eventually(lambda: probe(server)["left_behind"] == 0)
 
 
-@pytest.mark.skipif(not HAS_TAP, reason="the probe finds a stream through the tap")
-def test_vllms_own_middleware_leaves_the_short_way_to_uvicorn_open(server):
-    with streaming(server, "tap", completion(end="hang")):
+@pytest.mark.skipif(not HAS_HOOK, reason="the probe finds a stream through the output hook")
+def test_vllms_own_middleware_leaves_the_fast_path_to_uvicorn_open(server):
+    with streaming(server, "hook", completion(end="hang")):
         eventually(lambda: probe(server)["direct"] == 1)
 
 
@@ -390,10 +390,10 @@ def test_an_abort_from_outside_ends_the_stream(server, route):
     eventually(lambda: probe(server)["left_behind"] == 0)
     with hanging_streams(server) as read:
         client.post(f"{server.url}/{route}", json={}).raise_for_status()
-        stock, tap, public = read()
+        stock, hook, public = read()
     client.post(f"{server.url}/resume").raise_for_status()
-    assert stock == tap == public
-    assert [(each["text"], each["finish_reason"]) for each in tap["choices"].values()] == [
+    assert stock == hook == public
+    assert [(each["text"], each["finish_reason"]) for each in hook["choices"].values()] == [
         ("one", "abort")
     ] * 2
 
@@ -401,9 +401,9 @@ def test_an_abort_from_outside_ends_the_stream(server, route):
 def test_a_dead_engine_ends_the_stream(server):
     """This kills the server, so it comes last."""
     with hanging_streams(server) as read:
-        assert post(server, "tap", completion(end="die")).status_code == 500
-        stock, tap, public = read()
-    assert stock["error"] == tap["error"] == public["error"]
+        assert post(server, "hook", completion(end="die")).status_code == 500
+        stock, hook, public = read()
+    assert stock["error"] == hook["error"] == public["error"]
     # Since 0.36, vLLM does not name the engine to a client.
     error = EngineDeadError()
-    assert tap["error"]["message"] == getattr(error, "CLIENT_MESSAGE", str(error))
+    assert hook["error"]["message"] == getattr(error, "CLIENT_MESSAGE", str(error))

@@ -1,4 +1,4 @@
-"""The variables and flags that are read at start-up, on a server that never has the tap."""
+"""The variables and flags that are read at start-up, on a server that never has the output hook."""
 
 import pytest
 from comparing import MIDDLEWARE, assert_same, chat, metrics, post

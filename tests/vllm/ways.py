@@ -1,8 +1,8 @@
 """Middleware that lets one server answer in three ways, since each server takes a minute to start.
 
-`/stock/v1/...` is vLLM's own route, `/tap/v1/...` is the plugin as it starts, and `/public/v1/...`
-is the plugin without its tap. `/probe` says what a user's middleware saw, and what is left behind.
-It leaves the `send` of `/tap` unwrapped, so that the plugin writes straight to uvicorn there.
+`/stock/v1/...` is vLLM's own route, `/hook/v1/...` is the plugin as it starts, and `/public/v1/...`
+is the plugin without its hook. `/probe` says what a user's middleware saw, and what is left behind.
+It leaves the `send` of `/hook` unwrapped, so that the plugin writes straight to uvicorn there.
 Under `/without-NAME/v1/...` the plugin finds that `NAME` is gone, as if a later vLLM had moved it.
 """
 
@@ -26,26 +26,26 @@ OWNERS = {
 
 class Ways:
     def __init__(self, app):
-        self.app, self.plugin, self.tap, self.usage = app, None, None, None
+        self.app, self.plugin, self.hook, self.usage = app, None, None, None
 
     async def __call__(self, scope, receive, send):
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
         if self.plugin is None:
             self.plugin = scope["app"].state.tokenwire
-            self.tap = self.plugin.tap
+            self.hook = self.plugin.hook
             for router in (chat, completions):
                 scope["app"].include_router(router, prefix="/stock", include_in_schema=False)
         _, way, *rest = scope["path"].split("/")
         if way == "probe":
             return await JSONResponse(self.probe())(scope, receive, send)
-        if way in ("tap", "public"):
-            self.plugin.tap = self.tap if way == "tap" else None
+        if way in ("hook", "public"):
+            self.plugin.hook = self.hook if way == "hook" else None
         change = contextlib.nullcontext()
         if way.startswith("without-"):
             name = way.removeprefix("without-")
             change = mock.patch.object(OWNERS[name], name, None)
-        if way.startswith(("tap", "public", "without-")):
+        if way.startswith(("hook", "public", "without-")):
             scope["path"] = "/" + "/".join(rest)
 
         def note_usage():
@@ -57,7 +57,7 @@ class Ways:
                 note_usage()
             await send(message)
 
-        if way == "tap":
+        if way == "hook":
             await self.app(scope, receive, send)
             note_usage()
         else:
@@ -67,10 +67,10 @@ class Ways:
     def probe(self):
         processor = self.plugin.engine.output_processor
         kept = [processor.request_states, processor.parent_requests, processor.external_req_ids]
-        if self.tap:
-            kept += [self.tap._claims, self.tap._submitting]
+        if self.hook:
+            kept += [self.hook._claims, self.hook._submitting]
         counts = {"prompt_tokens", "completion_tokens", "total_tokens"}
         usage = self.usage and self.usage.model_dump(include=counts)
-        claims = self.tap._claims.values() if self.tap else ()
-        direct = sum(claim.answer.outbox.shortcut is not None for claim in claims)
+        claims = self.hook._claims.values() if self.hook else ()
+        direct = sum(claim.answer.outbox.fast_path is not None for claim in claims)
         return {"usage": usage, "left_behind": sum(map(len, kept)), "direct": direct}

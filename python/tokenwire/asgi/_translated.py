@@ -13,8 +13,7 @@ from tokenwire.asgi._answer import NO_OUTPUT, EngineAnswer
 from tokenwire.asgi._chunks import ChunkWriter
 from tokenwire.asgi._client_api import KEEP_ALIVE_COMMENT, PING, in_terms_of
 from tokenwire.asgi._failure import Failure
-from tokenwire.asgi._raw import RawBytes
-from tokenwire.asgi._recording import Recording
+from tokenwire.asgi._raw import RawBytes, Recording
 from tokenwire.asgi._steps import StepWriter
 from tokenwire.asgi._stopped import StoppedChoices
 from tokenwire.protocol import Annotated

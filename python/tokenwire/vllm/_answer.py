@@ -2,22 +2,25 @@
 
 Each prompt is submitted with vLLM's public `generate`, in a task of its own. That call reports
 errors, outside aborts and a dead engine, and cancelling it aborts the prompt. The tokens come from
-the same call, or sooner from the tap if there is one. However an answer ends, its outbox is closed.
+the same call, or sooner from an output hook. However an answer ends, its outbox is closed.
 """
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import aclosing, nullcontext
+from contextlib import AbstractContextManager, aclosing, nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-from tokenwire._native import DeltaGenerator
+from tokenwire._native import DeltaGenerator, dumps, wire_dict
 from tokenwire.vllm._outbox import Outbox
 
-if TYPE_CHECKING:
-    from tokenwire.vllm._tap import Tap
+
+class _Hook(Protocol):
+    """What an answer needs of `OutputHook`, which imports this module."""
+
+    def claiming(self, answer: Answer, first_index: int) -> AbstractContextManager[None]: ...
 
 
 @dataclass(slots=True)
@@ -57,10 +60,10 @@ class Answer:
         self._tasks: list[asyncio.Task[None]] = []
         self._unfinished = len(submissions)
 
-    def start(self, engine: Any, tap: Tap | None) -> None:
+    def start(self, engine: Any, hook: _Hook | None) -> None:
         """Submits the prompts."""
         positions = range(len(self.submissions))
-        self._tasks = [asyncio.create_task(self._follow(engine, tap, at)) for at in positions]
+        self._tasks = [asyncio.create_task(self._follow(engine, hook, at)) for at in positions]
 
     def fail(self, error: BaseException) -> None:
         """Ends an answer that has not ended, and aborts whatever the engine still has of it."""
@@ -105,15 +108,15 @@ class Answer:
         created = getattr(source, "num_cache_creation_tokens", None)
         self.cache_counts = (source.num_cached_tokens, created)
 
-    async def _follow(self, engine: Any, tap: Tap | None, position: int) -> None:
+    async def _follow(self, engine: Any, hook: _Hook | None, position: int) -> None:
         given = self.submissions[position]
         first_index = position * given.params.n
         try:
             outputs = engine.generate(given.prompt, given.params, given.request_id, **given.options)
-            with tap.claiming(self, first_index) if tap else nullcontext():
+            with hook.claiming(self, first_index) if hook else nullcontext():
                 async with aclosing(outputs):
                     async for output in outputs:
-                        self._read(output, position, first_index, has_tokens=tap is None)
+                        self._read(output, position, first_index, has_tokens=hook is None)
         except Exception as error:
             self.fail(error)
         except asyncio.CancelledError:
@@ -128,7 +131,7 @@ class Answer:
         if self.cache_counts is None if self.stream else position == len(self.submissions) - 1:
             self.note_cache(output)
         for choice in output.outputs:
-            # After the tap, all that can be new is the finish of a choice aborted from outside.
+            # After the hook, all that can be new is the finish of a choice aborted from outside.
             ids, rows = (choice.token_ids, _rows(choice.logprobs)) if has_tokens else ((), None)
             index = first_index + choice.index
             try:
@@ -148,3 +151,31 @@ def _rows(flat: Any) -> tuple[list[list[int]], list[list[float]]] | None:
         return None
     rows = list(map(slice, flat.start_indices, flat.end_indices))
     return [flat.token_ids[row] for row in rows], [flat.logprobs[row] for row in rows]
+
+
+def prompt_details(answer: Answer, is_chat: bool) -> dict[str, Any]:
+    """The `prompt_tokens_details` that `--enable-prompt-tokens-details` asks for."""
+    cached, created = answer.cache_counts or (None, None)
+    details: dict[str, Any] = {"cached_tokens": cached}
+    if is_chat:
+        placeholders = answer.submissions[0].prompt.get("mm_placeholders") or {}
+        counts = {
+            modality: sum(span.length for span in spans)
+            for modality, spans in placeholders.items()
+            if spans
+        }
+        details |= {"created_cache_tokens": created, "multimodal_tokens": counts or None}
+    return {name: value for name, value in details.items() if value is not None}
+
+
+def whole_body(response: Any, blank: dict[str, Any], usage: dict[str, Any]) -> bytes:
+    """A response as JSON, with the nulls of `blank`, which is vLLM's body for an empty choice."""
+    body: dict[str, Any] = blank | wire_dict(response, raw_logprobs=True) | {"usage": usage}
+    blank_choice = blank["choices"][0]
+    body["choices"] = [blank_choice | choice for choice in body["choices"]]
+    if "message" in blank_choice:
+        for choice in body["choices"]:
+            message = choice["message"] = blank_choice["message"] | choice["message"]
+            if not (message["content"] or message.get("reasoning") or message.get("tool_calls")):
+                message["content"] = ""
+    return dumps(body)

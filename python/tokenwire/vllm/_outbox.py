@@ -13,13 +13,13 @@ from collections.abc import Callable
 class Outbox:
     """A queue of bytes with one reader, who takes all that waits at once."""
 
-    __slots__ = ("_frames", "_loop", "_size", "_waiter", "is_closed", "limit", "shortcut")
+    __slots__ = ("_frames", "_loop", "_size", "_waiter", "fast_path", "is_closed", "limit")
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.is_closed = False
         # Sends frames in the place of a waiting reader, and returns false if the reader must wake.
-        self.shortcut: Callable[[bytes], bool] | None = None
+        self.fast_path: Callable[[bytes], bool] | None = None
         self._frames: list[bytes] = []
         self._size = 0
         self._loop = asyncio.get_running_loop()
@@ -28,8 +28,8 @@ class Outbox:
     def put(self, frames: bytes) -> bool:
         """Adds frames, and returns whether what waits is still within the limit."""
         # Only a reader who waits has nothing queued or half sent that these frames could overtake.
-        if self.shortcut is not None and self._waiter is not None and not self._waiter.done():
-            if not self.shortcut(frames):
+        if self.fast_path is not None and self._waiter is not None and not self._waiter.done():
+            if not self.fast_path(frames):
                 self._wake()
             return True
         self._frames.append(frames)
@@ -43,7 +43,7 @@ class Outbox:
         self._wake()
 
     async def take(self) -> bytes:
-        """Waits for frames, the close or the shortcut's call, and returns the frames that wait."""
+        """Waits for frames, the close or the fast path's call, and returns the frames that wait."""
         if not self._frames and not self.is_closed:
             self._waiter = self._loop.create_future()
             await self._waiter

@@ -28,14 +28,13 @@ from vllm.sampling_params import RequestOutputKind
 
 from tokenwire._types.errors import TokenwireError
 from tokenwire.vllm import _fallback
-from tokenwire.vllm._answer import Answer, ChoiceFailedError, unwritable
-from tokenwire.vllm._body import prompt_details, whole_body
+from tokenwire.vllm._answer import Answer, ChoiceFailedError, prompt_details, unwritable, whole_body
 from tokenwire.vllm._outbox import Outbox
+from tokenwire.vllm._output_hook import OutputHook, is_checked
 from tokenwire.vllm._plugin import logger
 from tokenwire.vllm._rendering import render
 from tokenwire.vllm._server import Api, Server
 from tokenwire.vllm._stream import EventStream
-from tokenwire.vllm._tap import Tap, is_checked
 from tokenwire.vllm._tuning import tune
 
 _ANSWERED = Counter("tokenwire:requests", "Requests that tokenwire has answered.", ["api"])
@@ -104,15 +103,15 @@ def attach(app: Any) -> None:
 
 
 def start(engine: Any, state: Any, args: Any) -> Server:
-    """Reads the server's settings, and taps its engine if this version allows."""
+    """Reads the server's settings, and hooks its engine if this version allows."""
     serving = state.openai_serving_chat
     server = Server(engine, args, serving and serving.parser_cls, vllm_version)
-    wants_tap = os.environ.get("TOKENWIRE_VLLM_TAP") != "0" and None in server.fallbacks.values()
-    if wants_tap and is_checked(vllm_version) and hasattr(engine, "output_processor"):
+    wants_hook = os.environ.get("TOKENWIRE_VLLM_TAP") != "0" and None in server.fallbacks.values()
+    if wants_hook and is_checked(vllm_version) and hasattr(engine, "output_processor"):
         from vllm import envs
         from vllm.v1.engine import FinishReason
 
-        server.tap = Tap(engine.output_processor, FinishReason.STOP)
+        server.hook = OutputHook(engine.output_processor, FinishReason.STOP)
         tune(engine, envs)
     return server
 
@@ -189,7 +188,7 @@ async def _prepare(
     except (TokenwireError, ValueError):
         return "limits"
 
-    stream, tap = bool(request.stream), server.tap
+    stream, hook = bool(request.stream), server.hook
     answer = Answer(
         generator,
         submissions,
@@ -198,9 +197,9 @@ async def _prepare(
         has_stop_strings=bool(submissions[0].params.stop),
     )
     for submission in submissions:
-        _take_over(submission.params, stream, is_tapped=tap is not None)
+        _take_over(submission.params, stream, is_hooked=hook is not None)
     ending = _Ending(answer, serving, metadata, route.api)
-    submit = functools.partial(answer.start, server.engine, tap)
+    submit = functools.partial(answer.start, server.engine, hook)
 
     async def whole() -> Response:
         try:
@@ -215,13 +214,13 @@ async def _prepare(
     return EventStream(answer, submit, ending.last_frames, server.keep_alive) if stream else whole
 
 
-def _take_over(params: Any, stream: bool, is_tapped: bool) -> None:
+def _take_over(params: Any, stream: bool, is_hooked: bool) -> None:
     """Spares vLLM the work on a prompt's output that tokenwire does."""
-    in_pieces = stream and not is_tapped
+    in_pieces = stream and not is_hooked
     params.output_kind = RequestOutputKind.DELTA if in_pieces else RequestOutputKind.FINAL_ONLY
     params.flat_logprobs = True
-    # Without the tap, only vLLM can end one choice at a stop string and count it as stopped.
-    if is_tapped or not params.stop:
+    # Without the hook, only vLLM can end one choice at a stop string and count it as stopped.
+    if is_hooked or not params.stop:
         params.detokenize, params.stop = False, []
 
 

@@ -17,7 +17,7 @@ from tokenwire._types.limits import Limits
 from tokenwire.protocol import OutputOptions, ParsingOptions, StopConditions
 from tokenwire.vllm import _fallback, _special
 from tokenwire.vllm._answer import Submission
-from tokenwire.vllm._tap import Tap
+from tokenwire.vllm._output_hook import OutputHook
 
 Api = Literal["chat", "completions"]
 _MAX_STOPS = Limits().stops
@@ -29,7 +29,7 @@ class Server:
     def __init__(self, engine: Any, args: Any, parser: Any, version: str) -> None:
         self.engine = engine
         self.version = version
-        self.tap: Tap | None = None
+        self.hook: OutputHook | None = None
         self.keep_alive = float(getattr(args, "sse_keep_alive_interval", 0))
         self._stream_interval: int = engine.vllm_config.scheduler_config.stream_interval
         self._parsing = ParsingOptions(
@@ -63,7 +63,7 @@ class Server:
         ours = " and ".join(api for api, reason in self.fallbacks.items() if reason is None)
         if not ours:
             return f"tokenwire leaves every request to vLLM ({self.fallbacks['completions']})"
-        way = "the tap" if self.tap else "the public generate()"
+        way = "the output hook" if self.hook else "the public generate()"
         line = f"tokenwire answers {ours} through {way} of vLLM {self.version}"
         reason = self.fallbacks["chat"]
         return f"{line}, and leaves chat to vLLM ({reason})" if reason else line

@@ -1,6 +1,6 @@
 """Makes three things cheaper that vLLM's output loop does for each token, with the same results.
 
-Like the tap, this uses vLLM's internals, so it runs only on the versions that the tap runs on.
+Like the output hook, this uses vLLM's internals, so it runs only on the same versions.
 """
 
 from __future__ import annotations

@@ -9,8 +9,8 @@ import pytest
 import tokenwire as tw
 from tokenwire.vllm._answer import Answer, ChoiceFailedError, Submission
 from tokenwire.vllm._outbox import Outbox
+from tokenwire.vllm._output_hook import OutputHook
 from tokenwire.vllm._stream import EventStream
-from tokenwire.vllm._tap import Tap
 
 VOCABULARY = tw.Vocabulary.from_bytes([b"a", b"b", b"c"])
 A, B, C = range(3)
@@ -43,7 +43,7 @@ class Engine:
         self.request_states, self.queues = {}, {}
         self.seen, self.counted, self.aborted = [], [], []
         self.while_submitting = lambda request_id: None
-        self.tap = Tap(self, "stop")
+        self.hook = OutputHook(self, "stop")
 
     def add_request(self, request, index):
         self.request_states[request.request_id] = Bag(
@@ -104,7 +104,7 @@ class Engine:
 
     async def started(self, *request_ids, **options):
         answer = self.answer(*request_ids, **options)
-        answer.start(self, self.tap)
+        answer.start(self, self.hook)
         await settle()
         return answer
 
@@ -129,7 +129,7 @@ async def test_vllm_sees_only_the_first_and_last_rows_and_those_of_other_request
     assert engine.seen == [rows[0], foreign, foreign, rows[2], foreign]
     assert engine.counted == [rows[1]]
     assert (rows[0].new_logprobs, foreign.new_logprobs) == (None, "kept")
-    assert engine.tap._claims == engine.tap._submitting == {}
+    assert engine.hook._claims == engine.hook._submitting == {}
 
 
 @in_a_loop
@@ -170,7 +170,7 @@ async def test_a_bad_row_fails_its_own_request_and_no_other(bad, kind):
     assert await ended(good) == [("b", "stop")]
     assert (failing.outbox.is_closed, type(failing.error)) == (True, kind)
     assert "0_sibling" in engine.aborted
-    assert engine.request_states == engine.tap._claims == {}
+    assert engine.request_states == engine.hook._claims == {}
 
 
 @in_a_loop
@@ -192,7 +192,7 @@ class Client:
             error = answer.error
             return answer.generator.error(str(error)) if error else answer.generator.close()
 
-        stream = EventStream(answer, lambda: answer.start(engine, engine.tap), finish, keep_alive)
+        stream = EventStream(answer, lambda: answer.start(engine, engine.hook), finish, keep_alive)
         self.task = asyncio.create_task(stream({}, self.receive, self.send))
 
     async def receive(self):
@@ -252,7 +252,7 @@ async def test_a_stream_that_is_dropped_aborts_its_choices(how):
     client.is_gone.set() if how == "disconnect" else client.task.cancel()
     await asyncio.wait([client.task])
     await settle()
-    assert (engine.aborted, engine.tap._claims) == (["0_r", "1_r"], {})
+    assert (engine.aborted, engine.hook._claims) == (["0_r", "1_r"], {})
 
 
 @in_a_loop

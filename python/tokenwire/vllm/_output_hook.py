@@ -61,7 +61,7 @@ class _PackedLogprobs:
         return self._batch.gather_requests(self._kept, rows) if self._kept else None
 
 
-class Tap:
+class OutputHook:
     """Wraps two methods of vLLM's `OutputProcessor`. `stop` is its `FinishReason.STOP`."""
 
     def __init__(self, processor: Any, stop: Any) -> None:
