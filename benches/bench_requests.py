@@ -1,30 +1,29 @@
-"""Checking a chat request, and taking an agent's request of 200 KB from one API to another."""
+"""Checking a chat request, and taking an agent's request of 100 kB from one API to another."""
 
 import json
 import random
 import re
 from functools import cache
-from itertools import count, permutations
+from itertools import permutations
 
 import linguafranca
+import msgspec
 
 import tokenwire as tw
 import workloads
 from race import OURS, Contender, Race
 
-SIZE = 200_000
-LOADS, JSON_ALONE, LINGUAFRANCA = "json.loads", "json.loads + dumps", "linguafranca"
+SIZE, MESSAGES = 100_000, 200
+LOADS, JSON_ALONE, LINGUAFRANCA = "json.loads", "msgspec decode + encode", "linguafranca"
 FORMATS = {
     "chat": linguafranca.FormatName.OPENAI_CHAT_COMPLETIONS,
     "messages": linguafranca.FormatName.ANTHROPIC_MESSAGES,
     "responses": linguafranca.FormatName.OPEN_RESPONSES,
 }
-# The mean tokens in a tool's result. Our cost follows the number of messages more than their size.
-RESULTS = {"long": 400, "short": 30}
 
 
 @cache
-def conversation(results):
+def conversation():
     """A Messages request as Claude Code builds one: a long prompt, 24 tools, and turns of calls."""
     rng = random.Random(0)
 
@@ -32,9 +31,9 @@ def conversation(results):
         return "".join(workloads.pieces(1 + int(tokens * rng.uniform(0.5, 1.5)), rng.random()))
 
     def tool(name):
-        properties = {key: {"type": "string", "description": text(20)} for key in ("path", "query")}
+        properties = {key: {"type": "string", "description": text(12)} for key in ("path", "query")}
         schema = {"type": "object", "properties": properties, "required": ["path"]}
-        return {"name": name, "description": text(150), "input_schema": schema}
+        return {"name": name, "description": text(90), "input_schema": schema}
 
     def call():
         id, name = f"toolu_{rng.getrandbits(96):024x}", rng.choice(tools)["name"]
@@ -42,32 +41,32 @@ def conversation(results):
 
     tools = [tool(f"tool_{number}") for number in range(24)]
     messages = [{"role": "user", "content": text(100)}]
-    body = {"model": "m", "max_tokens": 32000, "stream": True, "system": text(2000)}
+    system = [{"type": "text", "text": text(1500), "cache_control": {"type": "ephemeral"}}]
+    body = {"model": "m", "max_tokens": 32000, "stream": True, "system": system}
     body |= {"tools": tools, "messages": messages}
-    for turn in count():
-        if len(json.dumps(body)) >= SIZE:
-            return body
+    for turn in range(MESSAGES // 2):
         calls = [call() for _ in range(2 if turn % 4 == 0 else 1)]
-        blocks = [{"type": "text", "text": text(20)}, *calls]
+        blocks = [{"type": "text", "text": text(12)}, *calls]
         if turn % 3 == 0:
-            signature = rng.randbytes(200).hex()
-            blocks.insert(0, {"type": "thinking", "thinking": text(60), "signature": signature})
+            signature = rng.randbytes(100).hex()
+            blocks.insert(0, {"type": "thinking", "thinking": text(30), "signature": signature})
         answers = [
-            {"type": "tool_result", "tool_use_id": each["id"], "content": text(RESULTS[results])}
+            {"type": "tool_result", "tool_use_id": each["id"], "content": text(36)}
             for each in calls
         ]
         messages += [{"role": "assistant", "content": blocks}, {"role": "user", "content": answers}]
+    return body
 
 
-def body_of(api, results):
+def body_of(api):
     """The conversation as a client of that API has it, with reasoning that its provider sealed."""
-    chat = tw.parse_request(conversation(results), api="messages").to_dict("chat")
+    chat = tw.parse_request(conversation(), api="messages").to_dict("chat")
     for message in chat["messages"] if api == "responses" else ():
         for detail in message.get("reasoning_details", ()):
             seal = detail.pop("signature")
             detail |= {"data": seal, "id": f"rs_{seal[:48]}", "format": "openai-responses-v1"}
-    body = conversation(results) if api == "messages" else tw.parse_request(chat).to_dict(api)
-    return json.dumps(body).encode()
+    body = conversation() if api == "messages" else tw.parse_request(chat).to_dict(api)
+    return msgspec.json.encode(body)
 
 
 def calls_and_results(data, api):
@@ -79,25 +78,33 @@ def calls_and_results(data, api):
     )
 
 
-def translating(api, to, results):
+def translating(api, to):
     def build():
-        data = body_of(api, results)
+        data = body_of(api)
+        assert 0.9 * SIZE < len(data) < 1.2 * SIZE
+
+        def ours():
+            request = tw.parse_request(data, api=api)
+            body = request.to_json(to)
+            request.dropped(to)
+            return body
 
         def peer():
             formats = {"source_format": FORMATS[api], "target_format": FORMATS[to]}
-            return json.dumps(linguafranca.convert_request_json(json.loads(data), **formats).value)
+            converted = linguafranca.convert_request_json(msgspec.json.decode(data), **formats)
+            return msgspec.json.encode(converted.value)
 
         def contender(run, written):
             return Contender(run, lambda body: calls_and_results(body, written))
 
         contenders = {
-            OURS: contender(lambda: tw.parse_request(data, api=api).to_json(to), to),
-            JSON_ALONE: contender(lambda: json.dumps(json.loads(data)), api),
+            OURS: contender(ours, to),
+            JSON_ALONE: contender(lambda: msgspec.json.encode(msgspec.json.decode(data)), api),
             LINGUAFRANCA: contender(peer, to),
         }
-        return Race(f"request: {api} to {to}, {results} results", 1, "request", contenders)
+        return Race(f"request: {api} to {to}", 1, "request", contenders)
 
-    build.__name__ = f"{api}_to_{to}_{results}"
+    build.__name__ = f"{api}_to_{to}"
     return build
 
 
@@ -126,9 +133,7 @@ def parsing(turns, is_prose):
 
 
 RACES = {parsing(turns, is_prose): [LOADS] for turns in (1, 200) for is_prose in (True, False)} | {
-    translating(*pair, results): [JSON_ALONE, LINGUAFRANCA]
-    for results in RESULTS
-    for pair in permutations(FORMATS, 2)
+    translating(*pair): [JSON_ALONE, LINGUAFRANCA] for pair in permutations(FORMATS, 2)
 }
 
 

@@ -60,7 +60,23 @@ def convert_error(
     status: int,
     body: bytes | bytearray | memoryview | str,
     to: Literal["chat", "completions", "messages", "responses"],
-) -> tuple[int, bytes]: ...
+) -> tuple[int, bytes]:
+    """Turns an upstream's HTTP error into one for a client of another API.
+
+    The client gets its own API's form, and a context overflow in the words on which it compacts.
+
+    Args:
+        status: The upstream's HTTP status. One that is no error, such as a redirect, becomes 502.
+        body: The upstream's body, in any API's form or as plain text.
+        to: The client's API.
+
+    Returns:
+        The status and the JSON body for the client.
+
+    Raises:
+        ValueError: `to` is not an API that tokenwire writes.
+    """
+
 def error_status(message: str, kind: str, code: bytes, /) -> int: ...
 def http_error(
     api: str, status: int, message: str, kind: str, code: bytes, param: str | None, /
@@ -945,5 +961,7 @@ class Conversation:
     def forced_schema(self) -> dict[str, Any] | None: ...
     def path_of(self, field: str) -> str | None: ...
     def check_finite(self) -> None: ...
-    def write(self, api: str, model: str | None, server: str | None) -> bytes: ...
+    def write(
+        self, api: str, model: str | None, server: str | None, adapts: bool = False
+    ) -> bytes: ...
     def dropped(self, api: str, server: str | None) -> list[str]: ...

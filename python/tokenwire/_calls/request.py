@@ -133,7 +133,7 @@ class Request:
 
     def _settings(self) -> dict[str, Any]:
         """The chat form, which lacks its messages and tools if nobody has read it."""
-        return self.body if self._unread is None else self._unread
+        return self.body if self._unread is None or self._has("body") else self._unread
 
     def _check_chat_form(self) -> None:
         if self._source is not None:
@@ -163,6 +163,8 @@ class Request:
                 body[name] = edited
         if original.get("stream") and not body.get("stream"):
             body.pop("stream_options", None)
+        elif body.get("stream") and not original.get("stream") and source.api != "chat":
+            body.setdefault("stream_options", {"include_usage": True})
         return None if body == original else body
 
     def _conversation(self) -> _native.Conversation:
@@ -425,15 +427,18 @@ def _write_with_edit(
     The chat form of a Messages or Responses request lacks some of what the client sent. So the body
     is first written from the client's own, and only what the edit changes there is replaced.
     """
-    body, before, after = (
-        loads(each.write(api, model, server)) for each in (original, _unedited(original), edited)
-    )
+    body, unedited = loads(original.write(api, model, server)), _unedited(original)
+    before, after = (loads(each.write(api, model, server)) for each in (unedited, edited))
     if _has_other_conversation(before, after):
+        # The chat form is an engine's, so its names and schemas must still be fitted to a server.
+        fitted = loads(edited.write(api, model, server, adapts=True))
         for key in _CONVERSATION:
-            body.pop(key, None)
-            before.pop(key, None)
-        original.has_adapted_tools = api == original.api == "responses"
-    _apply(body, before, after)
+            for each in (body, before, after):
+                each.pop(key, None)
+        body |= _only(_CONVERSATION, fitted)
+        original.has_adapted_tools = api == original.api
+    kept = _kept_sampling(original, api, server)
+    _apply(body, before | _only(kept, unedited.settings()), after | _only(kept, edited.settings()))
     return dumps(body)
 
 
@@ -445,9 +450,19 @@ def _dropped_with_edit(
     before, after = (loads(each.write(api, None, server)) for each in (unedited, edited))
     if _has_other_conversation(before, after):
         paths += [path for path in original.dropped("chat", None) if path.startswith(_CONVERSATION)]
-    earlier = set(unedited.dropped(api, server))
-    paths += [path for path in edited.dropped(api, server) if path not in earlier]
+    known = {*unedited.dropped(api, server), *_kept_sampling(original, api, server)}
+    paths += [path for path in edited.dropped(api, server) if path not in known]
     return list(dict.fromkeys(paths))
+
+
+def _kept_sampling(original: Conversation, api: str, server: str | None) -> tuple[str, ...]:
+    """The fields that a translation would leave out, but that the client's own body keeps."""
+    is_as_it_came = api == original.api == "messages" and server is None
+    return ("temperature", "top_p", "top_k") if is_as_it_came else ()
+
+
+def _only(keys: tuple[str, ...], body: dict[str, Any]) -> dict[str, Any]:
+    return {key: body[key] for key in keys if key in body}
 
 
 def _unedited(original: Conversation) -> Conversation:
@@ -464,8 +479,10 @@ def _apply(body: dict[str, Any], before: dict[str, Any], after: dict[str, Any]) 
         old, new = before.get(key), after.get(key)
         if old == new:
             continue
-        if isinstance(body.get(key), dict) and isinstance(old or new, dict):
-            _apply(body[key], old or {}, new or {})
+        # The members of an object with a type, such as `thinking`, only make sense together.
+        given = body.get(key)
+        if isinstance(given, dict) and "type" not in given and isinstance(old or new, dict):
+            _apply(given, old or {}, new or {})
             if not body[key]:
                 del body[key]
         elif new is None:

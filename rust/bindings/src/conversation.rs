@@ -169,15 +169,18 @@ impl Conversation {
         self.request.check_finite().map_err(|error| refusal(py, &error))
     }
 
-    /// The body for an upstream.
+    /// The body for an upstream. With `adapts`, no `server` means any, in the client's API too.
+    #[pyo3(signature = (api, model, server, adapts=false))]
     fn write<'py>(
         &self,
         py: Python<'py>,
         api: &str,
         model: Option<&str>,
         server: Option<&str>,
+        adapts: bool,
     ) -> PyResult<Bound<'py, PyBytes>> {
-        let target = Self::target(py, api, model, server)?;
+        let mut target = Self::target(py, api, model, server)?;
+        target.server = target.server.or(adapts.then_some(&Server::ANY));
         let written = self.request.write(&target).map_err(|error| refusal(py, &error))?;
         let dropped = (target.api, target.server.map(|it| it.name), written.dropped());
         *self.latest.lock().unwrap_or_else(PoisonError::into_inner) = Some(dropped);

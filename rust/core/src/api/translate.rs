@@ -100,6 +100,7 @@ impl Request {
     pub fn write<'a>(&'a self, target: &Target<'a>) -> Result<Written<'a>> {
         let (conversation, requests) = (self.conversation(), requests_of(target.api)?);
         let (source, mut writing) = (conversation.source, Writing::new(conversation, target));
+        writing.out.reserve(source.json().len() * 9 / 8);
         if !writing.is_own_api {
             self.check_foreign(target.api)?;
         } else if target.server.is_none() {

@@ -23,6 +23,10 @@ use crate::syntax::json::{Edits, Kind};
 /// The result of reading or writing a request.
 pub type Result<T> = std::result::Result<T, RequestError>;
 
+/// How many losses are listed within one schema or one block of a vendor's tool. Paths grow with
+/// depth there, so listing them all would not be linear.
+const MOST_LISTED: usize = 8;
+
 /// A setting, its path in one API's requests, and its type there.
 pub(super) type SettingRow = (Setting, &'static str, Kind);
 

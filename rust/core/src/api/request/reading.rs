@@ -15,7 +15,7 @@ use crate::syntax::json::{Kind, Value};
 use crate::{Limit, Limits};
 
 /// Claude Code starts its system prompt with this line, which changes and so defeats prompt caches.
-const BILLING_LINE: &str = "x-anthropic-billing-header";
+const BILLING_LINE: &str = "x-anthropic-billing-header:";
 
 /// The calls that have one id, in the latest turn that used it.
 #[derive(Default)]
@@ -237,7 +237,9 @@ impl<'a> Reading<'a> {
         Ok(())
     }
 
+    /// Notes that `choice` can be met only by a tool that a vendor's server runs.
     pub fn demands_built_in_tool(&mut self, choice: Value<'a>) {
+        self.leave(choice);
         let why = "it demands a tool that only a server of the client's own API can run";
         self.refuse_elsewhere(|| RequestError::unsupported(choice, why));
     }
@@ -248,9 +250,9 @@ impl<'a> Reading<'a> {
             && let Some(Content::Text(text)) = blocks.first_mut().map(|it| &mut it.content)
             && text.starts_with(BILLING_LINE)
         {
-            match text.decode().split_once('\n').map(|(_, rest)| rest.trim_start().to_owned()) {
-                Some(rest) if !rest.is_empty() => *text = rest.into(),
-                _ => _ = blocks.remove(0),
+            match after_billing_line(&text.decode()).to_owned() {
+                rest if rest.is_empty() => _ = blocks.remove(0),
+                rest => *text = rest.into(),
             }
         }
         // A system message with only settings says nothing.
@@ -301,7 +303,9 @@ impl<'a> Reading<'a> {
     pub fn record(&mut self, source: Value<'a>) -> Block<'a> {
         let kind = source.get("type").and_then(Value::string).unwrap_or_default();
         let mut text = format!("[{}]", kind.decode());
+        let listed = self.conversation.unread.len();
         let is_text = self.describe(source, &mut text);
+        self.conversation.unread.truncate(listed + super::MOST_LISTED);
         let content = if is_text { Content::Text(text.into()) } else { Content::Opaque };
         Block { is_apart: true, ..Block::new(content, source) }
     }
@@ -318,7 +322,13 @@ impl<'a> Reading<'a> {
                 ("type" | "id" | "call_id" | "tool_use_id" | "caller" | "fingerprint", _) => {}
                 ("status", _) if child.is("completed") => {}
                 (key, _) if key == "cache_control" || key.starts_with("encrypted_") => {
-                    self.leave(child)
+                    self.leave(child);
+                }
+                // What the model itself wrote keeps every member.
+                (key @ ("input" | "arguments" | "action" | "operation"), None) => {
+                    let mut json = Vec::new();
+                    child.write_compact(&mut json);
+                    text.extend(["\n", key, ": ", &String::from_utf8_lossy(&json)]);
                 }
                 _ if child.children().next().is_some() => return self.describe(child, text),
                 (key, string) => {
@@ -329,6 +339,19 @@ impl<'a> Reading<'a> {
             }
             true
         })
+    }
+}
+
+/// What follows the line's `key=value;` pairs. A proxy may have joined the prompt to it with no gap.
+fn after_billing_line(text: &str) -> &str {
+    let mut rest = &text[BILLING_LINE.len()..];
+    loop {
+        rest = rest.trim_start_matches([' ', ';']);
+        let end = rest.find(|it: char| it == ';' || it.is_whitespace()).unwrap_or(rest.len());
+        if !rest[..end].contains('=') {
+            return rest.trim_start();
+        }
+        rest = &rest[end..];
     }
 }
 

@@ -7,27 +7,6 @@ use std::collections::HashSet;
 
 use crate::syntax::json::{Kind, Value, write::Json};
 
-/// Keywords whose values are schemas, or lists of them.
-const SUBSCHEMAS: [&str; 8] =
-    ["items", "prefixItems", "anyOf", "oneOf", "allOf", "additionalProperties", "then", "else"];
-/// Keywords whose values map names to schemas.
-const NAMED_SUBSCHEMAS: [&str; 3] = ["properties", "$defs", "definitions"];
-/// OpenAI and Anthropic refuse these at the root of a tool's schema.
-const NOT_AT_THE_ROOT: [&str; 5] = ["anyOf", "oneOf", "allOf", "enum", "not"];
-/// Anthropic cannot enforce these, and refuses them where it would have to.
-const BOUNDS: [&str; 10] = [
-    "minimum",
-    "maximum",
-    "exclusiveMinimum",
-    "exclusiveMaximum",
-    "multipleOf",
-    "minLength",
-    "maxLength",
-    "maxItems",
-    "uniqueItems",
-    "maxProperties",
-];
-
 /// Who reads the schema.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reader {
@@ -39,7 +18,60 @@ pub enum Reader {
     AnthropicStrict,
 }
 
+/// What a keyword's value holds.
+enum Holds {
+    /// A schema, or a list of them.
+    Schemas,
+    /// A map from names to schemas.
+    NamedSchemas,
+    Data,
+}
+
+fn holds(keyword: &[u8]) -> Holds {
+    match keyword {
+        b"items"
+        | b"prefixItems"
+        | b"contains"
+        | b"anyOf"
+        | b"oneOf"
+        | b"allOf"
+        | b"not"
+        | b"if"
+        | b"then"
+        | b"else"
+        | b"additionalProperties"
+        | b"propertyNames" => Holds::Schemas,
+        b"properties" | b"patternProperties" | b"$defs" | b"definitions" => Holds::NamedSchemas,
+        _ => Holds::Data,
+    }
+}
+
+/// The formats of strings that Anthropic can enforce.
+const FORMATS: &str = "date-time time date duration email hostname uri ipv4 ipv6 uuid";
+/// Anthropic cannot enforce these, and refuses them where it would have to.
+const UNENFORCEABLE: &str = "minimum maximum exclusiveMinimum exclusiveMaximum multipleOf \
+    minLength maxLength maxItems uniqueItems contains minProperties maxProperties propertyNames \
+    patternProperties dependentRequired discriminator not if then else";
+
+/// Whether `reader` refuses this member of a schema.
+fn is_refused(member: Value<'_>, reader: Reader, is_parameters: bool) -> bool {
+    match (reader, &*member.key().bytes()) {
+        // OpenAI and Anthropic both want a plain object at the root of a tool's schema.
+        (_, b"anyOf" | b"oneOf" | b"allOf" | b"enum" | b"not") if is_parameters => true,
+        (_, b"type") => is_parameters && !member.is("object"),
+        (Reader::OpenAi, b"pattern") => {
+            member.string().is_some_and(|it| is_foreign_pattern(&it.decode()))
+        }
+        (Reader::OpenAi | Reader::Anthropic, _) | (_, b"description" | b"properties") => false,
+        (_, b"minItems") => member.number().is_some_and(|it| it > 1.0),
+        (_, b"additionalProperties") => member.json() != b"false",
+        (_, b"format") => !FORMATS.split(' ').any(|it| member.is(it)),
+        (_, keyword) => UNENFORCEABLE.split(' ').any(|it| it.as_bytes() == keyword),
+    }
+}
+
 /// Appends `schema` as `reader` takes it, and adds the keywords that were taken out to `moved`.
+/// Keys keep their order, since a model is shown the schema as text.
 pub fn write<'a>(
     schema: Value<'a>,
     reader: Reader,
@@ -50,97 +82,102 @@ pub fn write<'a>(
     if schema.kind() != Kind::Object {
         return out.extend_from_slice(schema.json());
     }
-    let is_moved = |member: Value<'_>, key: &str| match (reader, key) {
-        _ if is_parameters && NOT_AT_THE_ROOT.contains(&key) => true,
-        (Reader::OpenAi, "pattern") => {
-            member.string().is_some_and(|it| is_foreign_pattern(&it.decode()))
-        }
-        (Reader::AnthropicStrict, "minItems") => member.number().is_some_and(|it| it > 1.0),
-        (Reader::AnthropicStrict, "additionalProperties") => member.json() != b"false",
-        (Reader::AnthropicStrict, _) => BOUNDS.contains(&key),
-        _ => false,
-    };
-    let (mut notes, mut branches) = (Vec::new(), Vec::new());
-    let (mut kind, mut description, mut properties) = (None, None, None);
-    let (mut has_items, mut is_closed) = (false, false);
+    let is_moved = |member: &Value<'_>| is_refused(*member, reader, is_parameters);
+    let has_moved = schema.children().any(|it| is_moved(&it));
+    let (mut kind, mut properties, mut has_items, mut is_closed) = (None, None, false, false);
     out.push(b'{');
-    for member in schema.children() {
-        let key = member.key().decode();
-        if is_moved(member, &key) {
-            moved.push(member);
-            if key != "additionalProperties" {
-                member.write_compact(notes.key(&*key));
-            }
-            branches.extend(member.children().filter(|_| key.ends_with("Of")));
-            continue;
-        }
-        match &*key {
-            "type" => kind = Some(member),
-            "description" if member.kind() == Kind::String => description = Some(member),
-            "properties" => properties = Some(member),
-            "items" | "prefixItems" => has_items = true,
-            "additionalProperties" => is_closed = true,
+    for member in schema.children().filter(|it| !(has_moved && is_moved(it))) {
+        let keyword = member.key().bytes();
+        match &*keyword {
+            // Some languages write an empty list or map as `null`, which no server takes here.
+            b"required" | b"properties" | b"items" if member.kind() == Kind::Null => continue,
+            b"type" => kind = Some(member),
+            b"properties" => properties = Some(member),
+            b"items" | b"prefixItems" => has_items = true,
+            b"additionalProperties" => is_closed = true,
             _ => {}
         }
-        // Keys keep their order, since a model is shown the schema as text.
-        let may_change = match &*key {
-            "description" => description.is_some(),
-            "properties" => is_parameters,
-            _ => false,
-        };
-        if may_change && schema.children().any(|it| is_moved(it, &it.key().decode())) {
-            continue;
-        }
-        description = description.filter(|&it| it != member);
-        out.comma().raw("\"").raw(member.key().raw()).raw("\":");
-        match member.kind() {
-            Kind::Object if NAMED_SUBSCHEMAS.contains(&&*key) => {
-                write_named(member.children(), reader, out, moved)
+        match &*keyword {
+            // These are written last, with what they gain from the keywords that move.
+            b"description" if has_moved => {}
+            b"properties" if has_moved && is_parameters => {}
+            b"oneOf" if reader == Reader::AnthropicStrict => {
+                write_member(member, reader, out.key("anyOf"), moved);
             }
-            Kind::Object if SUBSCHEMAS.contains(&&*key) => write(member, reader, false, out, moved),
-            Kind::Array if SUBSCHEMAS.contains(&&*key) => {
-                out.push(b'[');
-                member.children().for_each(|it| write(it, reader, false, out.comma(), moved));
-                out.push(b']');
-            }
-            _ => _ = out.raw(member.json()),
+            _ => write_member(member, reader, write_key(member, out), moved),
         }
     }
     let is = |word| kind.is_some_and(|it| it.is(word) || it.children().any(|it| it.is(word)));
     if is_parameters && kind.is_none() {
         out.key("type").string("object");
     }
-    let was_held = is_parameters && schema.children().any(|it| is_moved(it, &it.key().decode()));
-    let is_needed = is_parameters && kind.is_none() || is("object");
-    if was_held || (properties.is_none() && is_needed && reader == Reader::OpenAi) {
+    let is_object = is_parameters || is("object");
+    if is_parameters && has_moved {
         // The root gets the properties of all its branches.
-        let owners =
-            properties.into_iter().chain(branches.iter().filter_map(|it| it.get("properties")));
+        let branches = schema.children().filter(is_moved).flat_map(Value::children);
+        let owners = properties.into_iter().chain(branches.filter_map(|it| it.get("properties")));
         let mut seen = HashSet::new();
         let all = owners.filter(|it| it.kind() == Kind::Object).flat_map(Value::children);
-        write_named(
-            all.filter(|it| seen.insert(it.key().raw())),
-            reader,
-            out.key("properties"),
-            moved,
-        );
+        let all = all.filter(|it| seen.insert(it.key().raw()));
+        write_named(all, reader, out.key("properties"), moved);
+    } else if reader == Reader::OpenAi && is_object && properties.is_none() {
+        out.key("properties").raw("{}");
     }
-    if reader == Reader::OpenAi && is("array") && !has_items {
+    if reader == Reader::OpenAi && !has_items && is("array") {
         out.key("items").raw("{}");
     }
-    if reader == Reader::AnthropicStrict && !is_closed && (is("object") || properties.is_some()) {
+    if reader == Reader::AnthropicStrict && !is_closed && (is_object || properties.is_some()) {
         out.key("additionalProperties").raw("false");
     }
-    if description.is_some() || !notes.is_empty() {
-        let given = description.and_then(Value::string).unwrap_or_default().raw();
-        out.key("description").raw("\"").raw(given);
-        if !notes.is_empty() {
-            out.raw(if given.is_empty() { "" } else { "\\n\\n" });
-            out.raw("Must match {").barely_escaped(notes).raw("}");
-        }
-        out.raw("\"");
+    if has_moved {
+        moved.extend(schema.children().filter(is_moved));
+        write_description(schema, schema.children().filter(is_moved), out);
     }
     out.push(b'}');
+}
+
+fn write_key<'o>(member: Value<'_>, out: &'o mut Vec<u8>) -> &'o mut Vec<u8> {
+    out.comma().raw("\"").raw(member.key().raw()).raw("\":")
+}
+
+fn write_member<'a>(
+    member: Value<'a>,
+    reader: Reader,
+    out: &mut Vec<u8>,
+    moved: &mut Vec<Value<'a>>,
+) {
+    match (member.kind(), holds(member.key().raw())) {
+        (Kind::Object, Holds::NamedSchemas) => write_named(member.children(), reader, out, moved),
+        (Kind::Object, Holds::Schemas) => write(member, reader, false, out, moved),
+        (Kind::Array, Holds::Schemas) => {
+            out.push(b'[');
+            member.children().for_each(|it| write(it, reader, false, out.comma(), moved));
+            out.push(b']');
+        }
+        _ => _ = out.raw(member.json()),
+    }
+}
+
+/// Appends the schema's description, and after it the keywords that have moved there.
+fn write_description<'a>(
+    schema: Value<'a>,
+    moved: impl Iterator<Item = Value<'a>>,
+    out: &mut Vec<u8>,
+) {
+    let given = schema.get("description").and_then(Value::string).unwrap_or_default().raw();
+    let mut notes = Vec::new();
+    for member in moved.filter(|it| !it.key().is("additionalProperties")) {
+        member.write_compact(write_key(member, &mut notes));
+    }
+    if notes.is_empty() && given.is_empty() {
+        return;
+    }
+    out.key("description").raw("\"").raw(given);
+    if !notes.is_empty() {
+        out.raw(if given.is_empty() { "" } else { "\\n\\n" });
+        out.raw("Must match {").barely_escaped(notes).raw("}");
+    }
+    out.raw("\"");
 }
 
 fn write_named<'a>(
@@ -151,8 +188,7 @@ fn write_named<'a>(
 ) {
     out.push(b'{');
     for schema in schemas {
-        out.comma().raw("\"").raw(schema.key().raw()).raw("\":");
-        write(schema, reader, false, out, moved);
+        write(schema, reader, false, write_key(schema, out), moved);
     }
     out.push(b'}');
 }

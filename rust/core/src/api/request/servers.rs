@@ -29,6 +29,12 @@ pub struct Server {
     pub custom_tools: &'static [Api],
     /// The APIs in which it can restrict a choice to some of the tools.
     pub allowed_tools: &'static [Api],
+    /// It obeys a choice that names one tool.
+    pub takes_named_choice: bool,
+    /// In chat, it takes a schema for the answer, and not only a demand for JSON.
+    pub takes_answer_schema: bool,
+    /// It takes any word for the effort of reasoning, and not only OpenAI's.
+    pub takes_any_effort: bool,
     /// It takes any name for a tool and any id for a call.
     pub takes_any_name: bool,
     /// It takes any JSON schema.
@@ -43,7 +49,7 @@ pub struct Server {
     pub max_tokens_key: &'static str,
     /// The lowest `max_output_tokens` that it takes.
     pub fewest_output_tokens: u32,
-    /// The most stop strings that it takes in chat.
+    /// The most stop strings that it takes.
     pub most_stops: usize,
     /// The longest `user` or `safety_identifier` that it takes in chat and Responses.
     pub longest_user: usize,
@@ -56,7 +62,8 @@ const ENGINE_FIELDS: &str = "top_k min_p repetition_penalty length_penalty best_
     min_tokens ignore_eos stop_token_ids include_stop_str_in_output skip_special_tokens \
     return_token_ids prompt_logprobs chat_template_kwargs add_generation_prompt \
     continue_final_message include_reasoning thinking thinking_token_budget cache_salt \
-    cache_control nvext";
+    cache_control nvext structured_outputs guided_json guided_regex guided_choice guided_grammar \
+    bad_words allowed_token_ids return_tokens_as_token_ids separate_reasoning no_stop_trim";
 
 /// Anthropic's API version 2026-10-21 refuses these, even at their defaults.
 const SAMPLING_FIELDS: &str = "temperature top_p top_k";
@@ -70,6 +77,9 @@ impl Server {
         takes_any_system_message: false,
         custom_tools: &[Api::Responses],
         allowed_tools: &[Api::Responses],
+        takes_named_choice: true,
+        takes_answer_schema: true,
+        takes_any_effort: false,
         takes_any_name: false,
         takes_any_schema: false,
         takes_unsigned_reasoning: false,
@@ -99,8 +109,12 @@ impl Server {
     };
 
     /// An engine in this process, which reads `Request.body`.
-    pub const ENGINE: Self =
-        Self { allowed_tools: &[Api::Chat], takes_signatures: true, ..Self::TEMPLATED };
+    pub const ENGINE: Self = Self {
+        allowed_tools: &[Api::Chat],
+        takes_any_effort: true,
+        takes_signatures: true,
+        ..Self::TEMPLATED
+    };
 
     /// Any chat server, for a chat client's message of which only the envelopes must change.
     pub const CHAT_AS_IT_CAME: Self = Self { custom_tools: &[Api::Chat], ..Self::ENGINE };
@@ -123,19 +137,28 @@ impl Server {
             name: "anthropic",
             owns: Some(Api::Messages),
             refused: &[(Api::Messages, SAMPLING_FIELDS)],
+            most_stops: usize::MAX,
             cache_marks: CacheMarks::None,
             ..Self::ANY
         },
         Self {
             name: "vllm",
             reasoning_keys: &["reasoning", "reasoning_content"],
+            // This is the default of `VLLM_MAX_STOP_STRINGS`.
+            most_stops: 4,
             ..Self::TEMPLATED
         },
         Self { name: "sglang", ..Self::TEMPLATED },
-        Self { name: "llama.cpp", ..Self::TEMPLATED },
+        Self {
+            name: "llama.cpp",
+            takes_named_choice: false,
+            takes_any_effort: true,
+            ..Self::TEMPLATED
+        },
         Self {
             name: "deepseek",
             takes_any_name: false,
+            takes_answer_schema: false,
             max_tokens_key: "max_tokens",
             most_stops: 16,
             ..Self::TEMPLATED

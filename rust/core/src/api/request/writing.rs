@@ -3,13 +3,15 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 
-use super::{CacheMarks, Result, Server, SettingRow, Target, schema};
+use smallvec::SmallVec;
+
+use super::{CacheMarks, MOST_LISTED, Result, Server, SettingRow, Target, schema};
 use crate::model::conversation::{
-    Block, Content, Conversation, Format, LONGEST_NAME, Location, Reasoning, RequestError, Setting,
-    Settings, Text, Tool, ToolChoice, ToolKind, is_closed, legal_name, with_checksum,
+    Block, Content, Conversation, Format, LONGEST_NAME, Location, Message, Reasoning, RequestError,
+    Setting, Settings, Text, Tool, ToolChoice, ToolKind, is_closed, legal_name, with_checksum,
 };
 use crate::model::event::Api;
-use crate::syntax::json::{Edits, Value, quoted, write::Json};
+use crate::syntax::json::{Edits, Reader, Value, as_text, quoted, write::Json};
 
 /// One member of the body, or of an object in it.
 struct Member<'a> {
@@ -34,6 +36,7 @@ pub struct Writing<'a> {
     /// Some tool went out under another name or as another kind.
     pub has_adapted_tools: bool,
     pub dropped: Vec<Value<'a>>,
+    model: Option<&'a str>,
     members: Vec<Member<'a>>,
     written_marks: Vec<Value<'a>>,
 }
@@ -41,9 +44,9 @@ pub struct Writing<'a> {
 impl<'a> Writing<'a> {
     pub fn new(conversation: &'a Conversation<'a>, target: &Target<'a>) -> Self {
         let is_own_api = target.api == conversation.api;
-        let mut out = Vec::with_capacity(conversation.source.json().len() * 9 / 8 + 256);
+        let mut out = Vec::with_capacity(256);
         out.push(b'{');
-        let mut writing = Self {
+        Self {
             conversation,
             api: target.api,
             server: target.server.unwrap_or(&Server::ANY),
@@ -52,21 +55,19 @@ impl<'a> Writing<'a> {
             settings: conversation.settings.clone(),
             has_adapted_tools: false,
             dropped: Vec::new(),
-            members: Vec::new(),
+            model: target.model,
+            members: Vec::with_capacity(8),
             written_marks: Vec::new(),
-        };
-        if let Some(model) = target.model {
-            writing.set("model", quoted(model));
         }
-        writing
     }
 
     /// Makes members of the settings that `table` names. Within the client's own API the members
     /// are instead those of the request, but for the `rewritten` ones.
     pub fn take_settings(&mut self, table: &[SettingRow], rewritten: &[&str]) {
-        let renamed = self.members.pop();
         if self.is_own_api {
-            self.settings = Settings::default();
+            // A turn may have changed a setting, and such a turn is not written again.
+            let is_rewritten = self.is_within(rewritten);
+            self.settings.retain(|it| is_rewritten(it.source));
             for value in self.conversation.source.children() {
                 let (key, json) = (value.key().decode(), value.json().into());
                 if !rewritten.contains(&&*key) {
@@ -84,8 +85,8 @@ impl<'a> Writing<'a> {
                 self.put(path, json.into(), Some(given.source));
             }
         }
-        if let Some(model) = renamed {
-            self.set("model", model.json);
+        if let Some(model) = self.model {
+            self.set("model", quoted(model));
         }
     }
 
@@ -101,7 +102,7 @@ impl<'a> Writing<'a> {
 
     /// The number at `path`.
     pub fn number(&self, path: &str) -> Option<f64> {
-        crate::syntax::json::Reader::trusted(self.get(path)?).float().ok()
+        Reader::trusted(self.get(path)?).float().ok()
     }
 
     /// Removes a member, and returns its JSON and what the client wrote.
@@ -143,10 +144,41 @@ impl<'a> Writing<'a> {
         }
     }
 
+    /// Removes an effort of reasoning that has a name which the server would refuse.
+    pub fn drop_unknown_effort(&mut self, path: &str) {
+        const EFFORTS: [&str; 7] = ["none", "minimal", "low", "medium", "high", "xhigh", "max"];
+        let effort = self.get(path).and_then(as_text).filter(|_| !self.server.takes_any_effort);
+        if effort.is_some_and(|it| !EFFORTS.contains(&&*it)) {
+            self.drop_member(path);
+        }
+    }
+
+    /// Sets the list at `path` to as many of `stops` as the server takes, of those that `can_be`.
+    pub fn set_stops(
+        &mut self,
+        path: &'static str,
+        stops: Value<'a>,
+        can_be: fn(Value<'_>) -> bool,
+    ) {
+        let (mut list, mut room) = (b"[".to_vec(), self.server.most_stops);
+        for stop in stops.children().chain(stops.string().map(|_| stops)) {
+            if room > 0 && can_be(stop) {
+                list.comma().raw(stop.json());
+                room -= 1;
+            } else {
+                self.dropped.push(stop);
+            }
+        }
+        self.take(path);
+        if list.raw("]").len() > 2 {
+            self.set(path, list);
+        }
+    }
+
     /// Shortens ids of users that OpenAI would refuse. Each user still has one of their own.
     pub fn shorten_user(&mut self) {
         for path in ["user", "safety_identifier"] {
-            let user = self.get(path).map(crate::syntax::json::text).unwrap_or_default();
+            let user = self.get(path).and_then(as_text).unwrap_or_default();
             if user.len() > self.server.longest_user {
                 let short = quoted(&with_checksum(&user, &user));
                 self.drop_member(path);
@@ -182,12 +214,41 @@ impl<'a> Writing<'a> {
         (self.out, self.dropped)
     }
 
-    /// Lists what tokenwire does not know within `keys`, which are being written anew.
-    pub fn drop_unread_within(&mut self, keys: &[&str]) {
-        let owners: Vec<_> =
+    /// A test of whether a value lies within one of the body's members at `keys`.
+    pub fn is_within(&self, keys: &[&str]) -> impl Fn(Value<'a>) -> bool + use<'a> {
+        let owners: SmallVec<[_; 4]> =
             keys.iter().filter_map(|it| self.conversation.source.get(it)).collect();
-        let unread = self.conversation.unread.iter();
-        self.dropped.extend(unread.filter(|&&it| owners.iter().any(|owner| owner.contains(it))));
+        move |value| owners.iter().any(|owner| owner.contains(value))
+    }
+
+    /// Within the client's own API, lists what tokenwire does not know in the members at `keys`,
+    /// which are being written anew.
+    pub fn drop_unread_within(&mut self, keys: &[&str]) {
+        if self.is_own_api {
+            let (is_within, conversation) = (self.is_within(keys), self.conversation);
+            let unread = conversation.unread.iter().copied();
+            let unwritten = unread.chain(conversation.format.map(|it| it.source));
+            self.dropped.extend(unwritten.filter(|&it| is_within(it)));
+        }
+    }
+
+    /// Splits off the system prompt: at most `most` system messages from the start, as one. Only
+    /// a user's message can hold media, so one that has any ends the prompt.
+    pub fn system_prompt<'m>(
+        &self,
+        messages: &'m [Message<'a>],
+        most: usize,
+    ) -> (Option<Message<'a>>, &'m [Message<'a>]) {
+        let leading = messages.iter().take(most).take_while(|it| self.is_system(it));
+        let (system, rest) = messages.split_at(leading.count());
+        let blocks = system.iter().flat_map(|it| it.blocks.iter().copied()).collect();
+        (system.first().map(|first| Message { blocks, ..first.clone() }), rest)
+    }
+
+    /// Whether `message` can be written in the operator's name.
+    pub fn is_system(&self, message: &Message<'_>) -> bool {
+        message.role.is_system()
+            && (self.is_own_api || message.parts().all(|it| it.text().is_some()))
     }
 
     /// Notes that a cache mark has been written.
@@ -305,77 +366,85 @@ impl<'a> Writing<'a> {
     /// The tools to offer and the choice among them. Most servers cannot restrict a choice to some
     /// tools, so such a server is offered only those.
     pub fn offer(&mut self) -> (Vec<&'a Tool<'a>>, Option<ToolChoice<'a>>) {
-        let can_restrict = self.server.allowed_tools.contains(&self.api);
+        let is_beyond_server = |choice: &&ToolChoice<'_>| match choice {
+            ToolChoice::Allowed { .. } => !self.server.allowed_tools.contains(&self.api),
+            ToolChoice::Tool(_) => !self.server.takes_named_choice,
+            ToolChoice::Auto | ToolChoice::None | ToolChoice::Required => false,
+        };
         let mut tools: Vec<_> = self.conversation.tools.iter().collect();
         let choice = self.conversation.tool_choice.as_ref().map(|(choice, _)| choice);
-        let Some(allowed @ ToolChoice::Allowed { .. }) = choice.filter(|_| !can_restrict) else {
+        let Some(narrow) = choice.filter(is_beyond_server) else {
             return (tools, choice.cloned());
         };
-        let names = allowed.names().unwrap_or_default();
+        let names = narrow.names().unwrap_or_default();
         self.dropped
             .extend(tools.extract_if(.., |it| !names.contains(&*it.name.text)).map(|it| it.source));
-        (tools, ToolChoice::of_word(allowed.mode()))
+        (tools, ToolChoice::of_word(narrow.mode()))
     }
 
-    /// Appends a schema as the server takes it. Returns whether all of it is still enforced.
-    pub fn schema(
-        &mut self,
-        given: Value<'a>,
-        reader: schema::Reader,
-        is_parameters: bool,
-    ) -> bool {
+    /// Appends a schema as the server takes it.
+    pub fn schema(&mut self, given: Value<'a>, reader: schema::Reader, is_parameters: bool) {
         if self.server.takes_any_schema {
             self.out.raw(given.json());
-            return true;
+        } else {
+            let listed = self.dropped.len();
+            schema::write(given, reader, is_parameters, &mut self.out, &mut self.dropped);
+            self.dropped.truncate(listed + MOST_LISTED);
         }
-        let before = self.dropped.len();
-        schema::write(given, reader, is_parameters, &mut self.out, &mut self.dropped);
-        // Paths grow with a schema's depth, so listing them all would not be linear.
-        self.dropped.truncate(before + 8);
-        self.dropped.len() == before
     }
 
-    /// Appends a function's schema. Returns whether all of it is still enforced.
-    pub fn parameters(&mut self, tool: &Tool<'a>, reader: schema::Reader) -> bool {
-        match tool.parameters.filter(|it| !it.is_unset()) {
+    /// Appends a function's schema.
+    pub fn parameters(&mut self, tool: &Tool<'a>, reader: schema::Reader) {
+        match tool.schema() {
             _ if tool.kind == ToolKind::Custom => _ = self.out.raw(Tool::CUSTOM_PARAMETERS),
-            Some(schema) => return self.schema(schema, reader, true),
+            Some(schema) => self.schema(schema, reader, true),
             None => _ = self.out.raw(Tool::NO_PARAMETERS),
         }
-        true
     }
 
-    /// Whether OpenAI is to enforce a function's schema, which it can only for a closed one.
+    /// Whether the server is to enforce a function's schema. OpenAI can only for a closed one.
     pub fn is_strict(&mut self, tool: &Tool<'a>) -> bool {
-        let can_be = || self.server.takes_any_schema || tool.parameters.is_none_or(is_closed);
-        match tool.strict {
+        match (tool.strict, tool.schema()) {
             // A function is strict in Responses unless it says otherwise.
-            None => {
-                self.conversation.api == Api::Responses && tool.parameters.is_some_and(is_closed)
+            (None, schema) => {
+                self.conversation.api == Api::Responses && schema.is_some_and(is_closed)
             }
-            Some(_) if !tool.is_strict() || can_be() => tool.is_strict(),
-            Some(strict) => {
+            _ if !tool.is_strict() || self.server.takes_any_schema => tool.is_strict(),
+            (_, None) => false,
+            (_, Some(schema)) if is_closed(schema) => true,
+            (Some(strict), _) => {
                 self.dropped.push(strict);
                 false
             }
         }
     }
 
-    /// The members of a schema for the answer, as OpenAI takes them.
-    pub fn schema_members(
-        &mut self,
-        format: &Format<'a>,
-        schema: Value<'a>,
-        is_strict: Option<bool>,
-    ) -> Vec<u8> {
+    /// The JSON that `write` appends, kept apart from the body.
+    pub fn apart(&mut self, write: impl FnOnce(&mut Self)) -> Vec<u8> {
         let body = std::mem::take(&mut self.out);
+        write(self);
+        std::mem::replace(&mut self.out, body)
+    }
+
+    /// Appends the members of a schema for the answer, as OpenAI takes them.
+    pub fn answer_schema(&mut self, format: &Format<'a>, schema: Value<'a>) {
         let name = format.name.and_then(Value::string).map(|it| it.decode());
         self.out.key("name").string(&*legal_name(name.as_deref().unwrap_or(Format::DEFAULT_NAME)));
         self.out.key("schema");
         self.schema(schema, schema::Reader::OpenAi, false);
         format.description.inspect(|it| _ = self.out.key("description").raw(it.json()));
-        is_strict.inspect(|it| _ = self.out.key("strict").raw(it.to_string()));
-        std::mem::replace(&mut self.out, body)
+        // Messages always enforces a schema, but OpenAI refuses `strict` for an open one.
+        let is_strict = match format.is_strict {
+            Some(true) if !self.server.takes_any_schema && !is_closed(schema) => {
+                self.dropped.extend(schema.parent().and_then(|it| it.get("strict")));
+                false
+            }
+            Some(is_strict) => is_strict,
+            None => self.conversation.api == Api::Messages && is_closed(schema),
+        };
+        if is_strict || format.is_strict.is_some() || self.api == Api::Responses {
+            self.out.key("strict").raw(if is_strict { "true" } else { "false" });
+        }
     }
 
     /// The id of each call as the server takes it, by the call's number. An id depends only on the
@@ -386,7 +455,7 @@ impl<'a> Writing<'a> {
         let id = |block: &'a Block<'a>| {
             let Content::Call(call) = &block.content else { return None };
             let legal = match &*call.id.text {
-                "" => return Some(format!("call_{}", call.number).into()),
+                "" => format!("call_{}", call.number).into(),
                 id if self.server.takes_any_name => return Some(id.into()),
                 id if self.api == Api::Messages => legal_name(id),
                 id if id.len() > LONGEST_NAME => with_checksum(id, id).into(),
@@ -412,7 +481,9 @@ impl<'a> Writing<'a> {
         let (mut edits, body) = (Edits::new(), std::mem::take(&mut self.out));
         for block in self.conversation.turns.iter().flat_map(|turn| &turn.blocks) {
             let Content::Reasoning(reasoning) = &block.content else { continue };
-            if reasoning.was_enveloped {
+            // An API's owner refuses reasoning that it can neither check nor look up.
+            let is_unknown = !reasoning.signature.is_signed() && reasoning.signature.id.is_empty();
+            if reasoning.was_enveloped || (is_unknown && self.server.owns.is_some()) {
                 reasoning.sources.iter().for_each(|&it| _ = edits.entry(it).or_default());
                 self.out = edits.remove(&reasoning.sources[0]).unwrap_or_default();
                 if !write(self, reasoning) {
@@ -454,12 +525,9 @@ impl<'a> Writing<'a> {
                 edits.insert(source, quoted(&new));
             }
         }
-        let body = std::mem::take(&mut self.out);
         for schema in conversation.tools.iter().filter_map(|it| it.parameters) {
-            self.schema(schema, reader, true);
-            edits.insert(schema, std::mem::take(&mut self.out));
+            edits.insert(schema, self.apart(|it| it.schema(schema, reader, true)));
         }
-        self.out = body;
     }
 
     /// Copies the members at `keys` with `edits` made.
@@ -472,5 +540,6 @@ impl<'a> Writing<'a> {
             }
         }
         self.written_marks.extend(&self.conversation.cache_marks);
+        self.settings = Settings::default();
     }
 }

@@ -50,7 +50,7 @@ impl Conversation<'_> {
 }
 
 fn parameters<'a>(tool: &Tool<'a>) -> &'a [u8] {
-    match tool.parameters.filter(|it| !it.is_unset()) {
+    match tool.schema() {
         _ if tool.kind == ToolKind::Custom => Tool::CUSTOM_PARAMETERS.as_bytes(),
         Some(schema) => schema.json(),
         None => Tool::NO_PARAMETERS.as_bytes(),

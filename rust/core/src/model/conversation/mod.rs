@@ -22,7 +22,7 @@ pub use signature::{ANTHROPIC_FORMAT, GEMINI_FORMAT, OPENAI_FORMAT, Signature, t
 pub use tools::{LONGEST_NAME, Tool, ToolChoice, ToolKind, is_closed, legal_name, with_checksum};
 
 use crate::model::event::Api;
-use crate::syntax::json::{Str, Value, write::Json};
+use crate::syntax::json::{Str, Value, is_strict, write::Json};
 
 /// All that a request says.
 #[derive(Debug)]
@@ -185,7 +185,14 @@ impl Text<'_> {
 
     /// Whether there is nothing but white space.
     pub fn is_blank(&self) -> bool {
-        !self.spelling().first().is_some_and(u8::is_ascii_alphanumeric)
+        // A letter nearly always comes soon, and then nothing has to be decoded.
+        let mut rest = self.spelling();
+        while let (Self::Escaped(_), [b'\\', b'n' | b't' | b'r', after @ ..] | [b' ', after @ ..]) =
+            (self, rest)
+        {
+            rest = after;
+        }
+        !rest.first().is_some_and(|&it| it.is_ascii_graphic() && it != b'\\')
             && self.decode().trim_start().is_empty()
     }
 
@@ -324,19 +331,22 @@ impl Arguments<'_> {
         };
         text.write_quoted(out.raw("{").key(key)).raw("}");
     }
+
+    /// Appends a JSON string that holds what [`write_object`](Self::write_object) writes.
+    pub fn write_string(&self, out: &mut Vec<u8>) {
+        match self {
+            Self::Json(text) if is_object(&text.decode()) => _ = text.write_quoted(out),
+            _ => {
+                let mut object = Vec::with_capacity(256);
+                self.write_object(&mut object);
+                out.raw("\"").barely_escaped(object).raw("\"");
+            }
+        }
+    }
 }
 
 fn is_object(text: &str) -> bool {
-    use crate::syntax::json::{Document, check};
-    // Only a full parse finds the numbers and the halves of pairs that strict readers refuse.
-    let is_doubtful = ["NaN", "Infinity", "\\ud", "\\uD"].iter().any(|it| text.contains(it));
-    let (bytes, limits) = (text.trim_ascii().as_bytes(), &crate::Limits::DEFAULT);
-    let is_strict = |it: Document| it.root().non_finite().is_none() && it.root().json() == bytes;
-    bytes.starts_with(b"{")
-        && match is_doubtful {
-            true => Document::parse(bytes, limits).is_ok_and(is_strict),
-            false => check(bytes, limits).is_ok(),
-        }
+    text.trim_ascii_start().starts_with('{') && is_strict(text)
 }
 
 /// What a tool gave.

@@ -68,6 +68,11 @@ impl<'a> Settings<'a> {
         self.0.iter().position(|(it, _)| *it == setting).map(|at| self.0.remove(at).1)
     }
 
+    /// Removes the settings whose value `keep` does not want.
+    pub fn retain(&mut self, keep: impl Fn(Given<'a>) -> bool) {
+        self.0.retain(|(_, given)| keep(*given));
+    }
+
     /// Each setting with its value.
     pub fn iter(&self) -> impl Iterator<Item = (Setting, Given<'a>)> {
         self.0.iter().copied()

@@ -63,6 +63,11 @@ impl<'a> Tool<'a> {
         }
     }
 
+    /// The schema of what the tool takes, unless it says nothing.
+    pub fn schema(&self) -> Option<Value<'a>> {
+        self.parameters.filter(|it| !it.is_unset())
+    }
+
     /// Whether the client has asked that the schema be enforced.
     pub fn is_strict(&self) -> bool {
         self.strict.is_some_and(|it| it.json() == b"true")

@@ -4,7 +4,10 @@
 //! each value knows its own path, so an error or a loss can be named as the client wrote it.
 
 use std::collections::BTreeMap;
-use std::fmt::{self, Write};
+use std::fmt;
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
 
 use super::write::Json;
 use super::{Fault, Kind, Reader, Result, Str};
@@ -47,8 +50,11 @@ impl Document {
         if u32::try_from(text.len()).is_err() {
             return Err(Error::Malformed("the JSON is larger than 4 GiB".into()));
         }
-        replace_lone_surrogates(&mut text);
-        let nodes = Vec::with_capacity(text.len() / 48 + 16);
+        // The escape of U+FFFD is as long as that of a surrogate, so nothing has to move.
+        for at in lone_surrogates(&text) {
+            text[at + 2..at + 6].copy_from_slice(b"fffd");
+        }
+        let nodes = Vec::with_capacity(text.len() / 64 + 16);
         let mut document = Self { text: Vec::new(), nodes, non_finite: Vec::new() };
         let mut reader = Reader::new(&text, limits);
         let indexed = document.index(&mut reader, 0, (0, 0, true)).and_then(|()| reader.end());
@@ -106,8 +112,25 @@ fn is_finite(number: &[u8]) -> bool {
     is_small || Reader::trusted(number).float().is_ok_and(f64::is_finite)
 }
 
-/// The escape of U+FFFD is as long as that of a surrogate, so nothing has to move.
-fn replace_lone_surrogates(text: &mut [u8]) {
+/// Whether `text` is JSON that any reader takes: no NaN, no infinity and no lone surrogate.
+pub fn is_strict(text: &str) -> bool {
+    fn walk(reader: &mut Reader<'_>) -> Result<()> {
+        match reader.kind()? {
+            Kind::Object => reader.object(|reader, _| walk(reader)),
+            Kind::Array => reader.array(walk),
+            Kind::Number if is_finite(reader.skip()?) => Ok(()),
+            Kind::Number => Err(Fault::Expected(&"a finite number")),
+            Kind::String | Kind::Bool | Kind::Null => reader.skip().map(drop),
+        }
+    }
+    let mut reader = Reader::new(text.as_bytes(), &Limits::DEFAULT);
+    walk(&mut reader).and_then(|()| reader.end()).is_ok()
+        && lone_surrogates(text.as_bytes()).is_empty()
+}
+
+/// Where each escape starts that is half of a pair and lacks the other half.
+fn lone_surrogates(text: &[u8]) -> Vec<usize> {
+    static ESCAPE: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(b"\\u"));
     let half = |at: usize| match text.get(at..at + 6)? {
         [b'\\', b'u', b'd' | b'D', digit, a, b]
             if a.is_ascii_hexdigit() && b.is_ascii_hexdigit() =>
@@ -119,7 +142,7 @@ fn replace_lone_surrogates(text: &mut [u8]) {
     let is_escape =
         |at: usize| text[..at].iter().rev().take_while(|&&it| it == b'\\').count() % 2 == 0;
     let (mut lone, mut paired) = (Vec::new(), None);
-    for at in memchr::memmem::find_iter(text, b"\\u") {
+    for at in ESCAPE.find_iter(text) {
         match half(at) {
             Some(_) if paired == Some(at) || !is_escape(at) => {}
             Some(true) if half(at + 6) == Some(false) => paired = Some(at + 6),
@@ -127,9 +150,7 @@ fn replace_lone_surrogates(text: &mut [u8]) {
             None => {}
         }
     }
-    for at in lone {
-        text[at + 2..at + 6].copy_from_slice(b"fffd");
-    }
+    lone
 }
 
 /// One value of a [`Document`]. Values are ordered as they stand in the text.
@@ -212,6 +233,11 @@ impl<'a> Value<'a> {
         (self.index > 0).then(|| Self { index: self.node().parent, ..self })
     }
 
+    /// How many arrays and objects this value is within.
+    pub fn depth(self) -> usize {
+        std::iter::successors(self.parent(), |it| it.parent()).count()
+    }
+
     /// Whether `other` is this value or lies within it.
     pub fn contains(self, other: Self) -> bool {
         (self.index..self.node().next).contains(&other.index)
@@ -226,19 +252,17 @@ impl<'a> Value<'a> {
 
     /// The way to this value, such as `messages[2].content`. A very long key is shortened.
     pub fn path(self) -> String {
-        let Some(parent) = self.parent() else { return String::new() };
+        let Some(parent) = self.parent() else { return String::with_capacity(48) };
         let mut path = parent.path();
         if parent.kind() == Kind::Array {
-            let _ = write!(path, "[{}]", self.node().key);
+            path.extend(["[", itoa::Buffer::new().format(self.node().key), "]"]);
             return path;
         }
         if parent.index > 0 {
             path.push('.');
         }
         match self.key().raw() {
-            raw if raw.len() > 128 => {
-                path += &format!("{}...", String::from_utf8_lossy(&raw[..64]))
-            }
+            raw if raw.len() > 128 => path.extend([&String::from_utf8_lossy(&raw[..64]), "..."]),
             _ => path += &self.key().decode(),
         }
         path

@@ -14,7 +14,7 @@ mod splitter;
 mod string;
 pub mod write;
 
-pub use document::{Document, Edits, Value};
+pub use document::{Document, Edits, Value, is_strict};
 pub use footprint::{LIST_BYTES, MAX_OBJECT_BYTES_PER_BYTE, object_bytes};
 pub use reader::{Fault, Kind, Reader, Result, count_digits};
 pub use splitter::Splitter;

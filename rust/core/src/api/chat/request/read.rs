@@ -90,11 +90,11 @@ fn settings<'a>(reading: &mut Reading<'a>, body: Value<'a>) -> Result<()> {
     };
     reading.conversation.unread.extract_if(start.., is_default).for_each(drop);
     for (setting, key) in [(Setting::MaxTokens, "max_tokens"), (Setting::Stop, "stop")] {
-        let settings = &mut reading.conversation.settings;
-        if let Some(value) =
-            body.get(key).filter(|it| !it.is_unset() && settings.get(setting).is_none())
-        {
-            settings.set(setting, value.json(), value);
+        let Some(value) = body.get(key).filter(|it| !it.is_unset()) else { continue };
+        match reading.conversation.settings.get(setting) {
+            None => _ = reading.conversation.settings.set(setting, value.json(), value),
+            Some(newer) if newer.json != value.json() => reading.leave(value),
+            Some(_) => {}
         }
     }
     let Some(format) = Field::of(body, "response_format").optional(Kind::Object)? else {
@@ -114,7 +114,10 @@ fn settings<'a>(reading: &mut Reading<'a>, body: Value<'a>) -> Result<()> {
             reading.schema_format(format, format)
         }
         ("json_object", _) => reading.object_format(format),
-        _ => Ok(reading.leave(format)),
+        _ => {
+            reading.leave(format);
+            Ok(())
+        }
     }
 }
 
@@ -149,6 +152,9 @@ fn tools<'a>(reading: &mut Reading<'a>, body: Value<'a>) -> Result<()> {
             reading.add_tool(tool)?;
         }
         reading.conversation.has_legacy_functions = true;
+    } else {
+        let unused = functions.value.into_iter().chain(body.get("function_call"));
+        unused.for_each(|it| reading.leave(it));
     }
     if let Some(source) = body.get(if is_legacy { "function_call" } else { "tool_choice" }) {
         let choice = match (source.string(), source.kind()) {

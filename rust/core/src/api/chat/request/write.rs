@@ -8,7 +8,7 @@ use super::{CONVERSATION_KEYS, SETTINGS};
 use crate::api::request::{Result, Target, Writing, schema};
 use crate::model::conversation::{
     Arguments, Block, Content, Conversation, GEMINI_FORMAT, Location, Media, MediaKind, Message,
-    OPENAI_FORMAT, Reasoning, Role, Setting, Text, Tool, ToolChoice, ToolKind, is_closed,
+    OPENAI_FORMAT, Reasoning, Role, Setting, Text, Tool, ToolChoice, ToolKind,
 };
 use crate::model::event::Api;
 use crate::syntax::json::{Edits, Value, write::Json};
@@ -17,6 +17,8 @@ use crate::syntax::json::{Edits, Value, write::Json};
 const MESSAGE_KEYS: [&str; 6] =
     ["role", "content", "refusal", "tool_calls", "tool_call_id", "cache_control"];
 
+const ANY_OBJECT: &[u8] = br#"{"type":"json_object"}"#;
+
 pub fn messages(writing: &mut Writing<'_>) -> Result<()> {
     let conversation = writing.conversation;
     // What could not be read can still go to a chat upstream, but its order must not be mended.
@@ -24,21 +26,26 @@ pub fn messages(writing: &mut Writing<'_>) -> Result<()> {
     let messages =
         if is_unread { conversation.messages_as_given() } else { conversation.messages() };
     let (ids, takes_any_system) = (writing.call_ids(), writing.server.takes_any_system_message);
-    let leading = messages.iter().take_while(|it| it.role.is_system() && !takes_any_system).count();
+    let (system, rest) =
+        writing.system_prompt(&messages, if takes_any_system { 0 } else { usize::MAX });
     writing.out.key("messages").raw("[");
-    if leading > 0 {
-        let blocks = messages[..leading].iter().flat_map(|it| it.blocks.iter().copied()).collect();
-        said(writing, &Message { blocks, ..messages[0].clone() }, Role::System)?;
+    if let Some(schema) = unenforced_schema(writing) {
+        let text = r#"{"role":"system","content":"Answer with JSON that matches this schema: "#;
+        let compact = writing.apart(|it| schema.write_compact(&mut it.out));
+        writing.out.raw(text).barely_escaped(compact).raw("\"}");
+    }
+    if let Some(system) = system {
+        said(writing, &system, Role::System)?;
     }
     let (mut has_reasoned, mut media) = (false, Vec::new());
-    for message in &messages[leading..] {
+    for message in rest {
         if message.call.is_none() {
             results_media(writing, &mut media)?;
         }
         let source = message.turn.map(|it| it.source).filter(|_| writing.is_own_api);
         match (message.role, source) {
             (_, Some(source)) if is_copied(message, source) => {
-                _ = writing.out.comma().raw(source.json())
+                writing.out.comma().raw(source.json());
             }
             (Role::Assistant, _) => assistant(writing, message, &ids, &mut has_reasoned)?,
             (Role::Tool, _) if message.call.is_some() => {
@@ -48,7 +55,9 @@ pub fn messages(writing: &mut Writing<'_>) -> Result<()> {
                 content(writing, message, message.parts().filter(|it| it.text().is_some()), "\\n")?;
                 close(writing, message);
             }
-            (role, _) if role.is_system() && takes_any_system => said(writing, message, role)?,
+            (role, _) if takes_any_system && writing.is_system(message) => {
+                said(writing, message, role)?
+            }
             _ => said(writing, message, Role::User)?,
         }
     }
@@ -58,7 +67,29 @@ pub fn messages(writing: &mut Writing<'_>) -> Result<()> {
         writing.out.raw(r#"{"role":"user","content":""}"#);
     }
     writing.out.raw("]");
+    if writing.is_own_api {
+        drop_unread_of_parts(writing);
+    }
     Ok(())
+}
+
+/// Lists what tokenwire does not know of texts and calls. That of messages and media is copied.
+fn drop_unread_of_parts(writing: &mut Writing<'_>) {
+    let is_in_messages = writing.is_within(&["messages"]);
+    let is_written_anew = |owner: Value<'_>| {
+        owner.depth() > 2
+            && ["text", "function", "arguments"].iter().any(|it| owner.get(it).is_some())
+    };
+    for run in writing.conversation.unread.chunk_by(|a, b| a.parent() == b.parent()) {
+        if is_in_messages(run[0]) && run[0].parent().is_some_and(is_written_anew) {
+            writing.dropped.extend(run.iter().filter(|it| !it.key().is("extra_content")));
+        }
+    }
+}
+
+/// The answer's schema, if the server has no place for it but the prompt.
+fn unenforced_schema<'a>(writing: &Writing<'a>) -> Option<Value<'a>> {
+    writing.conversation.format.filter(|_| !writing.server.takes_answer_schema)?.schema
 }
 
 /// Whether a chat client's message is one that only its own server can judge.
@@ -249,7 +280,6 @@ fn calls<'a>(
         own[0] = own[0].or(signatures.into_iter().find(|it| by_call.contains_key(&*it.id)));
     }
     writing.out.key("tool_calls").raw("[");
-    let mut object = Vec::new();
     for (position, (call, block)) in message.calls().enumerate() {
         writing.out.comma().raw(r#"{"id":"#).string(&*ids[call.number]);
         match &call.arguments {
@@ -261,9 +291,8 @@ fn calls<'a>(
             arguments => {
                 writing.out.raw(r#","type":"function","function":{"#);
                 writing.write_tool_name(&call.name.text);
-                object.clear();
-                arguments.write_object(&mut object);
-                writing.out.raw(r#","arguments":""#).barely_escaped(&object).raw("\"}");
+                arguments.write_string(writing.out.raw(r#","arguments":"#));
+                writing.out.raw("}");
             }
         }
         let extra = block.source.get("extra_content").filter(|_| writing.is_own_api);
@@ -335,9 +364,7 @@ pub fn open_envelopes<'a>(writing: &mut Writing<'a>) -> Result<Edits<'a>> {
 
 pub fn tools(writing: &mut Writing<'_>) {
     if !writing.conversation.has_legacy_functions {
-        if writing.is_own_api {
-            writing.drop_unread_within(&["tools"]);
-        }
+        writing.drop_unread_within(&CONVERSATION_KEYS[1..]);
         offer(writing);
     }
 }
@@ -417,15 +444,10 @@ pub fn settings(writing: &mut Writing<'_>) {
         );
     }
     writing.take_settings(SETTINGS, &CONVERSATION_KEYS);
-    if let Some(stop) = stop {
-        let (mut list, stops) = (b"[".to_vec(), stop.source.children());
-        stops.clone().take(server.most_stops).for_each(|it| _ = list.comma().raw(it.json()));
-        writing.dropped.extend(stops.skip(server.most_stops));
-        list.raw("]");
-        writing.set(
-            "stop",
-            if stop.json.starts_with(b"[") { list.into() } else { Cow::from(stop.json) },
-        );
+    match stop {
+        Some(stop) if stop.source.string().is_some() => writing.set("stop", stop.json),
+        Some(stops) => writing.set_stops("stop", stops.source, |_| true),
+        None => {}
     }
     let limit = ["max_tokens", "max_completion_tokens"]
         .map(|key| writing.take(key).filter(|it| *it.0 != *b"null"));
@@ -436,6 +458,11 @@ pub fn settings(writing: &mut Writing<'_>) {
         writing.take("parallel_tool_calls");
     }
     writing.shorten_user();
+    writing.drop_unknown_effort("reasoning_effort");
+    if let Some(format) = conversation.format.filter(|_| unenforced_schema(writing).is_some()) {
+        writing.dropped.push(format.source);
+        writing.set("response_format", ANY_OBJECT);
+    }
     if writing.is_own_api {
         return;
     }
@@ -447,19 +474,17 @@ pub fn settings(writing: &mut Writing<'_>) {
         // The other APIs always report usage, which a chat stream has only on request.
         writing.set("stream_options.include_usage", b"true");
     }
-    if let Some(format) = &conversation.format {
-        let mut json = br#"{"type":"json_object"}"#.to_vec();
-        if let Some(schema) = format.schema {
-            // Messages always enforces a schema, but OpenAI refuses `strict` for an open one.
-            let is_implied = conversation.api == Api::Messages && is_closed(schema);
-            let members = writing.schema_members(
-                format,
-                schema,
-                format.is_strict.or(is_implied.then_some(true)),
-            );
-            json = [br#"{"type":"json_schema","json_schema":{"#, &members[..], b"}}"].concat();
+    match conversation.format.map(|it| (it, it.schema)) {
+        Some((format, Some(schema))) if server.takes_answer_schema => {
+            let json = writing.apart(|it| {
+                it.out.raw(r#"{"type":"json_schema","json_schema":{"#);
+                it.answer_schema(&format, schema);
+                it.out.raw("}}");
+            });
+            writing.set("response_format", json);
         }
-        writing.set("response_format", json);
+        Some(_) => writing.set("response_format", ANY_OBJECT),
+        None => {}
     }
 }
 

@@ -114,7 +114,10 @@ fn thinking<'a>(reading: &mut Reading<'a>, source: Value<'a>) -> Result<()> {
             _ => b"\"high\"",
         },
         "adaptive" if has_effort => b"",
-        _ => return Ok(reading.leave(source)),
+        _ => {
+            reading.leave(source);
+            return Ok(());
+        }
     };
     let settings = &mut reading.conversation.settings;
     let lost = match effort {
@@ -246,6 +249,11 @@ fn inner<'a>(
     given: Field<'a>,
     blocks: &mut Vec<Block<'a>>,
 ) -> Result<()> {
+    /// That of a document's blocks within a result, which is as deep as Messages goes.
+    const DEEPEST: usize = 8;
+    if given.value.is_some_and(|it| it.kind() == Kind::Array && it.depth() > DEEPEST) {
+        return Err(given.error("lies within too many other blocks"));
+    }
     let start = blocks.len();
     given.value.map_or(Ok(()), |it| content(reading, it, blocks))?;
     let is_misplaced = |it: &&Block<'_>| {
@@ -305,7 +313,8 @@ fn block<'a>(
         }
         "thinking" | "redacted_thinking" => {
             let reasoning = reading.thinking_block(source)?;
-            return Ok(reading.add_reasoning(blocks, reasoning));
+            reading.add_reasoning(blocks, reasoning);
+            return Ok(());
         }
         "image" | "document" => media(reading, source, blocks)?,
         "search_result" => {
@@ -347,11 +356,9 @@ fn block<'a>(
                     kind,
                     "browser_state" | "mcp_tool_listing" | "tool_addition" | "tool_removal"
                 );
-            return Ok(blocks.push(if is_record {
-                reading.record(source)
-            } else {
-                Block::new(Content::Opaque, source)
-            }));
+            let opaque = Block::new(Content::Opaque, source);
+            blocks.push(if is_record { reading.record(source) } else { opaque });
+            return Ok(());
         }
     };
     if let (Some(mark), Some(last)) = (reading.cache_mark(mark)?, blocks[start..].last_mut()) {

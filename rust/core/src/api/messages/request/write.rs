@@ -22,21 +22,12 @@ const IMAGE_TYPES: [&str; 4] = ["image/jpeg", "image/png", "image/gif", "image/w
 const EMPTY_TURN: &str = "(no content)";
 
 pub fn conversation(writing: &mut Writing<'_>) -> Result<()> {
-    if writing.is_own_api {
-        writing.drop_unread_within(&CONVERSATION_KEYS);
-    }
+    writing.drop_unread_within(&CONVERSATION_KEYS);
     let (messages, ids) = (writing.conversation.messages(), writing.call_ids());
-    let (system, mut rest) =
-        messages.split_at(messages.iter().take_while(|it| it.role.is_system()).count());
-    if system.iter().any(|it| is_said(writing, it)) {
-        if let Some(block) = system.iter().flat_map(Message::parts).find(|it| it.text().is_none()) {
-            return Err(RequestError::unsupported(
-                block.source,
-                "a system prompt of Messages holds only text",
-            ));
-        }
+    let (system, mut rest) = writing.system_prompt(&messages, usize::MAX);
+    if let Some(system) = system.filter(|it| is_said(writing, it)) {
         writing.out.key("system");
-        content(writing, &system.iter().collect::<Vec<_>>(), &ids, false)?;
+        content(writing, &[&system], &ids, false)?;
     }
     let start = writing.out.key("messages").raw("[").len();
     let ends_with_user = rest.last().is_some_and(|it| it.role != Role::Assistant);
@@ -103,7 +94,7 @@ fn content<'a>(
 ) -> Result<()> {
     let blocks = turn.iter().flat_map(|it| &it.blocks).copied();
     let mut written = blocks.clone().filter(|it| is_written(writing, it));
-    let (first, last) = (written.next(), written.last());
+    let (first, last) = (written.next(), written.next_back());
     // Anthropic refuses to continue a text that ends in white space.
     let trimmed =
         last.or(first).filter(|_| is_prefill).and_then(|it| Some((it.source, it.text()?)));
@@ -114,7 +105,8 @@ fn content<'a>(
         && turn.iter().all(|it| it.role != Role::Tool)
     {
         trimmed.as_ref().map_or(text, |it| &it.1).write_quoted(&mut writing.out);
-        return Ok(blocks.for_each(|it| drop_reasoning(writing, it)));
+        blocks.for_each(|it| drop_reasoning(writing, it));
+        return Ok(());
     }
     writing.out.raw("[");
     for message in turn {
@@ -125,7 +117,13 @@ fn content<'a>(
         for &block in &message.blocks {
             match &trimmed {
                 Some((source, text)) if *source == block.source => {
-                    write_text(writing, text, block.cache_mark)
+                    write_text(writing, text, block.cache_mark);
+                }
+                // Anthropic refuses media in the assistant's turn.
+                _ if message.role == Role::Assistant
+                    && matches!(block.content, Content::Media(_)) =>
+                {
+                    writing.opaque(block)?;
                 }
                 _ => write_block(writing, block, ids)?,
             }
@@ -307,11 +305,12 @@ fn tool<'a>(writing: &mut Writing<'a>, tool: &Tool<'a>) {
     writing.write_tool_name(&tool.name.text);
     tool.write_description(true, &mut writing.out);
     // Anthropic bounds the number of strict tools, so it gets only those that say so.
+    let is_strict = tool.is_strict() && tool.schema().is_some();
     let reader =
-        if tool.is_strict() { schema::Reader::AnthropicStrict } else { schema::Reader::Anthropic };
+        if is_strict { schema::Reader::AnthropicStrict } else { schema::Reader::Anthropic };
     writing.out.key("input_schema");
     writing.parameters(tool, reader);
-    if tool.is_strict() {
+    if is_strict {
         writing.out.key("strict").raw("true");
     }
     close(writing, tool.cache_mark);
@@ -327,6 +326,11 @@ pub fn settings(writing: &mut Writing<'_>) {
         writing.dropped.extend(older.filter(|it| it.json != newer.json).map(|it| it.source));
     }
     writing.take_settings(SETTINGS, &CONVERSATION_KEYS);
+    if let Some(stops) = stop {
+        // Anthropic takes neither token ids nor stops that are only white space.
+        let has_words = |it: Value<'_>| it.string().is_some_and(|it| !Text::Escaped(it).is_blank());
+        writing.set_stops("stop_sequences", stops.source, has_words);
+    }
     if writing.is_own_api {
         return;
     }
@@ -335,19 +339,6 @@ pub fn settings(writing: &mut Writing<'_>) {
     }
     if writing.number("top_k").is_some_and(|it| it <= 0.0) {
         writing.take("top_k");
-    }
-    if let Some(stop) = stop.map(|it| it.source) {
-        // Anthropic takes neither token ids nor stops that are only white space.
-        let mut list = b"[".to_vec();
-        for each in stop.children().chain(stop.string().map(|_| stop)) {
-            match each.string().is_some_and(|it| !Text::Escaped(it).is_blank()) {
-                true => _ = list.comma().raw(each.json()),
-                false => writing.dropped.push(each),
-            }
-        }
-        if list.raw("]").len() > 2 {
-            writing.set("stop_sequences", list);
-        }
     }
     match tier.map(|tier| (tier, TIERS.iter().find(|(_, it)| *it == tier.json))) {
         Some((_, Some((word, _)))) => writing.set("service_tier", *word),
@@ -364,10 +355,11 @@ fn format<'a>(writing: &mut Writing<'a>, format: &Format<'a>) {
     writing.dropped.extend(
         format.name.filter(|it| !it.is(Format::DEFAULT_NAME)).into_iter().chain(format.description),
     );
-    let body = std::mem::replace(&mut writing.out, br#"{"type":"json_schema","schema":"#.to_vec());
-    writing.schema(schema, schema::Reader::AnthropicStrict, false);
-    writing.out.raw("}");
-    let json = std::mem::replace(&mut writing.out, body);
+    let json = writing.apart(|it| {
+        it.out.raw(r#"{"type":"json_schema","schema":"#);
+        it.schema(schema, schema::Reader::AnthropicStrict, false);
+        it.out.raw("}");
+    });
     writing.set("output_config.format", json);
 }
 

@@ -5,7 +5,7 @@ use super::{ENCRYPTED_REASONING, LOGPROBS, SETTINGS};
 use crate::Limit;
 use crate::api::request::{Field, Reading, Result, expect, file, media_at, sound, type_of};
 use crate::model::conversation::{
-    Arguments, Block, Content, Location, Media, MediaKind, RequestError, Role, Setting, Text,
+    Arguments, Block, Content, Location, Media, MediaKind, Name, RequestError, Role, Setting, Text,
     ToolResult,
 };
 use crate::syntax::json::{Kind, Value};
@@ -101,9 +101,9 @@ fn item<'a>(reading: &mut Reading<'a>, source: Value<'a>, names: &Names<'a>) -> 
     let is_the_clients = || source.get("execution").is_some_and(|it| it.is("client"));
     match &*Field::of(expect(source, Kind::Object)?, "type").word()? {
         "" if source.get("role").is_none() && source.get("id").is_some() => {
-            reading.needs_stored_state(source)
+            reference(reading, source)
         }
-        "item_reference" => reading.needs_stored_state(source),
+        "item_reference" => reference(reading, source),
         "" | "message" => message(reading, source)?,
         kind @ ("function_call" | "custom_tool_call") => {
             let key = if kind == "function_call" { "arguments" } else { "input" };
@@ -115,9 +115,7 @@ fn item<'a>(reading: &mut Reading<'a>, source: Value<'a>, names: &Names<'a>) -> 
             let arguments =
                 if key == "input" { Arguments::FreeText(given) } else { Arguments::Json(given) };
             id.present()?;
-            assistant(reading, source, |reading, blocks| {
-                Ok(blocks.push(Block::new(reading.call(id.id()?, name, arguments), source)))
-            })?;
+            call(reading, source, id.id()?, name, arguments);
         }
         "function_call_output" | "custom_tool_call_output" => {
             let [_, _, _, _, _, id, name, output] = reading.fields(
@@ -127,25 +125,24 @@ fn item<'a>(reading: &mut Reading<'a>, source: Value<'a>, names: &Names<'a>) -> 
             let blocks = content(reading, output)?;
             result(reading, source, id, name.optional_text()?, blocks)?;
         }
-        "reasoning" => assistant(reading, source, |reading, blocks| {
+        "reasoning" => {
             let reasoning = reading.reasoning_item(source)?;
-            Ok(reading.add_reasoning(blocks, reasoning))
-        })?,
-        "tool_search_call" if is_the_clients() => assistant(reading, source, |reading, blocks| {
+            assistant(reading, source, |reading, blocks| reading.add_reasoning(blocks, reasoning));
+        }
+        "tool_search_call" if is_the_clients() => {
             let given = Field::of(source, "arguments");
             let arguments = match given.value {
                 Some(object) if object.kind() == Kind::Object => Arguments::Object(object),
                 _ => Arguments::Json(given.optional_text()?.unwrap_or_default()),
             };
-            let call = reading.call(Field::of(source, "call_id").id()?, names.search(), arguments);
-            Ok(blocks.push(Block::new(call, source)))
-        })?,
+            call(reading, source, Field::of(source, "call_id").id()?, names.search(), arguments);
+        }
         "tool_search_output" => {
             let text = Content::Text(names.loaded(Field::of(source, "tools"))?.into());
             let block = Block { is_apart: true, ..Block::new(text, source) };
             match is_the_clients() {
                 true => result(reading, source, Field::of(source, "call_id"), None, vec![block])?,
-                false => assistant(reading, source, |_, blocks| Ok(blocks.push(block)))?,
+                false => assistant(reading, source, |_, blocks| blocks.push(block)),
             }
         }
         "additional_tools" => {}
@@ -171,7 +168,7 @@ fn item<'a>(reading: &mut Reading<'a>, source: Value<'a>, names: &Names<'a>) -> 
         kind if kind.ends_with("_call")
             || matches!(kind, "program" | "mcp_list_tools" | "mcp_approval_request") =>
         {
-            assistant(reading, source, |reading, blocks| Ok(blocks.push(reading.record(source))))?;
+            assistant(reading, source, |reading, blocks| blocks.push(reading.record(source)));
         }
         kind => {
             let is_record = kind.ends_with("_output")
@@ -194,12 +191,29 @@ fn item<'a>(reading: &mut Reading<'a>, source: Value<'a>, names: &Names<'a>) -> 
 fn assistant<'a>(
     reading: &mut Reading<'a>,
     item: Value<'a>,
-    add: impl FnOnce(&mut Reading<'a>, &mut Vec<Block<'a>>) -> Result<()>,
-) -> Result<()> {
+    add: impl FnOnce(&mut Reading<'a>, &mut Vec<Block<'a>>),
+) {
     let (mut blocks, source) = reading.reopen_assistant(item);
-    add(reading, &mut blocks)?;
+    add(reading, &mut blocks);
     reading.say(Role::Assistant, blocks, source);
-    Ok(())
+}
+
+fn call<'a>(
+    reading: &mut Reading<'a>,
+    source: Value<'a>,
+    id: Name<'a>,
+    name: Name<'a>,
+    arguments: Arguments<'a>,
+) {
+    assistant(reading, source, |reading, blocks| {
+        blocks.push(Block::new(reading.call(id, name, arguments), source));
+    });
+}
+
+/// Adds an item that stands for one that the upstream has stored.
+fn reference<'a>(reading: &mut Reading<'a>, source: Value<'a>) {
+    reading.needs_stored_state(source);
+    reading.say(Role::User, vec![Block::new(Content::Opaque, source)], source);
 }
 
 fn result<'a>(
@@ -226,7 +240,8 @@ fn message<'a>(reading: &mut Reading<'a>, source: Value<'a>) -> Result<()> {
             let mut said =
                 if given.value.is_some() { content(reading, given)? } else { Vec::new() };
             said.iter_mut().take(1).for_each(|it| it.is_apart = true);
-            return assistant(reading, source, |_, blocks| Ok(blocks.append(&mut said)));
+            assistant(reading, source, |_, blocks| blocks.append(&mut said));
+            return Ok(());
         }
         _ => {
             return Err(RequestError::mismatch(

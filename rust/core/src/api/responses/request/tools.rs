@@ -195,7 +195,10 @@ impl<'a> Names<'a> {
             }
             None => match self.chosen(reading, source)? {
                 Some(name) => ToolChoice::Tool(name),
-                None => return Ok(reading.demands_built_in_tool(source)),
+                None => {
+                    reading.demands_built_in_tool(source);
+                    return Ok(());
+                }
             },
         };
         reading.choose(choice, source)

@@ -7,25 +7,17 @@ use super::{CONVERSATION_KEYS, ENCRYPTED_REASONING, LOGPROBS, SETTINGS};
 use crate::api::request::{Result, Writing, schema};
 use crate::model::conversation::{
     Arguments, Block, Call, Content, Location, Media, MediaKind, Message, OPENAI_FORMAT, Reasoning,
-    RequestError, Role, Setting, Text, Tool, ToolChoice, ToolKind, is_closed,
+    RequestError, Role, Setting, Text, Tool, ToolChoice, ToolKind,
 };
-use crate::model::event::Api;
 use crate::syntax::json::write::Json;
 
 pub fn conversation(writing: &mut Writing<'_>) -> Result<()> {
     let conversation = writing.conversation;
-    if writing.is_own_api {
-        writing.drop_unread_within(&CONVERSATION_KEYS);
-    }
+    writing.drop_unread_within(&CONVERSATION_KEYS);
     let (messages, ids) = (conversation.messages(), writing.call_ids());
     let takes_any_system = writing.server.takes_any_system_message;
-    let leading = messages.iter().take_while(|it| it.role.is_system()).count();
     let (system, mut rest) =
-        messages.split_at(if takes_any_system { leading.min(1) } else { leading });
-    let system = system.first().map(|first| Message {
-        blocks: system.iter().flat_map(|it| it.blocks.iter().copied()).collect(),
-        ..first.clone()
-    });
+        writing.system_prompt(&messages, if takes_any_system { 1 } else { usize::MAX });
     // JSON mode looks for the word "JSON" in the input, and not in the instructions.
     let is_json_mode = conversation.format.is_some_and(|it| it.schema.is_none());
     let is_plain = |it: &Block<'_>| it.text().is_some() && !writing.takes_mark(it.cache_mark);
@@ -102,11 +94,8 @@ fn content<'a>(
     let is_list = message.parts().any(needs_list) || (count > 0 && writing.takes_mark(last_mark));
     if !is_list && (count < 2 || message.role != Role::User) {
         let separator = if message.role == Role::Tool { "\\n" } else { "\\n\\n" };
-        return Ok(writing.joined(
-            preface.as_ref(),
-            message.parts().filter_map(Block::text),
-            separator,
-        ));
+        writing.joined(preface.as_ref(), message.parts().filter_map(Block::text), separator);
+        return Ok(());
     }
     writing.out.raw("[");
     if let Some(preface) = preface {
@@ -192,7 +181,8 @@ pub fn reasoning<'a>(writing: &mut Writing<'a>, reasoning: &Reasoning<'a>) -> bo
     let Reasoning { text, signature, .. } = reasoning;
     let is_encrypted = signature.format == OPENAI_FORMAT && !signature.data.is_empty();
     let is_plain = writing.takes_as_text(reasoning);
-    if !is_encrypted && !is_plain {
+    // A server that reads plain reasoning has no key for OpenAI's, and refuses it.
+    if !is_plain && (!is_encrypted || writing.server.takes_unsigned_reasoning) {
         return false;
     }
     let out = writing.out.comma().raw(r#"{"type":"reasoning""#);
@@ -221,14 +211,10 @@ fn call<'a>(writing: &mut Writing<'a>, call: &Call<'a>, id: &str) {
     writing.out.comma().raw("{").key("type").string(kind).key("call_id").string(id);
     writing.write_tool_name(&call.name.text);
     match &call.arguments {
-        Arguments::FreeText(input) if is_custom => input.write_quoted(writing.out.key("input")),
-        arguments => {
-            let mut object = Vec::new();
-            arguments.write_object(&mut object);
-            writing.out.key("arguments").raw("\"").barely_escaped(object).raw("\"")
-        }
+        Arguments::FreeText(input) if is_custom => _ = input.write_quoted(writing.out.key("input")),
+        arguments => arguments.write_string(writing.out.raw(r#","arguments":"#)),
     }
-    .raw("}");
+    writing.out.raw("}");
 }
 
 fn tools(writing: &mut Writing<'_>) {
@@ -305,6 +291,7 @@ pub fn settings(writing: &mut Writing<'_>) {
         writing.set("max_output_tokens", fewest.to_string().into_bytes());
     }
     writing.shorten_user();
+    writing.drop_unknown_effort("reasoning.effort");
     if writing.is_own_api {
         return;
     }
@@ -328,13 +315,12 @@ pub fn settings(writing: &mut Writing<'_>) {
         writing.set("include", include);
     }
     if let Some(format) = &conversation.format {
-        let mut json = br#"{"type":"json_object"}"#.to_vec();
-        if let Some(schema) = format.schema {
-            let is_strict =
-                format.is_strict.unwrap_or(conversation.api == Api::Messages && is_closed(schema));
-            let members = writing.schema_members(format, schema, Some(is_strict));
-            json = [br#"{"type":"json_schema","#, &members[..], b"}"].concat();
-        }
+        let json = writing.apart(|it| {
+            let kind = if format.schema.is_some() { "json_schema" } else { "json_object" };
+            it.out.raw("{").key("type").string(kind);
+            format.schema.inspect(|&schema| it.answer_schema(format, schema));
+            it.out.raw("}");
+        });
         writing.set("text.format", json);
     }
 }
