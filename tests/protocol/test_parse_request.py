@@ -138,7 +138,8 @@ def test_a_bad_field_is_named(fields, param):
     [
         {"temperature": 0, "top_p": 1, "min_p": 0, "frequency_penalty": -2, "top_k": -1, "n": 1},
         {"temperature": 2, "min_p": 1, "presence_penalty": 2, "repetition_penalty": 2, "n": 128},
-        {"max_tokens": 1, "min_tokens": 1, "logit_bias": {"5": -100}, "top_logprobs": 20},
+        {"max_tokens": 1, "min_tokens": 1, "logit_bias": {"5": -100}},
+        {"logprobs": True, "top_logprobs": 20},
         {"top_p": 0},
         {"max_tokens": 100.0},
         {"repetition_penalty": 2.5},
@@ -338,7 +339,8 @@ def test_stop_conditions():
 
 
 def test_output_options():
-    assert chat(top_logprobs=3).output_options() == tw.OutputOptions()
+    with pytest.raises(tw.InvalidRequestError, match="top_logprobs needs logprobs"):
+        chat(top_logprobs=3)
     assert chat(logprobs=True).output_options().logprobs == 1
     assert chat(logprobs=True, top_logprobs=0).output_options().logprobs == 0
     assert completions(logprobs=3, echo=True).output_options() == tw.OutputOptions(3, 3)

@@ -29,6 +29,15 @@ def request(api, *turns, **fields):
     return tw.parse_request(json.dumps(body_of(api, *turns, **fields)), api=api)
 
 
+def refusal(call, *arguments, **options):
+    """The field by which a call refuses its request."""
+    with pytest.raises(tw.InvalidRequestError) as caught:
+        call(*arguments, **options)
+    assert caught.value.status == 400
+    assert caught.value.param in caught.value.message
+    return caught.value.param
+
+
 def chat_call(id, name="f", arguments="{}", **more):
     function = {"name": name, "arguments": arguments}
     return {"id": id, "type": "function", "function": function, **more}
@@ -78,8 +87,14 @@ def calls_and_results(api, body):
                     calls.append((each["call_id"], json.loads(each["arguments"])))
                 case "custom_tool_call":
                     calls.append((each["call_id"], {"input": each["input"]}))
+                case "tool_search_call" if each["execution"] == "client":
+                    calls.append((each["call_id"], each["arguments"]))
+                case "tool_search_output" if each["execution"] == "client":
+                    names = ", ".join(tool["name"] for tool in each["tools"])
+                    results.append((each["call_id"], f"These tools can now be called: {names}"))
                 case "tool_result":
-                    results.append((each["tool_use_id"], _text(each.get("content"))))
+                    error = "Error: " if each.get("is_error") else ""
+                    results.append((each["tool_use_id"], error + _text(each.get("content"))))
                 case "function_call_output" | "custom_tool_call_output":
                     results.append((each["call_id"], _text(each["output"])))
     return calls, results
@@ -117,8 +132,8 @@ def _whole(value):
 
 # Members that servers read although the SDKs' types lack them.
 _BEYOND_THE_SDK = {
-    "chat": {"reasoning_content", "reasoning_details", "extra_content", "top_k"},
-    "messages": {"temperature", "top_p", "top_k"},
+    "chat": {"reasoning_content", "reasoning_details", "extra_content"},
+    "messages": set(),
     "responses": set(),
 }
 

@@ -1,25 +1,52 @@
 """Real clients' requests go to each API and back."""
 
+import hashlib
 import json
 
 import pytest
-from requests_support import APIS, calls_and_results, check_as_sdk, members, recorded_requests
+from requests_support import (
+    APIS,
+    calls_and_results,
+    check_as_sdk,
+    members,
+    recorded_requests,
+    refusal,
+)
 
 import tokenwire as tw
+from support import TESTS
 
 pytestmark = pytest.mark.parametrize(("path", "api"), recorded_requests())
+
+# For each request and API, the digest of its translation or the field by which it is refused.
+PINNED = json.loads((TESTS / "requests/translations.json").read_bytes())
 
 
 def parsed(path, api):
     body = json.loads(path.read_bytes())
     # Vertex names the model in its URL.
     body.setdefault("model", "m")
-    for name in ("previous_response_id", "conversation", "background"):
-        if body.get(name):
-            with pytest.raises(tw.InvalidRequestError, match=name):
-                tw.parse_request(body, api=api)
-            del body[name]
     return body, tw.parse_request(json.dumps(body), api=api)
+
+
+def targets(path, api):
+    """The other APIs that can carry this request."""
+    pinned = PINNED[f"{api}/{path.name}"]
+    return [other for other in pinned if not pinned[other].startswith("refused")]
+
+
+def outcome(request, api):
+    try:
+        written = json.dumps([request.to_dict(api), request.dropped(api)], sort_keys=True)
+    except tw.InvalidRequestError:
+        return f"refused by {refusal(request.to_json, api)}"
+    return hashlib.sha256(written.encode()).hexdigest()[:12]
+
+
+def test_a_translation_is_as_it_was_pinned(path, api):
+    _, request = parsed(path, api)
+    found = {other: outcome(request, other) for other in APIS if other != api}
+    assert found == PINNED[f"{api}/{path.name}"]
 
 
 def test_within_its_api_a_request_is_as_it_came(path, api):
@@ -32,7 +59,7 @@ def test_within_its_api_a_request_is_as_it_came(path, api):
 def test_calls_and_results_go_to_each_api_and_back(path, api):
     body, request = parsed(path, api)
     expected = calls_and_results(api, body)
-    for other in set(APIS) - {api}:
+    for other in targets(path, api):
         there = request.to_dict(other)
         assert there == json.loads(request.to_json(other))
         back = tw.parse_request(there, api=other).to_dict(api)
@@ -52,14 +79,14 @@ def test_calls_and_results_go_to_each_api_and_back(path, api):
 def test_dropped_paths_are_in_the_body_as_it_came(path, api):
     body, request = parsed(path, api)
     paths = {each for each, _, _ in members(body)}
-    for other in APIS:
+    for other in targets(path, api):
         assert set(request.dropped(other)) <= paths
 
 
-def test_seals_go_through_chat_to_their_issuer_alone(path, api):
+def test_signatures_go_through_chat_to_their_issuer_alone(path, api):
     body, request = parsed(path, api)
 
-    def seals(body):
+    def signatures(body):
         kinds = {"thinking": "signature", "redacted_thinking": "data"}
         kinds["reasoning"] = "encrypted_content"
         return [
@@ -68,8 +95,10 @@ def test_seals_go_through_chat_to_their_issuer_alone(path, api):
             if isinstance(owner, dict) and key == kinds.get(str(owner.get("type"))) and owner[key]
         ]
 
-    in_chat = tw.parse_request(request.to_json("chat"))
-    assert seals(in_chat.to_dict(api)) == seals(body)
-    for other in {"messages", "responses"} - {api}:
-        written = request.to_json(other) + in_chat.to_json(other)
-        assert not any(seal.encode() in written for seal in seals(body))
+    readings = [request]
+    if api == "chat" or "chat" in targets(path, api):
+        readings.append(tw.parse_request(request.to_json("chat")))
+    assert signatures(readings[-1].to_dict(api)) == signatures(body)
+    for other in set(targets(path, api)) - {"chat"}:
+        written = b"".join(each.to_json(other) for each in readings)
+        assert not any(signature.encode() in written for signature in signatures(body))

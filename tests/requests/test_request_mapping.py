@@ -143,8 +143,7 @@ ROWS = {
     ),
     "length": ({"max_completion_tokens": 50}, {"max_tokens": 50}, {"max_output_tokens": 50}),
     "stops": ({"stop": ["END"]}, {"stop_sequences": ["END"]}, None),
-    "sampling": [{"temperature": 0, "top_p": 0.5}] * 3,
-    "top_k": ({"top_k": 4}, {"top_k": 4}, None),
+    "sampling": ({"temperature": 0, "top_p": 0.5}, None, {"temperature": 0, "top_p": 0.5}),
     "schema": (
         {"response_format": {"type": "json_schema", "json_schema": FORMAT}},
         {"output_config": {"format": {"type": "json_schema", "schema": SCHEMA}}},
@@ -231,10 +230,10 @@ def test_messages_gets_a_length_and_responses_stores_nothing():
     assert request("chat").to_dict("responses")["store"] is False
 
 
-def test_a_temperature_above_one_is_lowered_and_listed():
-    parsed = request("chat", temperature=1.5)
-    assert parsed.to_dict("messages")["temperature"] == 1
-    assert parsed.dropped("messages") == ["temperature"]
+def test_sampling_is_not_sent_to_messages_and_is_listed_unless_it_is_the_default():
+    parsed = request("chat", temperature=1.5, top_p=1, top_k=4)
+    assert parsed.to_dict("messages") == request("chat").to_dict("messages")
+    assert parsed.dropped("messages") == ["temperature", "top_k"]
 
 
 @pytest.mark.parametrize(("budget", "effort"), [(1024, "low"), (2048, "medium"), (9000, "high")])
@@ -244,7 +243,10 @@ def test_a_thinking_budget_becomes_an_effort(budget, effort):
 
 
 def test_thinking_is_not_turned_on_where_anthropic_refuses_it():
-    for fields in ({"temperature": 0}, {"tools": TOOLS["chat"], "tool_choice": "required"}):
+    for fields in (
+        {"messages": [HELLO, {"role": "assistant", "content": "The"}]},
+        {"tools": TOOLS["chat"], "tool_choice": "required"},
+    ):
         written = request("chat", reasoning_effort="low", **fields).to_dict("messages")
         assert "thinking" not in written
         assert written["output_config"] == {"effort": "low"}
@@ -258,24 +260,6 @@ def test_functions_are_strict_by_default_in_responses_alone():
     assert tool["function"]["strict"] is True
     loose = {"type": "function", "name": "f", "parameters": {**SCHEMA, "required": []}}
     assert "strict" not in request("responses", tools=[loose]).body["tools"][0]["function"]
-
-
-def test_later_system_messages_join_the_system_prompt_of_messages():
-    turns = [
-        {"role": "system", "content": "A"},
-        HELLO,
-        {"role": "developer", "content": "B"},
-        HELLO,
-    ]
-    written = request("chat", *turns).to_dict("messages")
-    assert [block["text"] for block in written["system"]] == ["A", "B"]
-    assert written["messages"] == [user(*[{"type": "text", "text": "Hi"}] * 2)]
-
-
-def test_claude_codes_billing_block_returns_first_and_alone():
-    system = [{"type": "text", "text": text} for text in ("x-anthropic-billing-header: a=1;", "B")]
-    in_chat = tw.parse_request(request("messages", system=system).to_json("chat"))
-    assert in_chat.to_dict("messages")["system"] == system
 
 
 def test_messages_gets_no_empty_text():
@@ -301,7 +285,7 @@ def test_results_images_follow_all_results_in_chat_and_stay_in_responses():
 
 def test_a_result_follows_its_call_although_a_message_came_between():
     parsed = request("responses", HELLO, call_item("a"), item("developer", "B"), output_item("a"))
-    assert [each["role"] for each in parsed.messages] == ["user", "assistant", "tool", "developer"]
+    assert [each["role"] for each in parsed.messages] == ["user", "assistant", "tool", "user"]
 
 
 def test_a_text_document_is_text():
@@ -358,7 +342,8 @@ def test_a_custom_tool_is_a_function_of_one_string():
     parsed = request("responses", HELLO, call, output, tools=[tool])
     assert parsed.body["tools"][0]["function"]["parameters"]["required"] == ["input"]
     assert parsed.messages[1]["tool_calls"] == [chat_call("a", "patch", '{"input":"x \\"y\\""}')]
-    assert parsed.dropped("chat") == parsed.dropped("messages") == ["tools[0].format"]
+    assert parsed.body["tools"][0]["function"]["description"].endswith("lark grammar:\nstart: /.*/")
+    assert parsed.to_dict("messages")["tools"][0]["description"].endswith("start: /.*/")
 
     custom = {"name": "patch", "format": {"type": "grammar", "grammar": grammar}}
     called = {"id": "a", "type": "custom", "custom": {"name": "patch", "input": 'x "y"'}}
@@ -390,4 +375,5 @@ def test_allowed_tools_narrow_the_tools_of_messages():
         {"type": "any"},
     )
     assert parsed.dropped("messages") == ["tools[0]"]
-    assert tw.parse_request(parsed.to_json("chat")).to_dict("responses")["tool_choice"] == choice
+    in_chat = tw.parse_request(parsed.to_json("chat", server="openai"))
+    assert in_chat.to_dict("responses")["tool_choice"] == choice
