@@ -1,7 +1,7 @@
 """The wire layer of LLM serving: token ids to SSE bytes, and SSE bytes to a final response."""
 
 from tokenwire import _native
-from tokenwire._calls.arrays import RolloutBatch, stack_rollouts, top_logprobs
+from tokenwire._calls.arrays import RolloutBatch, stack_rollouts
 from tokenwire._calls.engine import Engine
 from tokenwire._calls.reading import (
     aggregate,
@@ -67,6 +67,7 @@ from tokenwire.protocol import (
     SamplingOptions,
     StopConditions,
 )
+from tokenwire.protocol._logits import top_logprobs
 
 __version__ = _native.VERSION
 
@@ -128,4 +129,5 @@ __all__ = [
     "top_logprobs",
 ]
 
+_pickling.publish(__name__)
 _pickling.register_moved_modules()

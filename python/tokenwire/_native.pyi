@@ -505,10 +505,6 @@ class Vocabulary:
         """
     @staticmethod
     def _from_json(name: str, text: bytes) -> Vocabulary: ...
-    @staticmethod
-    def _from_forms(
-        tokens: Iterable[bytes], first_forms: Iterable[bytes], special: _Ids
-    ) -> Vocabulary: ...
     def token_bytes(self, id: SupportsIndex) -> bytes:
         """Returns the bytes that a token has in the middle of a text.
 

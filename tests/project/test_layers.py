@@ -1,5 +1,6 @@
-"""The Rust modules import each other in one direction only."""
+"""The modules of Rust and of Python import each other in one direction only."""
 
+import ast
 import graphlib
 import re
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 
 RUST = Path(__file__).parents[2] / "rust"
+PYTHON = Path(__file__).parents[2] / "python"
 
 # A module of the core may import only from those before it.
 LAYERS = [
@@ -20,6 +22,21 @@ LAYERS = [
     "decode",
     "api",
     "pipeline",
+]
+
+
+# A room of the Python package may import only from the rows before its own. "" is the package's
+# front. The extension imports nothing while it loads.
+ROOMS = [
+    {"_native"},
+    {"_types"},
+    {"protocol"},
+    {"_calls"},
+    {""},
+    {"asgi", "loadgen", "sglang", "vllm"},
+    {"testing"},
+    {"_cli", "_pytest_plugin"},
+    {"__main__"},
 ]
 
 
@@ -103,3 +120,77 @@ def test_the_bindings_have_no_import_circle():
     for (name, *_), paths in modules("bindings").items():
         graph.add(name, *(path[0] for path in paths if path[0] != name))
     graph.prepare()  # This raises a CycleError that lists the circle.
+
+
+def python_imports(source, known):
+    """Yields each of the `known` modules that a source imports, even lazily or only for types."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (each.name for each in node.names if each.name in known)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, "imports are absolute"
+            for each in node.names:
+                name = f"{node.module}.{each.name}"
+                yield from [it for it in (name, node.module) if it in known][:1]
+
+
+def python_modules():
+    """Maps the name of each module of the package to those that it imports."""
+    files = {
+        ".".join(file.relative_to(PYTHON).with_suffix("").parts).removesuffix(".__init__"): file
+        for file in PYTHON.rglob("*.py")
+    }
+    known = {*files, "tokenwire._native"}
+    return {name: set(python_imports(it.read_text("utf-8"), known)) for name, it in files.items()}
+
+
+def room(module):
+    return (module + ".").split(".")[1]
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("import a.b, os", {"a.b"}),
+        ("from a import b", {"a.b"}),
+        ("from a import b, Name", {"a.b", "a"}),
+        ("if TYPE_CHECKING:\n    from a.b import Name", {"a.b"}),
+        ("def f():\n    import a", {"a"}),
+    ],
+)
+def test_python_imports_are_found_in_any_spelling(source, expected):
+    assert set(python_imports(source, {"a", "a.b"})) == expected
+
+
+def test_each_room_imports_only_from_those_below():
+    rows = {name: row for row, names in enumerate(ROOMS) for name in names}
+    found = python_modules()
+    assert {*map(room, found), "_native"} == rows.keys()
+    wrong = [
+        (module, other)
+        for module, others in found.items()
+        for other in others
+        if room(other) != room(module) and rows[room(other)] >= rows[room(module)]
+    ]
+    assert wrong == []
+
+
+def test_python_has_no_import_circle():
+    graphlib.TopologicalSorter(python_modules()).prepare()
+
+
+def test_the_extension_imports_python_in_one_module():
+    importing = [
+        file.name
+        for file in (RUST / "bindings/src").rglob("*.rs")
+        if re.search(r"(\.|::)import\(|import_exception!", file.read_text("utf-8"))
+    ]
+    assert importing == ["imports.rs"]
+    # Above its values and steps, it may call only into a module that needs nothing of ours.
+    found = python_modules()
+    named = re.findall(
+        r'"(tokenwire[\w.]*)"', (RUST / "bindings/src/imports.rs").read_text("utf-8")
+    )
+    above = [name for name in named if room(name) not in ("_native", "_types", "protocol")]
+    assert named
+    assert [name for name in above if found[name]] == []

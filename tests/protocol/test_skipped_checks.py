@@ -37,12 +37,12 @@ class Watched(dict):
         (parsing.OUTPUT, lambda body: options.output_options(body, "chat", False, 20)),
         (parsing.OUTPUT, lambda body: options.output_options(body, "completions", True, 20)),
         (parsing.SAMPLING, options.sampling_options),
-        (options.GUIDE_FIELDS, lambda body: options.guided_decoding(body, None)),
+        (options.CONSTRAINT_FIELDS, lambda body: options.guided_decoding(body, None)),
     ],
 )
 def test_every_field_that_a_check_reads_is_listed(listed, check, monkeypatch):
-    # An unrelated key is made to count as a guide, so that the search for guides is not skipped.
-    monkeypatch.setattr(options, "GUIDE_FIELDS", frozenset({"unrelated"}))
+    # An unrelated key is made to count as a constraint, so that the search for one is not skipped.
+    monkeypatch.setattr(options, "CONSTRAINT_FIELDS", frozenset({"unrelated"}))
     body = Watched()
     body["unrelated"] = 1
     check(body)

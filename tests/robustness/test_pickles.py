@@ -12,9 +12,11 @@ import importlib
 import io
 import multiprocessing
 import pickle
+import pickletools
 import pkgutil
 import subprocess
 import sys
+import typing
 from pathlib import Path
 
 import pytest
@@ -61,13 +63,14 @@ def samples():
     delta = {"content": "水", "reasoning": "hm", "tool_calls": [call], "audio": {"id": "a"}}
     details = {"prompt_tokens_details": {"cached_tokens": 1}, "completion_tokens_details": {}}
     rich = frame(chunk(delta, top={"vendor": [1], "usage": {"total_tokens": 3, **details}}))
+    call_delta = tw.ToolCallDelta(0, "t", "function", tw.FunctionDelta("f", "{}"))
     scored = tw.aggregate((RECORDINGS / "dynamo/chat-logprobs.sse").read_bytes())
     return {
         "chat": tw.aggregate(rich + stream(chunk(finish="stop"))),
         "scored": scored,
         "entries": scored.choices[0].logprobs.content,
         "echo": tw.aggregate((RECORDINGS / "vllm/completions-echo.sse").read_bytes()),
-        "deltas": tw.DeltaAggregator().deltas(rich),
+        "deltas": [tw.ChoiceDelta(0, "水", "hm", None, [call_delta], None)],
         "events": tw.SSEDecoder().feed(b": c\nevent: e\nid: 1\ndata: d\n\n"),
         "status": generator(["a"]).status(),
         "bytes": tw.Vocabulary.from_bytes([b"<s>", b" a", b"\xe6"], special=[0]),
@@ -157,12 +160,44 @@ def test_a_stored_pickle_opens_before_tokenwire_is_imported(path):
     subprocess.run([sys.executable, "-c", program], input=path.read_bytes(), check=True)
 
 
-def public_dataclasses():
+def public_classes():
     names = [each.name for each in pkgutil.iter_modules(tw.__path__) if each.name[0] != "_"]
     modules = [tw, *(importlib.import_module(f"tokenwire.{name}") for name in names)]
     members = [getattr(module, name) for module in modules for name in module.__all__]
-    found = {each for each in members if isinstance(each, type) and dataclasses.is_dataclass(each)}
+    found = {each for each in members if isinstance(each, type)}
     return sorted(found, key=lambda each: (each.__module__, each.__name__))
+
+
+def public_dataclasses():
+    return list(filter(dataclasses.is_dataclass, public_classes()))
+
+
+def private_modules(value):
+    words = (word for _, word, _ in pickletools.genops(pickle.dumps(value)))
+    return {word for word in words if str(word).startswith("tokenwire") and "._" in word}
+
+
+def test_classes_pickle_under_their_public_module():
+    assert private_modules([public_classes(), others(), *map(parsed, REQUESTS)]) == set()
+    # Logprobs and vocabularies name the extension's function that reads their bytes.
+    assert private_modules(samples()) == {"tokenwire._native"}
+
+
+def test_annotations_can_be_looked_up_from_the_public_module():
+    """pydantic and msgspec do this. A batch's name numpy, which is not imported until needed."""
+    for cls in set(public_dataclasses()) - {tw.RolloutBatch}:
+        assert typing.get_type_hints(cls).keys() >= {each.name for each in dataclasses.fields(cls)}
+
+
+@pytest.mark.parametrize("api", REQUESTS)
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_a_request_pickles_with_its_edits(api, is_edited):
+    request = parsed(api)
+    if is_edited:
+        request.body["temperature"] = 0.5
+    restored = pickle.loads(pickle.dumps(request))
+    assert (restored, restored.to_json(api)) == (request, request.to_json(api))
+    assert restored.to_dict(api).get("temperature") == (0.5 if is_edited else None)
 
 
 def older_pickle(cls, values):

@@ -79,7 +79,8 @@ class Request:
         for count, id in enumerate(self.ids, 1):
             armed, start = count > stop.min_tokens, len(text)
             if armed and (id in stop.stop_token_ids_hidden or (id == EOS and not stop.ignore_eos)):
-                return text + decoder.decode(b"", True), "stop", count
+                is_kept = stop.include_stop_str_in_output and id < SPECIAL[0]
+                return text + decoder.decode(TOKENS[id] if is_kept else b"", True), "stop", count
             text += decoder.decode(TOKENS[id] if id < SPECIAL[0] else b"")
             for end in range(start + 1, len(text) + 1) if armed else ():
                 if lengths := [len(each) for each in stop.stop if text[:end].endswith(each)]:

@@ -108,6 +108,7 @@ def test_only_the_first_token_of_a_text_loses_its_space():
 )
 def test_a_file_in_another_format_is_named_with_what_to_do(tmp_path, name, start, advice):
     (tmp_path / name).write_bytes(start()[:4096])
-    for path in (tmp_path / name, tmp_path):
-        with pytest.raises(ValueError, match=f"{name}: this is .*not a tokenizer.json.*{advice}"):
-            tw.Vocabulary.from_file(path)
+    with pytest.raises(ValueError, match=f"{name}: .*reads a tokenizer.json.*{advice}"):
+        tw.Vocabulary.from_file(tmp_path / name)
+    with pytest.raises(FileNotFoundError, match=f"tokenizer.json does not exist.*{advice}"):
+        tw.Vocabulary.from_file(tmp_path)

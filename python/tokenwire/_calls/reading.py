@@ -11,7 +11,6 @@ from tokenwire._native import DeltaAggregator, DeltaGenerator, Relay, aggregate_
 from tokenwire._types.apis import ChatLikeApi, ReadApi, TextApi, WrittenApi
 from tokenwire._types.responses import ChatCompletion, Completion, Message
 from tokenwire.protocol import Annotated, ParsingOptions
-from tokenwire.protocol._annotated import is_from_dynamo, upstream_error
 
 if TYPE_CHECKING:
     from tokenwire._types.limits import Limits
@@ -222,22 +221,6 @@ def _chunk_aggregator(api: ReadApi, limits: Limits | None) -> DeltaAggregator:
     # No chunks make an empty response, whereas no bytes are an error.
     aggregator.push(Annotated())
     return aggregator
-
-
-def push_annotated(aggregator: DeltaAggregator, item: Annotated[Any]) -> None:
-    """What `DeltaAggregator.push` does with an `Annotated`: a chunk, a named event or an error."""
-    name, error = None if item.event == "message" else item.event, item.error
-    if name is None and error is None:
-        aggregator.push(item.data)
-        return
-    if isinstance(error, dict) and is_from_dynamo(error):
-        # As in `Annotated.ok`, the private diagnostic is kept only in the error's `body`.
-        public = upstream_error(error, item.comment)
-        if (public.message, public.code) != (error.get("message"), 400):
-            error = {"diagnostic": error.get("message"), **error}
-            error |= {"message": public.message, "code": public.code}
-    data = item.data if error is None else error
-    aggregator._push_event("error" if name is None else name, data, item.id, item.comment or ())
 
 
 class RelayOptions(TypedDict, total=False):

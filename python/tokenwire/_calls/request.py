@@ -1,7 +1,5 @@
 """A checked request."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,6 +11,8 @@ from tokenwire._calls.request_fields import Body, nvext
 from tokenwire._native import Conversation, dumps, loads
 from tokenwire._types.errors import InvalidRequestError
 from tokenwire._types.limits import Limits
+from tokenwire._types.options import RequestParsing
+from tokenwire._types.pickling import Source, restore
 from tokenwire.protocol import OutputOptions, ParsingOptions, SamplingOptions, StopConditions
 
 Api = Literal["chat", "completions"]
@@ -21,13 +21,6 @@ ClientApi = Literal["chat", "completions", "messages", "responses"]
 # Fields that ask for something in the answer that a generator of that API does not write.
 _UNWRITABLE = {"chat": ("echo",), "completions": ("top_logprobs", "tools")}
 _ANY_DEPTH = Limits(json_depth=512)
-
-
-class Source:
-    """What a stored pickle holds of a Messages or Responses request, from before `Conversation`."""
-
-    api: str
-    body: dict[str, Any]
 
 
 def check_api(api: str) -> None:
@@ -76,7 +69,7 @@ class Request:
         stream: bool,
         limits: Limits,
         max_logprobs: int,
-    ) -> Request:
+    ) -> "Request":
         self = cls.__new__(cls)
         self.api, self.model, self.prompt, self.stream = "chat", settings["model"], None, stream
         self.limits, self.max_logprobs = limits, max_logprobs
@@ -111,17 +104,19 @@ class Request:
         return self.client_api, body, None, self.limits, self.max_logprobs
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.__dataclass_fields__ if self._has(name)}
+        state = {name: getattr(self, name) for name in self.__dataclass_fields__ if self._has(name)}
+        if self._source is not None:
+            state["_source"] = self._source.__getnewargs__()
+        return state
 
     def __setstate__(self, state: Any) -> None:
-        # Version 0.1.0 pickled a pair, fewer fields, and the client's body as a dict.
-        fields = state[1] if isinstance(state, tuple) else state
-        for name, value in (
-            {"max_logprobs": 20, "_source": None, "_unread": None} | fields
-        ).items():
-            setattr(self, name, value)
-        if (source := fields.get("_source")) and not isinstance(source, _native.Conversation):
-            self._source = _native.Conversation(source.body, source.api)
+        is_lazy = isinstance(state, dict) and state.get("_source") is not None
+        restore(self, state, may_lack=("messages", "body") if is_lazy else ())
+        source: Any = self._source
+        if isinstance(source, Source):
+            source = source.body, source.api
+        if isinstance(source, tuple):
+            self._source = _native.Conversation(*source)
 
     def _has(self, name: str) -> bool:
         """Whether a slot is filled, without filling it."""
@@ -374,15 +369,6 @@ class Request:
         if self.api != "chat":
             return None
         return _parsing_for(self._conversation(), self._settings(), parsing)
-
-
-@dataclass(slots=True)
-class RequestParsing(ParsingOptions):
-    """`ParsingOptions` with what only a request can tell. The core reads these fields."""
-
-    switches: dict[str, Any] = field(default_factory=dict)
-    is_legacy: bool = False
-    earlier_calls: int = 0
 
 
 def _parsing_for(

@@ -37,7 +37,6 @@ SAMPLING_FIELDS = {
     "use_beam_search": bool,
     "length_penalty": float,
     "seed": int,
-    "include_stop_str_in_output": bool,
     "allowed_token_ids": TOKEN_IDS,
     "bad_words": STRINGS,
 }
@@ -48,7 +47,10 @@ def sampling_options(body: Body, forced_schema: dict[str, Any] | None = None) ->
         name: optional(body, name, hint) for name, hint in SAMPLING_FIELDS.items() if name in body
     }
     options = SamplingOptions(
-        **values, guided_decoding=guided_decoding(body, forced_schema), logit_bias=_logit_bias(body)
+        **values,
+        include_stop_str_in_output=_keeps_stop(body),
+        guided_decoding=guided_decoding(body, forced_schema),
+        logit_bias=_logit_bias(body),
     )
     options.validate()
     if options.top_k == 0:
@@ -57,6 +59,13 @@ def sampling_options(body: Body, forced_schema: dict[str, Any] | None = None) ->
         # Not `force_greedy`: penalties change which token is best, so they stay.
         options.temperature, options.top_p = 0.0, None
     return options
+
+
+def _keeps_stop(body: Body) -> bool | None:
+    """vLLM and SGLang have two names for one option, and each of the three classes holds it."""
+    vllm: bool | None = optional(body, "include_stop_str_in_output", bool)
+    sglang: bool | None = optional(body, "no_stop_trim", bool)
+    return vllm if sglang is None else vllm or sglang
 
 
 def _logit_bias(body: Body) -> dict[int, float] | None:
@@ -82,7 +91,7 @@ def stop_conditions(body: Body, echo: bool, limits: Limits) -> StopConditions:
         min_tokens=bounded(body, "min_tokens", 0, MAX_TOKENS if max_tokens is None else max_tokens),
         stop=strings or None,
         ignore_eos=optional(body, "ignore_eos", bool),
-        include_stop_str_in_output=optional(body, "include_stop_str_in_output", bool),
+        include_stop_str_in_output=_keeps_stop(body),
         stop_token_ids=ids or None,
         max_thinking_tokens=_max_thinking_tokens(body),
     )
@@ -133,7 +142,7 @@ def output_options(body: Body, api: str, echo: bool, most: int) -> OutputOptions
         formatted_prompt="formatted_prompt" in (nvext(body, "annotations", STRINGS) or ()) or None,
         return_token_ids=optional(body, "return_token_ids", bool),
         return_tokens_as_token_ids=optional(body, "return_tokens_as_token_ids", bool),
-        no_stop_trim=optional(body, "no_stop_trim", bool),
+        no_stop_trim=_keeps_stop(body),
     )
 
 
@@ -155,7 +164,7 @@ _STRUCTURED_MODIFIERS = {
 }
 _STRUCTURED_KEYS = (*_KINDS, "json_object", "structural_tag", *_STRUCTURED_MODIFIERS)
 # A body with none of these has no constraint.
-GUIDE_FIELDS = frozenset(
+CONSTRAINT_FIELDS = frozenset(
     (
         *_FIELDS,
         *_MODIFIER_FIELDS,
@@ -166,12 +175,12 @@ GUIDE_FIELDS = frozenset(
 _STRUCTURED = "structured_outputs."
 _FORMATS = ("text", "json_object", "json_schema", "structural_tag")
 
-Guide = dict[str, Any]
+Constraint = dict[str, Any]
 
 
-def guided_decoding(body: Body, forced_schema: dict[str, Any] | None) -> Guide | None:
+def guided_decoding(body: Body, forced_schema: dict[str, Any] | None) -> Constraint | None:
     """The request's one constraint with its modifiers. Two that differ are refused."""
-    if forced_schema is None and GUIDE_FIELDS.isdisjoint(body):
+    if forced_schema is None and CONSTRAINT_FIELDS.isdisjoint(body):
         return None
     structured = optional(body, "structured_outputs", OBJECT) or {}
     given = {
@@ -195,18 +204,18 @@ def guided_decoding(body: Body, forced_schema: dict[str, Any] | None) -> Guide |
             modifiers[key] = value
     if not given:
         return None
-    (first, guide), *others = given.items()
+    (first, constraint), *others = given.items()
     for name, other in others:
-        if other != guide:
+        if other != constraint:
             raise InvalidRequestError(f"give only one of {first} and {name}", name)
-    return guide | {key: value for key, value in modifiers.items() if value is not None}
+    return constraint | {key: value for key, value in modifiers.items() if value is not None}
 
 
-def _any_object() -> Guide:
+def _any_object() -> Constraint:
     return {"json": {"type": "object"}}
 
 
-def _structured_outputs(structured: Body) -> dict[str, Guide]:
+def _structured_outputs(structured: Body) -> dict[str, Constraint]:
     """The constraints in vLLM's `structured_outputs`, by the name of their field."""
     for key, value in structured.items():
         # vLLM's own class serializes its private state under names that start with "_".
@@ -224,7 +233,7 @@ def _structured_outputs(structured: Body) -> dict[str, Guide]:
     return given
 
 
-def _structural_tag(tag: Guide | str) -> Any:
+def _structural_tag(tag: Constraint | str) -> Any:
     """vLLM takes the tag as JSON text, and Dynamo's engines as the object itself."""
     try:
         read = _native.loads(tag.encode(), None) if isinstance(tag, str) else tag
@@ -235,7 +244,7 @@ def _structural_tag(tag: Guide | str) -> Any:
     return read
 
 
-def _response_format(body: Body) -> Guide:
+def _response_format(body: Body) -> Constraint:
     wanted = optional(body, "response_format", OBJECT)
     kind = "text" if wanted is None else required(wanted, "type", str, "response_format.")
     if kind not in _FORMATS:

@@ -16,7 +16,7 @@ from tokenwire._calls.request_fields import (
     required,
     whole_numbers,
 )
-from tokenwire._calls.request_options import GUIDE_FIELDS, MAX_TOKENS, SAMPLING_FIELDS
+from tokenwire._calls.request_options import CONSTRAINT_FIELDS, MAX_TOKENS, SAMPLING_FIELDS
 from tokenwire._types.errors import InvalidRequestError, LimitExceededError
 from tokenwire._types.limits import Limits
 from tokenwire._types.options import RANGES
@@ -187,15 +187,16 @@ def _is_ids(value: object) -> bool:
     return isinstance(value, list) and all(type(id) is int and 0 <= id < 1 << 32 for id in value)
 
 
+_KEEPING = ("include_stop_str_in_output", "no_stop_trim")
 # The fields that each check reads from a body that has none of them. A test holds these complete.
 STOPPING = frozenset(
     ("max_tokens", "max_completion_tokens", "min_tokens", "thinking_token_budget", "nvext")
-) | {"stop", "stop_token_ids", "ignore_eos", "include_stop_str_in_output"}
+) | {"stop", "stop_token_ids", "ignore_eos", *_KEEPING}
 OUTPUT = frozenset(
     ("logprobs", "top_logprobs", "prompt_logprobs", "skip_special_tokens", "nvext")
-) | {"return_token_ids", "return_tokens_as_token_ids", "no_stop_trim"}
+) | {"return_token_ids", "return_tokens_as_token_ids", *_KEEPING}
 FLAGS = frozenset(("echo", "parallel_tool_calls", "include_reasoning"))
-SAMPLING = GUIDE_FIELDS | {*SAMPLING_FIELDS, "logit_bias", "nvext"}
+SAMPLING = CONSTRAINT_FIELDS | {*SAMPLING_FIELDS, *_KEEPING, "logit_bias", "nvext"}
 
 _CHECKED = STOPPING | OUTPUT | FLAGS | SAMPLING
 

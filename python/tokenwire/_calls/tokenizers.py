@@ -1,25 +1,53 @@
 """Reads a tokenizer's file, or another package's tokenizer without importing that package."""
 
-from __future__ import annotations
-
+import io
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from tokenwire._native import Vocabulary
+T = TypeVar("T")
+
+# The bytes of the tokens, the special ids, and any other bytes that tokens have at a text's start.
+Tokens = tuple[list[bytes] | dict[int, bytes], list[int], list[bytes] | None]
 
 _SENTENCEPIECE_SPACE = "\u2581"
+_WHAT_TO_DO = (
+    "Vocabulary.from_file reads a tokenizer.json, which with Git LFS needs `git lfs pull`. "
+    "Load another format with its own package, such as SentencePieceProcessor, tiktoken or "
+    "MistralTokenizer.from_file, and pass that to from_tokenizer. Pass the tokens of a GGUF model "
+    "to from_bytes, with strip_leading_space=True if they are SentencePiece's"
+)
 
 
-def vocabulary_of(tokenizer: Any) -> Vocabulary:
-    """What `Vocabulary.from_tokenizer` does."""
+def read_file(path: str | os.PathLike[str], load: Callable[[str, bytes], T]) -> T:
+    """Gives `load` the name of a tokenizer.json, or of the one in a folder, and its UTF-8."""
+    file = Path(path)
+    if file.is_dir() and not (file := file / "tokenizer.json").exists():
+        raise FileNotFoundError(f"{file} does not exist. {_WHAT_TO_DO}")
+    try:
+        with file.open("rb") as opened:
+            reader = io.TextIOWrapper(opened, json.detect_encoding(opened.peek(4)), newline="")
+            text = reader.read(1024)
+            # The start of anything else is enough to refuse it, and it may be a whole model.
+            if text.lstrip()[:1] in ("{", ""):
+                text += reader.read()
+        return load(str(file), text.encode())
+    except UnicodeError as error:
+        raise ValueError(f"{file}: {error}, so this is not UTF-8. {_WHAT_TO_DO}") from None
+    except ValueError as error:
+        raise ValueError(f"{error}. {_WHAT_TO_DO}") from None
+
+
+def read_tokenizer(tokenizer: Any) -> bytes | Tokens:
+    """The tokenizer.json of another package's tokenizer, or else its tokens."""
     name, inner = type(tokenizer).__name__, _unwrapped(tokenizer)
     if hasattr(inner, "to_str"):
-        return Vocabulary._from_json(name, inner.to_str().encode())
+        return str(inner.to_str()).encode()
     if hasattr(inner, "decode_stream") and hasattr(inner, "_unpickle"):
         # A compiled tokenizer gives its tokenizer.json only to pickle.
-        return Vocabulary._from_json(name, inner.__reduce__()[1][0])
+        return bytes(inner.__reduce__()[1][0])
     if hasattr(inner, "id_to_byte_piece"):
         return _from_tekken(inner)
     if hasattr(inner, "decode_single_token_bytes"):
@@ -45,20 +73,20 @@ def _unwrapped(tokenizer: Any) -> Any:
     return model if hasattr(model, "is_control") else tokenizer
 
 
-def _from_tiktoken(encoding: Any) -> Vocabulary:
+def _from_tiktoken(encoding: Any) -> Tokens:
     tokens = {encoding.encode_single_token(token): token for token in encoding.token_byte_values()}
     special = {id: text.encode() for text, id in encoding._special_tokens.items()}
-    return Vocabulary.from_bytes(tokens | special, special=list(special))
+    return tokens | special, list(special), None
 
 
-def _from_tekken(tokenizer: Any) -> Vocabulary:
+def _from_tekken(tokenizer: Any) -> Tokens:
     special = range(tokenizer.num_special_tokens)
     tokens = [tokenizer.id_to_piece(id).encode() for id in special]
     tokens += map(tokenizer.id_to_byte_piece, range(len(special), tokenizer.n_words))
-    return Vocabulary.from_bytes(tokens, special=special)
+    return tokens, list(special), None
 
 
-def _from_sentencepiece(processor: Any) -> Vocabulary:
+def _from_sentencepiece(processor: Any) -> Tokens:
     tokens, first_forms, special = [], [], []
     for id in range(processor.get_piece_size()):
         piece = processor.id_to_piece(id)
@@ -76,60 +104,4 @@ def _from_sentencepiece(processor: Any) -> Vocabulary:
                 first = processor.decode([id]).encode()
         tokens.append(token)
         first_forms.append(first)
-    return Vocabulary._from_forms(tokens, first_forms, special)
-
-
-# The pattern of a file's name, what such a file is, and how to make a vocabulary from it.
-_OTHER_FORMATS = (
-    (
-        "*tekken*.json",
-        "Mistral's Tekken tokenizer",
-        "load it with mistral_common's MistralTokenizer.from_file and pass that to "
-        "Vocabulary.from_tokenizer",
-    ),
-    (
-        "*.gguf",
-        "a GGUF model",
-        "use the tokenizer.json of the model that it was made from, or pass the bytes of its "
-        "tokens to Vocabulary.from_bytes, with strip_leading_space=True for a SentencePiece one",
-    ),
-    (
-        "*.model*",
-        "a SentencePiece or tiktoken model",
-        "load it as a sentencepiece.SentencePieceProcessor or a tiktoken.Encoding and pass that to "
-        "Vocabulary.from_tokenizer",
-    ),
-)
-
-
-def read_file(path: str | os.PathLike[str]) -> tuple[str, bytes]:
-    """The file's name for messages, and its text as UTF-8."""
-    file = Path(path)
-    if file.is_dir():
-        others = (each for pattern, *_ in _OTHER_FORMATS for each in sorted(file.glob(pattern)))
-        file = own if (own := file / "tokenizer.json").exists() else next(others, own)
-    with file.open("rb") as opened:
-        start = opened.read(1024)
-        if start.startswith(b"version https://git-lfs"):
-            raise ValueError(f"{file}: this is a Git LFS pointer; run `git lfs pull`")
-        _refuse_other_format(file, start)
-        text = start + opened.read()
-    encoding = json.detect_encoding(text)
-    try:
-        # UTF-8 is decoded only to check it, since the core would replace what is invalid.
-        decoded = text.decode(encoding)
-    except UnicodeDecodeError as error:
-        raise ValueError(
-            f"{file}: {error}; the file is damaged or was not saved as UTF-8"
-        ) from None
-    return str(file), text if encoding.startswith("utf-8") else decoded.encode()
-
-
-def _refuse_other_format(file: Path, start: bytes) -> None:
-    # A tokenizer.json may have any name. Tekken's file is JSON too, but starts with its config.
-    text = start.decode(json.detect_encoding(start), errors="replace").lstrip()
-    if text.startswith("{") and not text[1:].lstrip().startswith('"config"'):
-        return
-    for pattern, kind, advice in _OTHER_FORMATS:
-        if file.match(pattern):
-            raise ValueError(f"{file}: this is {kind}, not a tokenizer.json; {advice}")
+    return tokens, special, first_forms

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import inspect
 import json
 import logging
 import os
@@ -129,11 +128,7 @@ def _run_workers(listener: socket, options: dict[str, Any]) -> None:
     from uvicorn.supervisors import Multiprocess
 
     config = uvicorn.Config(f"{__name__}:{_worker_app.__name__}", factory=True, **options)
-    arguments: dict[str, Any] = {"sockets": [listener]}
-    # Older releases of uvicorn are also told what each worker runs.
-    if "target" in inspect.signature(Multiprocess).parameters:
-        arguments["target"] = uvicorn.Server(config).run
-    Multiprocess(config, **arguments).run()
+    Multiprocess(config, sockets=[listener]).run()
 
 
 def _read_fit(arguments: argparse.Namespace) -> Any:

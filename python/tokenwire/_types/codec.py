@@ -1,6 +1,4 @@
-"""The one mechanism by which protocol types become JSON and back, driven by their type hints."""
-
-from __future__ import annotations
+"""How options and protocol types become JSON and back, driven by their type hints."""
 
 import math
 import operator
@@ -24,6 +22,8 @@ U64 = typing.Annotated[int, 1 << 64]
 OMITTED: dict[str, object] = {"omitted": True}
 # Field metadata: the JSON must have the key, although the constructor has a default.
 REQUIRED = {"required": True}
+# Field metadata: the class writes this field by itself, and never reads it.
+NOT_A_KEY = {"not_a_key": True}
 # A field's metadata may also have "key", its name in JSON where that differs.
 
 _Reader = Callable[[Any, str], Any]
@@ -168,6 +168,7 @@ def _plan(cls: Any) -> list[_Field]:
             "omitted" in field.metadata,
         )
         for field in fields(cls)
+        if "not_a_key" not in field.metadata
     ]
 
 
@@ -289,7 +290,7 @@ def _dict(read_number: _Reader | None, read_item: _Reader) -> _Reader:
 
 
 def simplify(value: Any) -> object:
-    """One step closer to dicts, lists and scalars."""
+    """Takes what the JSON writer does not know one step closer to dicts, lists and scalars."""
     if hasattr(value, "model_dump"):
         # The openai package builds its models unvalidated, which pydantic would warn about.
         return value.model_dump(by_alias=True, exclude_unset=True, warnings=False)
@@ -300,3 +301,19 @@ def simplify(value: Any) -> object:
     if isinstance(value, Mapping):
         return dict(value)
     raise TypeError(f"{type(value).__name__} cannot be written as JSON")
+
+
+# What OpenAI and vLLM send for a token that cannot occur.
+_IMPOSSIBLE = -9999.0
+
+
+class Alternative(Wire):
+    """A token that was ruled out has a logprob of -inf. As null, Dynamo could not read it."""
+
+    __slots__ = ()
+
+    def to_dict(self) -> Any:
+        wire = super().to_dict()
+        if wire["logprob"] == -math.inf:
+            wire["logprob"] = _IMPOSSIBLE
+        return wire

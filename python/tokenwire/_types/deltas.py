@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from tokenwire._types.codec import NOT_A_KEY, U8, Alternative
 from tokenwire._types.pickling import stored
 
 
@@ -99,22 +100,23 @@ class ChoiceStatus:
 
 @stored
 @dataclass(slots=True)
-class TopLogprob:
-    """One alternative to a sampled token, as it was read from a response.
-
-    To give an engine's logprobs to a generator, use the types of `tokenwire.protocol` instead.
+class TopLogprob(Alternative):
+    """One alternative to a sampled token, in a response or in an engine's step.
 
     Attributes:
         token: The token, as the server spelled it.
-        logprob: Its logprob, or `None` if the server sent null.
+        logprob: Its logprob, or `None` if the server sent null. In JSON, -inf is written as -9999.
         bytes: The token's true bytes, which may be only part of a character.
-        extra: The fields that OpenAI does not define. They are written back in place.
+        extra: The fields of a response that OpenAI does not define. They are written back in place.
     """
 
     token: str
     logprob: float | None
-    bytes: list[int] | None = None
-    extra: dict[str, Any] = field(default_factory=dict)
+    bytes: list[U8] | None = None
+    extra: dict[str, Any] = field(default_factory=dict, metadata=NOT_A_KEY)
+
+    def to_dict(self) -> Any:
+        return self.extra | Alternative.to_dict(self)
 
 
 @stored

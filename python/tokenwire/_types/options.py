@@ -1,7 +1,5 @@
 """What a caller asks of an engine. `None` always means "not set"."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -45,7 +43,8 @@ class StopConditions(Wire):
         stop: Strings that end a choice.
         stop_token_ids_hidden: Ids that end a choice. Their text is not sent.
         ignore_eos: Whether the choice goes on after the model's end token.
-        include_stop_str_in_output: Whether the stop string stays in the text.
+        include_stop_str_in_output: Whether the text of the stop string or stop id stays in the
+            output.
         stop_token_ids: More ids that end a choice without their text. `apply_ignore_eos` never
             removes these.
         stop_token_ids_visible: Ids that end a choice after their text is sent.
@@ -98,8 +97,8 @@ class SamplingOptions(Wire):
         use_beam_search: Whether to search with beams in place of sampling.
         length_penalty: How a beam's length weighs on its score.
         seed: The seed of the random numbers.
-        include_stop_str_in_output: Whether the stop string stays in the text. Dynamo has it here,
-            but a generator reads it from `StopConditions`.
+        include_stop_str_in_output: Dynamo's place for the field of `StopConditions`. A request
+            gives both the same value.
         guided_decoding: The form that the output must have, under one of the keys `json`, `regex`,
             `choice`, `grammar` and `structural_tag`.
         logit_bias: What to add to the logits of these ids.
@@ -163,7 +162,8 @@ class OutputOptions(Wire):
         formatted_prompt: Whether the prompt of a `Prologue` is streamed as an annotation.
         return_token_ids: Whether to add vLLM's `token_ids` and `prompt_token_ids`.
         return_tokens_as_token_ids: Whether logprobs spell each token as `token_id:N`.
-        no_stop_trim: Whether the text of the stop string or stop id stays in the output.
+        no_stop_trim: SGLang's name for `StopConditions.include_stop_str_in_output`. Either
+            keeps the text.
     """
 
     logprobs: U32 | None = None
@@ -201,3 +201,12 @@ class ParsingOptions(Wire):
     tool_choice: str | dict[str, Any] | None = field(default=None, metadata=OMITTED)
     parallel_tool_calls: bool | None = field(default=None, metadata=OMITTED)
     include_reasoning: bool | None = field(default=None, metadata=OMITTED)
+
+
+@dataclass(slots=True)
+class RequestParsing(ParsingOptions):
+    """`ParsingOptions` with what only a request can tell. The core reads these fields."""
+
+    switches: dict[str, Any] = field(default_factory=dict)
+    is_legacy: bool = False
+    earlier_calls: int = 0

@@ -10,7 +10,7 @@ T = TypeVar("T")
 # Where the classes are now, and the private modules that earlier releases named in their pickles.
 _MOVED_MODULES = {
     "": ("_events", "_limits", "_request", "_request.request", "_responses", "_rollouts"),
-    "._calls.request": ("_request.source",),
+    "._types.pickling": ("_request.source",),
     "._types.errors": ("_engine", "_errors", "_faults"),
     ".protocol": tuple(
         f"protocol._{name}"
@@ -19,16 +19,36 @@ _MOVED_MODULES = {
 }
 
 
+class Source:
+    """What the second release pickled of the body of a Messages or Responses request."""
+
+    api: str
+    body: dict[str, Any]
+
+
+def publish(package: str) -> None:
+    """Makes the classes that a package exports pickle and print under its name.
+
+    Their annotations are then looked up there too, so the module of a public dataclass must not
+    have `from __future__ import annotations`.
+    """
+    module = sys.modules[package]
+    for name in module.__all__:
+        if isinstance(value := getattr(module, name), type) and value.__module__ != package:
+            value.__module__ = package
+
+
 def stored(cls: type[T]) -> type[T]:
     """Makes unpickling give their defaults to the fields that an older pickle lacks.
 
     It goes above `@dataclass`, which would replace a frozen class's inherited `__setstate__`.
     """
-    cls.__setstate__ = _restore  # type: ignore[attr-defined]
+    cls.__setstate__ = restore  # type: ignore[attr-defined]
     return cls
 
 
-def _restore(instance: Any, state: Any) -> None:
+def restore(instance: Any, state: Any, may_lack: tuple[str, ...] = ()) -> None:
+    """`may_lack` names the fields that are made when they are first read."""
     known = instance.__dataclass_fields__
     if isinstance(state, list):
         # A frozen class pickles its values without their names, so its new fields must go last.
@@ -41,7 +61,7 @@ def _restore(instance: Any, state: Any) -> None:
     if state.keys() >= known.keys():
         return
     for field in fields(instance):
-        if field.name in state:
+        if field.name in state or field.name in may_lack:
             continue
         if field.default_factory is not MISSING:
             object.__setattr__(instance, field.name, field.default_factory())

@@ -4,8 +4,6 @@ The native module builds these by position, so new fields go last. It also makes
 in `wire_form.rs`.
 """
 
-from __future__ import annotations
-
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, TypeVar
@@ -329,9 +327,9 @@ class Completion(_Response):
     object = "text_completion"
 
 
-# Where OpenRouter and tokenwire, and where LiteLLM, keep blocks of reasoning that may be sealed.
+# Where OpenRouter and tokenwire, and where LiteLLM, keep reasoning blocks that may be signed.
 _REASONING_LISTS = ("reasoning_details", "thinking_blocks", "reasoning_items")
-_SEALS = ("signature", "data", "encrypted_content")
+_SIGNATURE_KEYS = ("signature", "data", "encrypted_content")
 
 
 def message_param(message: Message) -> dict[str, Any]:
@@ -350,7 +348,7 @@ def message_param(message: Message) -> dict[str, Any]:
         param["content"] = ""
     for name in _REASONING_LISTS:
         # An issuer checks the whole sequence, so its unsigned blocks go back too.
-        if isinstance(blocks := message.extra.get(name), list) and any(map(_is_sealed, blocks)):
+        if isinstance(blocks := message.extra.get(name), list) and any(map(_is_signed, blocks)):
             param[name] = deepcopy(blocks)
     param |= _gemini_signature(message.extra)
     if message.tool_calls and message.reasoning_content and not _has_signature(param):
@@ -366,8 +364,8 @@ def _has_signature(param: dict[str, Any]) -> bool:
     return is_geminis or any(name in param for name in _REASONING_LISTS)
 
 
-def _is_sealed(block: object) -> bool:
-    return isinstance(block, dict) and any(block.get(key) for key in _SEALS)
+def _is_signed(block: object) -> bool:
+    return isinstance(block, dict) and any(block.get(key) for key in _SIGNATURE_KEYS)
 
 
 def _call(call: ToolCall) -> dict[str, Any]:

@@ -1,7 +1,5 @@
 """The figures of a load run."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field
 

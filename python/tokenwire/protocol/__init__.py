@@ -7,6 +7,7 @@ Attributes:
     PRESENCE_PENALTY_RANGE: The same for `presence_penalty`.
 """
 
+from tokenwire._types.deltas import TopLogprob
 from tokenwire._types.options import (
     FREQUENCY_PENALTY_RANGE,
     PRESENCE_PENALTY_RANGE,
@@ -17,6 +18,7 @@ from tokenwire._types.options import (
     SamplingOptions,
     StopConditions,
 )
+from tokenwire._types.pickling import publish as _publish
 from tokenwire.protocol._annotated import Annotated
 from tokenwire.protocol._dynamo.logprobs import (
     ChatCompletionLogprobs,
@@ -24,7 +26,6 @@ from tokenwire.protocol._dynamo.logprobs import (
     Logits,
     LogProbs,
     SequencePositionData,
-    TopLogprob,
 )
 from tokenwire.protocol._dynamo.requests import (
     ChatContext,
@@ -95,3 +96,5 @@ __all__ = [
     "Trace",
     "Usage",
 ]
+
+_publish(__name__)

@@ -1,12 +1,10 @@
 """One item of Dynamo's streams, and what a client may be told about its structured errors."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, Self, TypeVar
 
-from tokenwire._native import dumps, encode_sse
+from tokenwire._native import DeltaAggregator, dumps, encode_sse
 from tokenwire._types.codec import OMITTED, Wire
 from tokenwire._types.errors import UpstreamError, error_body
 from tokenwire._types.pickling import stored
@@ -101,7 +99,7 @@ class Annotated(Wire, Generic[T]):
         """
         return self.ok().data
 
-    def transfer(self, data: U | None) -> Annotated[U]:
+    def transfer(self, data: U | None) -> "Annotated[U]":
         """Returns a new item that has other data and is otherwise the same.
 
         Args:
@@ -109,7 +107,7 @@ class Annotated(Wire, Generic[T]):
         """
         return Annotated(data, self.id, self.event, self.comment, self.error)
 
-    def map_data(self, function: Callable[[T], U]) -> Annotated[U]:
+    def map_data(self, function: Callable[[T], U]) -> "Annotated[U]":
         """Returns a new item whose data has been transformed.
 
         Args:
@@ -223,3 +221,19 @@ def _public_message(error: Mapping[str, Any], status: int, stock: str) -> str:
     if status == 400 and error.keys() <= {"error_type", "message", "caused_by"}:
         return str(error.get("message") or stock)
     return stock
+
+
+def push_annotated(aggregator: DeltaAggregator, item: Annotated[Any]) -> None:
+    """What `DeltaAggregator.push` does with an `Annotated`: a chunk, a named event or an error."""
+    name, error = None if item.event == "message" else item.event, item.error
+    if name is None and error is None:
+        aggregator.push(item.data)
+        return
+    if isinstance(error, dict) and is_from_dynamo(error):
+        # As in `Annotated.ok`, the private diagnostic is kept only in the error's `body`.
+        public = upstream_error(error, item.comment)
+        if (public.message, public.code) != (error.get("message"), 400):
+            error = {"diagnostic": error.get("message"), **error}
+            error |= {"message": public.message, "code": public.code}
+    data = item.data if error is None else error
+    aggregator._push_event("error" if name is None else name, data, item.id, item.comment or ())

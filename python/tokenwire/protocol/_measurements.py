@@ -1,7 +1,5 @@
 """Records of load runs and calibrations. Durations are in microseconds."""
 
-from __future__ import annotations
-
 import json
 import math
 import os

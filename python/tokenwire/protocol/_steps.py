@@ -1,15 +1,12 @@
 """One step of an engine, and why a choice ended."""
 
-from __future__ import annotations
-
-import math
 import typing
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Self
 
 from tokenwire._native import wire_finish_reason
-from tokenwire._types.codec import OMITTED, REQUIRED, U8, U32, Wire, mismatch
+from tokenwire._types.codec import OMITTED, REQUIRED, U8, U32, Alternative, Wire, mismatch
 from tokenwire._types.errors import UpstreamError
 from tokenwire._types.pickling import stored
 
@@ -43,14 +40,14 @@ class FinishReason(str, Wire):
 
     __slots__ = ()
 
-    EOS: ClassVar[FinishReason]
-    LENGTH: ClassVar[FinishReason]
-    STOP: ClassVar[FinishReason]
-    CANCELLED: ClassVar[FinishReason]
-    CONTENT_FILTER: ClassVar[FinishReason]
-    TOOL_CALLS: ClassVar[FinishReason]
-    FUNCTION_CALL: ClassVar[FinishReason]
-    REPETITION: ClassVar[FinishReason]
+    EOS: ClassVar["FinishReason"]
+    LENGTH: ClassVar["FinishReason"]
+    STOP: ClassVar["FinishReason"]
+    CANCELLED: ClassVar["FinishReason"]
+    CONTENT_FILTER: ClassVar["FinishReason"]
+    TOOL_CALLS: ClassVar["FinishReason"]
+    FUNCTION_CALL: ClassVar["FinishReason"]
+    REPETITION: ClassVar["FinishReason"]
 
     def __new__(cls, value: str | Mapping[str, str]) -> Self:
         return cls._read(value, "a finish reason")
@@ -131,22 +128,6 @@ class Step(Wire):
             if native in _UNKNOWN_TO_DYNAMO:
                 data = {**data, "finish_reason": native}
         return super()._read(data, path)
-
-
-# What OpenAI and vLLM send for a token that cannot occur.
-_IMPOSSIBLE = -9999.0
-
-
-class Alternative(Wire):
-    """A token that was ruled out has a logprob of -inf. As null, Dynamo could not read it."""
-
-    __slots__ = ()
-
-    def to_dict(self) -> Any:
-        wire = super().to_dict()
-        if wire["logprob"] == -math.inf:
-            wire["logprob"] = _IMPOSSIBLE
-        return wire
 
 
 @stored

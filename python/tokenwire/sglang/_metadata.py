@@ -1,7 +1,5 @@
 """Builds the frames of SGLang's `/generate` for a mock server."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,5 +1,6 @@
 """Engines for tests, and a real server to put them behind. See docs/testing.md."""
 
+from tokenwire._types.pickling import publish as _publish
 from tokenwire.testing._mock import MockEngine
 from tokenwire.testing._script import script
 from tokenwire.testing._scripted import DropConnection, HTTPFault, ScriptedChatEngine, ScriptGate
@@ -14,3 +15,5 @@ __all__ = [
     "script",
     "serve",
 ]
+
+_publish(__name__)

@@ -1,7 +1,5 @@
 """An engine that plays prepared answers."""
 
-from __future__ import annotations
-
 import asyncio
 import threading
 import weakref

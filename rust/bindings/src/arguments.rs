@@ -13,12 +13,10 @@ use tokenwire_core::pipeline::generate::Halves;
 use tokenwire_core::{Limit, Limits};
 
 use crate::errors::wrong_type;
-use crate::imports::Import;
+use crate::imports;
 
 /// Any Python object.
 pub type Any<'py> = Bound<'py, PyAny>;
-
-static LIMITS: Import = Import::new("tokenwire._types.limits", "Limits");
 
 /// Turns a failed operation into `None`, for a caller that has another way or a better message.
 /// An error that is no `Exception`, such as `KeyboardInterrupt`, is passed on.
@@ -48,7 +46,7 @@ pub fn limits(limits: Option<&Any<'_>>) -> PyResult<Limits> {
 pub fn some_limits(limits: Option<&Any<'_>>, wanted: &[Limit]) -> PyResult<Limits> {
     static NAMES: PyOnceLock<[Py<PyString>; Limit::ALL.len()]> = PyOnceLock::new();
     let Some(given) = limits else { return Ok(Limits::DEFAULT) };
-    if !LIMITS.is_class_of(given)? {
+    if !imports::LIMITS.is_class_of(given)? {
         return Err(wrong_type("limits", "a tokenwire.Limits", given));
     }
     let py = given.py();

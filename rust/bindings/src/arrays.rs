@@ -11,10 +11,7 @@ use pyo3::types::{
 
 use crate::arguments::{Any, attempt, iterate};
 use crate::errors::wrong_type;
-use crate::imports::Import;
-
-static NDARRAY: Import = Import::new("numpy", "ndarray");
-static MASKED_ARRAY: Import = Import::new("numpy.ma", "MaskedArray");
+use crate::imports;
 
 /// More numbers than any step has. A broadcast array can claim a size that no memory holds.
 const MAX_ITEMS: usize = 1 << 28;
@@ -234,7 +231,8 @@ impl<T: Number> Array<T> {
 
 /// Such an array's buffer has its items without their mask.
 fn is_masked_array(given: &Any<'_>) -> PyResult<bool> {
-    Ok(!given.is_exact_instance(NDARRAY.get(given.py())?) && MASKED_ARRAY.is_class_of(given)?)
+    Ok(!given.is_exact_instance(imports::NDARRAY.get(given.py())?)
+        && imports::MASKED_ARRAY.is_class_of(given)?)
 }
 
 struct Grid<'a> {

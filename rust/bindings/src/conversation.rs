@@ -15,10 +15,8 @@ use tokenwire_core::{Limit, Limits};
 use crate::arguments::{self, Any};
 use crate::errors::OrRaise;
 use crate::from_json::trusted_value;
-use crate::imports::Import;
+use crate::imports;
 use crate::to_json::{RawJson, Strictness, encode};
-
-static INVALID_REQUEST: Import = Import::new("tokenwire._types.errors", "InvalidRequestError");
 
 /// Releasing the GIL costs more than it gives back for a smaller body.
 const DETACHED_BYTES: usize = 256 << 10;
@@ -27,7 +25,9 @@ pub fn refusal(py: Python<'_>, error: &RequestError) -> PyErr {
     let made = || {
         let options = PyDict::new(py);
         options.set_item("code", error.code)?;
-        INVALID_REQUEST.get(py)?.call((&*error.message, error.param.as_deref()), Some(&options))
+        imports::INVALID_REQUEST_ERROR
+            .get(py)?
+            .call((&*error.message, error.param.as_deref()), Some(&options))
     };
     made().map_or_else(|failure| failure, PyErr::from_value)
 }

@@ -7,13 +7,7 @@ use tokenwire_core::model::event::{Api, ErrorKind, Failure};
 use tokenwire_core::{Error, api};
 
 use crate::from_json::trusted_value;
-use crate::imports::Import;
-
-const MODULE: &str = "tokenwire._types.errors";
-static UPSTREAM: Import = Import::new(MODULE, "UpstreamError");
-static TRUNCATED: Import = Import::new(MODULE, "TruncatedStreamError");
-static MALFORMED: Import = Import::new(MODULE, "MalformedStreamError");
-static LIMIT: Import = Import::new(MODULE, "LimitExceededError");
+use crate::imports;
 
 fn failure<'a>(
     message: &'a str,
@@ -81,11 +75,11 @@ pub fn exception<'py>(py: Python<'py>, error: &Error) -> PyResult<Bound<'py, PyA
             let value =
                 |json: &Option<Vec<u8>>| json.as_ref().map(|j| trusted_value(py, j)).transpose();
             let (kind, code) = (value(&upstream.kind)?, value(&upstream.code)?);
-            UPSTREAM.call(py, (message, kind, code, value(&upstream.body)?))
+            imports::UPSTREAM_ERROR.call(py, (message, kind, code, value(&upstream.body)?))
         }
-        Error::Truncated(_) => TRUNCATED.call(py, (message,)),
-        Error::Malformed(_) => MALFORMED.call(py, (message,)),
-        Error::Limit(limit, _) => LIMIT.call(py, (message, limit.name())),
+        Error::Truncated(_) => imports::TRUNCATED_STREAM_ERROR.call(py, (message,)),
+        Error::Malformed(_) => imports::MALFORMED_STREAM_ERROR.call(py, (message,)),
+        Error::Limit(limit, _) => imports::LIMIT_EXCEEDED_ERROR.call(py, (message, limit.name())),
         Error::Argument(_) => py.get_type::<PyValueError>().call1((message,)),
     }
 }

@@ -13,6 +13,7 @@ use pyo3::pyclass::boolean_struct::False;
 use pyo3::{PyClass, ffi};
 
 use crate::arguments::Any;
+use crate::imports;
 
 /// Where a class keeps the function that PyO3 made for the method.
 pub type Original = OnceLock<ffi::PyCFunctionFastWithKeywords>;
@@ -39,7 +40,7 @@ pub trait FastPath<M = ()>: PyClass<Frozen = False> {
 pub fn install<T: FastPath<M>, M>(py: Python<'_>) -> PyResult<()> {
     let class = py.get_type::<T>();
     let method = class.getattr(T::METHOD)?;
-    if !method.is_exact_instance(&py.import("types")?.getattr("MethodDescriptorType")?) {
+    if !method.is_exact_instance(imports::METHOD_DESCRIPTOR.get(py)?) {
         return Err(PyTypeError::new_err(format!("{} is not a native method", T::METHOD)));
     }
     // SAFETY: `method` has just been checked to be a method descriptor. Its flags say which member

@@ -14,13 +14,11 @@ use tokenwire_core::{Error, Limit};
 use crate::arguments::Any;
 use crate::errors::{OrRaise, raise};
 use crate::from_json::trusted_value;
-use crate::imports::Import;
+use crate::imports;
 use crate::records::{Record, record};
 
-static FROM_BUFFER: Import = Import::new("numpy", "frombuffer");
-static TOKEN_LOGPROB: Record<5> = Record::new("tokenwire._types.deltas", "TokenLogprob");
-static TOP_LOGPROB: Record<4> = Record::new("tokenwire._types.deltas", "TopLogprob");
-static LOAD: Import = Import::new("tokenwire._native", "load_logprobs");
+static TOKEN_LOGPROB: Record<5> = Record::new(&imports::TOKEN_LOGPROB);
+static TOP_LOGPROB: Record<4> = Record::new(&imports::TOP_LOGPROB);
 
 /// About what a small Python object and its place in a list take.
 const OBJECT_BYTES: usize = 64;
@@ -104,7 +102,7 @@ impl Logprobs {
             buffer.as_chunks_mut().0.iter_mut().zip(items).for_each(|(slot, item)| *slot = item);
             Ok(())
         })?;
-        FROM_BUFFER.call(py, (bytes, dtype))
+        imports::FROM_BUFFER.call(py, (bytes, dtype))
     }
 
     fn matrix<'py>(
@@ -187,7 +185,7 @@ impl Logprobs {
             [] => (stored, limit).into_pyobject(py)?,
             ids => (stored, limit, ids).into_pyobject(py)?,
         };
-        Ok((LOAD.get(py)?.clone(), arguments))
+        Ok((imports::LOAD_LOGPROBS.get(py)?.clone(), arguments))
     }
 
     /// The logprobs of the sampled tokens, as float64 `[n]`. A null on the wire is NaN.

@@ -9,11 +9,11 @@ use pyo3::sync::critical_section::with_critical_section;
 use pyo3::types::PyType;
 
 use crate::arguments::Any;
+use crate::imports::{self, Import};
 
 /// A dataclass whose first `N` fields are given. Any others get their defaults.
 pub struct Record<const N: usize> {
-    module: &'static str,
-    name: &'static str,
+    class: &'static Import,
     layout: PyOnceLock<Layout<N>>,
 }
 
@@ -67,8 +67,8 @@ pub fn is_unshared(object: &Any<'_>, known: isize) -> bool {
 }
 
 impl<const N: usize> Record<N> {
-    pub const fn new(module: &'static str, name: &'static str) -> Self {
-        Self { module, name, layout: PyOnceLock::new() }
+    pub const fn new(class: &'static Import) -> Self {
+        Self { class, layout: PyOnceLock::new() }
     }
 
     #[inline]
@@ -137,11 +137,13 @@ impl<const N: usize> Record<N> {
 
     #[cold]
     fn find_layout(&self, py: Python<'_>) -> PyResult<Layout<N>> {
-        let class = py.import(self.module)?.getattr(self.name)?.cast_into::<PyType>()?;
-        let dataclasses = py.import("dataclasses")?;
-        let fields: Vec<Any<'_>> = dataclasses.call_method1("fields", (&class,))?.extract()?;
+        let class = self.class.get(py)?.clone().cast_into::<PyType>()?;
+        let fields: Vec<Any<'_>> = imports::DATACLASS_FIELDS.call(py, (&class,))?.extract()?;
         let Some((given, others)) = fields.split_first_chunk::<N>() else {
-            return Err(PyTypeError::new_err(format!("{} has fewer than {N} fields", self.name)));
+            return Err(PyTypeError::new_err(format!(
+                "{} has fewer than {N} fields",
+                self.class.name
+            )));
         };
         let mut offsets = [0; N];
         for (offset, field) in offsets.iter_mut().zip(given) {
@@ -150,9 +152,9 @@ impl<const N: usize> Record<N> {
         let mut defaults = Vec::new();
         for field in others {
             let default = field.getattr("default")?;
-            if default.is(dataclasses.getattr("MISSING")?) {
+            if default.is(imports::DATACLASS_MISSING.get(py)?) {
                 let name = field.getattr("name")?;
-                let message = format!("{}.{name} has no constant default", self.name);
+                let message = format!("{}.{name} has no constant default", self.class.name);
                 return Err(PyTypeError::new_err(message));
             }
             defaults.push((self.slot_offset(&class, field)?, default.unbind()));
@@ -164,11 +166,11 @@ impl<const N: usize> Record<N> {
         let name: String = field.getattr("name")?.extract()?;
         // A field that is read through a property has its slot under a private name.
         let slot = class.getattr(format!("_{name}")).or_else(|_| class.getattr(&name))?;
-        let slot_type = class.py().import("types")?.getattr("MemberDescriptorType")?;
-        if !slot.is_exact_instance(&slot_type)
+        let slot_type = imports::MEMBER_DESCRIPTOR.get(class.py())?;
+        if !slot.is_exact_instance(slot_type)
             || !class.is_subclass(&slot.getattr("__objclass__")?)?
         {
-            return Err(PyTypeError::new_err(format!("{}.{name} is not a slot", self.name)));
+            return Err(PyTypeError::new_err(format!("{}.{name} is not a slot", self.class.name)));
         }
         // SAFETY: `slot` has just been checked to be a member descriptor.
         Ok(unsafe { (*(*slot.as_ptr().cast::<ffi::PyMemberDescrObject>()).d_member).offset })

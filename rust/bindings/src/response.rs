@@ -11,19 +11,19 @@ use tokenwire_core::{Limit, Limits};
 use crate::arguments::Any;
 use crate::extra;
 use crate::from_json::{shared_string, string, trusted_value};
+use crate::imports;
 use crate::logprobs::Logprobs;
 use crate::records::{Record, record};
 use crate::usage::usage;
 
-pub const MODULE: &str = "tokenwire._types.responses";
-static CHAT_COMPLETION: Record<8> = Record::new(MODULE, "ChatCompletion");
-static COMPLETION: Record<8> = Record::new(MODULE, "Completion");
-static CHAT_CHOICE: Record<8> = Record::new(MODULE, "ChatChoice");
-static COMPLETION_CHOICE: Record<8> = Record::new(MODULE, "CompletionChoice");
-static MESSAGE: Record<10> = Record::new(MODULE, "Message");
-static TOOL_CALL: Record<4> = Record::new(MODULE, "ToolCall");
-static FUNCTION_CALL: Record<3> = Record::new(MODULE, "FunctionCall");
-static AUDIO: Record<5> = Record::new(MODULE, "Audio");
+static CHAT_COMPLETION: Record<8> = Record::new(&imports::CHAT_COMPLETION);
+static COMPLETION: Record<8> = Record::new(&imports::COMPLETION);
+static CHAT_CHOICE: Record<8> = Record::new(&imports::CHAT_CHOICE);
+static COMPLETION_CHOICE: Record<8> = Record::new(&imports::COMPLETION_CHOICE);
+static MESSAGE: Record<10> = Record::new(&imports::MESSAGE);
+static TOOL_CALL: Record<4> = Record::new(&imports::TOOL_CALL);
+static FUNCTION_CALL: Record<3> = Record::new(&imports::FUNCTION_CALL);
+static AUDIO: Record<5> = Record::new(&imports::AUDIO);
 
 /// The members called `names`, and a dict of the others.
 #[inline]

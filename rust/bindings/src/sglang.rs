@@ -8,11 +8,10 @@ use crate::arguments::{self, Any};
 use crate::errors::items_or_error;
 use crate::from_json::trusted_value;
 use crate::generator::{BACKEND_OUTPUT, stop_reason_object};
-use crate::imports::Import;
+use crate::imports;
 use crate::records::{Record, record};
 
-static FINISH_REASON: Import = Import::new("tokenwire.protocol", "FinishReason");
-static ALTERNATIVE: Record<5> = Record::new("tokenwire.protocol", "TopTokenLogprob");
+static ALTERNATIVE: Record<5> = Record::new(&imports::TOP_TOKEN_LOGPROB);
 
 /// Turns the bytes of SGLang's `/generate` into engine steps that hold only what is new.
 ///
@@ -94,7 +93,7 @@ fn backend_output<'py>(py: Python<'py>, output: &Output) -> PyResult<Any<'py>> {
             output
                 .finish_reason
                 .as_ref()
-                .map(|text| FINISH_REASON.call(py, (text,)))
+                .map(|text| imports::FINISH_REASON.call(py, (text,)))
                 .transpose()?,
             stop_reason_object(py, output.stop_reason.as_ref())?,
             output.index,

@@ -9,11 +9,9 @@ use tokenwire_core::syntax::json::write::Json;
 
 use crate::arguments::{self, Any};
 use crate::errors::wrong_type;
-use crate::imports::Import;
+use crate::imports;
 
 const MAX_DEPTH: usize = 512;
-
-static SIMPLIFY: Import = Import::new("tokenwire._types.codec", "simplify");
 
 /// JSON text that `dumps` copies as it is.
 #[pyclass(frozen, module = "tokenwire._native")]
@@ -87,7 +85,7 @@ impl Encoder {
         } else if let Ok(raw) = value.cast::<RawJson>() {
             self.out.raw(&raw.get().0);
         } else {
-            self.value(&SIMPLIFY.call(value.py(), (value,))?, depth + 1)?;
+            self.value(&imports::SIMPLIFY.call(value.py(), (value,))?, depth + 1)?;
         }
         Ok(())
     }

@@ -6,12 +6,12 @@ use tokenwire_core::syntax::json::{self, Kind, Reader};
 
 use crate::arguments::Any;
 use crate::from_json::{Builder, shared_string};
+use crate::imports;
 use crate::records::Record;
 
-const MODULE: &str = "tokenwire._types.responses";
-static USAGE: Record<6> = Record::new(MODULE, "CompletionUsage");
-static PROMPT_DETAILS: Record<3> = Record::new(MODULE, "PromptTokensDetails");
-static COMPLETION_DETAILS: Record<5> = Record::new(MODULE, "CompletionTokensDetails");
+static USAGE: Record<6> = Record::new(&imports::COMPLETION_USAGE);
+static PROMPT_DETAILS: Record<3> = Record::new(&imports::PROMPT_TOKENS_DETAILS);
+static COMPLETION_DETAILS: Record<5> = Record::new(&imports::COMPLETION_TOKENS_DETAILS);
 
 const USAGE_KEYS: &[&str] = &[
     "prompt_tokens",

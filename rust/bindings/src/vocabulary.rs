@@ -12,14 +12,7 @@ use tokenwire_core::tokens::vocabulary as core;
 use crate::arguments::{self, Any};
 use crate::arrays::{plain_number, token_ids};
 use crate::errors::{OrRaise, wrong_type};
-use crate::imports::Import;
-
-static READ_FILE: Import = Import::new("tokenwire._calls.tokenizers", "read_file");
-static VOCABULARY_OF: Import = Import::new("tokenwire._calls.tokenizers", "vocabulary_of");
-static LOAD: Import = Import::new("tokenwire._native", "load_vocabulary");
-static MAPPING: Import = Import::new("collections.abc", "Mapping");
-static SET: Import = Import::new("collections.abc", "Set");
-static KEYS_VIEW: Import = Import::new("collections.abc", "KeysView");
+use crate::imports;
 
 /// Each unused id takes room in the table, so one wild id in a mapping must not size it.
 const MAX_UNUSED_IDS: usize = 1 << 20;
@@ -51,9 +44,9 @@ impl Vocabulary {
     ///     ValueError: It is damaged, its decoder cannot work a token at a time, or it is in another
     ///         format. The message then says what to do.
     #[staticmethod]
-    fn from_file(path: &Any<'_>) -> PyResult<Self> {
-        let (name, text) = READ_FILE.call(path.py(), (path,))?.extract()?;
-        Self::_from_json(&name, &text)
+    fn from_file<'py>(path: &Any<'py>) -> PyResult<Any<'py>> {
+        let load = path.py().get_type::<Self>().getattr("_from_json")?;
+        imports::READ_TOKENIZER_FILE.call(path.py(), (path, load))
     }
 
     /// Copies the tokens of another package's tokenizer, so that they decode as they do there.
@@ -66,8 +59,19 @@ impl Vocabulary {
     ///     TypeError: It is none of those.
     ///     ValueError: Its decoder cannot work a token at a time.
     #[staticmethod]
-    fn from_tokenizer<'py>(tokenizer: &Any<'py>) -> PyResult<Any<'py>> {
-        VOCABULARY_OF.call(tokenizer.py(), (tokenizer,))
+    fn from_tokenizer(tokenizer: &Any<'_>) -> PyResult<Self> {
+        let read = imports::READ_TOKENIZER.call(tokenizer.py(), (tokenizer,))?;
+        if let Ok(text) = read.cast::<PyBytes>() {
+            return Self::_from_json(tokenizer.get_type().name()?.as_any(), text);
+        }
+        let (tokens, special, first_forms): (Any<'_>, Any<'_>, Option<Any<'_>>) = read.extract()?;
+        let Some(first_forms) = first_forms else {
+            return Self::from_bytes(&tokens, Some(&special), false);
+        };
+        let (tokens, first_forms) = (listed_tokens(&tokens)?, listed_tokens(&first_forms)?);
+        let vocabulary = core::Vocabulary::from_tokens(&tokens, &token_ids("special", &special)?)
+            .and_then(|vocabulary| vocabulary.with_first_forms(&first_forms));
+        Ok(Self(Arc::new(vocabulary.or_raise(tokenizer.py())?)))
     }
 
     /// `name` stands for the tokenizer.json in messages.
@@ -78,15 +82,6 @@ impl Vocabulary {
             Ok(vocabulary) => Ok(Self(Arc::new(vocabulary))),
             Err(error) => Err(PyValueError::new_err(format!("{name}: {error}"))),
         }
-    }
-
-    /// `first_forms` are the bytes that each token has at the start of a text.
-    #[staticmethod]
-    fn _from_forms(tokens: &Any<'_>, first_forms: &Any<'_>, special: &Any<'_>) -> PyResult<Self> {
-        let (listed, first_forms) = (listed_tokens(tokens)?, listed_tokens(first_forms)?);
-        let vocabulary = core::Vocabulary::from_tokens(&listed, &token_ids("special", special)?)
-            .and_then(|vocabulary| vocabulary.with_first_forms(&first_forms));
-        Ok(Self(Arc::new(vocabulary.or_raise(tokens.py())?)))
     }
 
     /// Makes a vocabulary from the bytes of each token.
@@ -111,7 +106,7 @@ impl Vocabulary {
         strip_leading_space: bool,
     ) -> PyResult<Self> {
         // A cast to `PyMapping` would swallow an interrupt that came during its check.
-        let by_id = if MAPPING.is_class_of(tokens)? {
+        let by_id = if imports::MAPPING.is_class_of(tokens)? {
             mapped_tokens(tokens)?
         } else {
             listed_tokens(tokens)?
@@ -156,14 +151,14 @@ impl Vocabulary {
     }
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Any<'py>, (Vec<u8>,))> {
-        Ok((LOAD.get(py)?.clone(), (self.0.store(),)))
+        Ok((imports::LOAD_VOCABULARY.get(py)?.clone(), (self.0.store(),)))
     }
 }
 
 fn listed_tokens(tokens: &Any<'_>) -> PyResult<Vec<Vec<u8>>> {
     let wanted = "a list of bytes in id order, or a mapping";
     // A set's order is arbitrary. A mapping's keys count as a set, but they do have an order.
-    if SET.is_class_of(tokens)? && !KEYS_VIEW.is_class_of(tokens)? {
+    if imports::SET.is_class_of(tokens)? && !imports::KEYS_VIEW.is_class_of(tokens)? {
         return Err(wrong_type("tokens", wanted, tokens));
     }
     let items = arguments::iterate("tokens", wanted, tokens)?;

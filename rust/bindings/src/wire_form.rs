@@ -11,12 +11,9 @@ use tokenwire_core::syntax::json::write::Json;
 
 use crate::arguments::Any;
 use crate::extra::read_extra;
-use crate::imports::Import;
+use crate::imports;
 use crate::logprobs::Logprobs;
-use crate::response::MODULE;
 use crate::to_json::{Encoder, RawJson, Strictness, check_depth};
-
-static PART: Import = Import::new(MODULE, "_Part");
 
 /// The classes whose wire form differs from their attributes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,7 +45,7 @@ impl Layout {
         if let Some(layout) = by_class.get_item(&class)? {
             return Ok(Some(layout.cast_into()?));
         }
-        if !class.is_subclass(PART.get(py)?)? {
+        if !class.is_subclass(imports::PART.get(py)?)? {
             return Ok(None);
         }
         let layout = Bound::new(py, Self::find(&class)?)?;
@@ -60,26 +57,26 @@ impl Layout {
     fn find(class: &Bound<'_, PyType>) -> PyResult<Self> {
         let (py, mut kind, mut fields) = (class.py(), Kind::Plain, Vec::new());
         for (base, its_kind) in [
-            ("_Response", Kind::Response),
-            ("ChatChoice", Kind::ChatChoice),
-            ("CompletionChoice", Kind::CompletionChoice),
-            ("Message", Kind::Message),
-            ("ToolCall", Kind::ToolCall),
+            (&imports::RESPONSE, Kind::Response),
+            (&imports::CHAT_CHOICE, Kind::ChatChoice),
+            (&imports::COMPLETION_CHOICE, Kind::CompletionChoice),
+            (&imports::MESSAGE, Kind::Message),
+            (&imports::TOOL_CALL, Kind::ToolCall),
         ] {
-            if class.is_subclass(&py.import(MODULE)?.getattr(base)?)? {
+            if class.is_subclass(base.get(py)?)? {
                 kind = its_kind;
             }
         }
         let required = class.getattr("_required")?;
-        for field in py.import("dataclasses")?.call_method1("fields", (class,))?.try_iter()? {
+        for field in imports::DATACLASS_FIELDS.call(py, (class,))?.try_iter()? {
             let name: String = field?.getattr("name")?.extract()?;
             if name != "extra" && !(kind == Kind::Message && name == "reasoning_field") {
                 fields.push((PyString::intern(py, &name).unbind(), required.contains(&name)?));
             }
         }
-        let ours = py.import(MODULE)?.getattr("read_extra")?;
+        let ours = imports::READ_EXTRA.get(py)?;
         let getter = class.getattr("extra").and_then(|property| property.getattr("fget"));
-        Ok(Self { kind, fields, has_lazy_extra: getter.is_ok_and(|it| it.is(&ours)) })
+        Ok(Self { kind, fields, has_lazy_extra: getter.is_ok_and(|it| it.is(ours)) })
     }
 }
 

@@ -1,31 +1,11 @@
 """Logprobs as engines report them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from tokenwire._types.codec import OMITTED, REQUIRED, U8, U32, Tagged, Wire
+from tokenwire._types.deltas import TopLogprob
 from tokenwire._types.pickling import stored
-from tokenwire.protocol._steps import Alternative
-
-
-@stored
-@dataclass(slots=True)
-class TopLogprob(Alternative):
-    """One alternative in a `ChatCompletionTokenLogprob`, as an engine reports it.
-
-    A response that has been read has `tokenwire.TopLogprob` instead.
-
-    Attributes:
-        token: The token's text.
-        logprob: Its logprob. In JSON, -inf is written as -9999.
-        bytes: The token's true bytes, which may be only part of a character.
-    """
-
-    token: str
-    logprob: float
-    bytes: list[U8] | None = None
 
 
 @stored

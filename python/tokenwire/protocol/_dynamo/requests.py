@@ -1,10 +1,8 @@
 """Requests as an engine receives them."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 from tokenwire._types.codec import OMITTED, REQUIRED, U32, Tagged, Wire, mismatch
@@ -44,7 +42,7 @@ class CompletionContext(Wire):
         """
         return cls(prompt, system_prompt)
 
-    def to_prompt_type(self) -> PromptType:
+    def to_prompt_type(self) -> "PromptType":
         """Returns this turn as a `PromptType` of the kind `completion`."""
         return PromptType("completion", self)
 
@@ -76,7 +74,7 @@ class ChatContext(CompletionContext):
 
     context: list[ChatTurn] = field(default_factory=list, metadata=REQUIRED)
 
-    def to_prompt_type(self) -> PromptType:
+    def to_prompt_type(self) -> "PromptType":
         """Returns this conversation as a `PromptType` of the kind `chat_completion`."""
         return PromptType("chat_completion", self)
 
@@ -103,9 +101,29 @@ class PromptType(Tagged):
     }
 
 
+class _EngineRequest(Wire):
+    """Dynamo has `include_stop_str_in_output` among the sampling options, but a generator is given
+    the stop conditions. So both get it from either, and the JSON has it in Dynamo's place."""
+
+    __slots__ = ()
+
+    def __post_init__(self: Any) -> None:
+        stop, sampling = self.stop_conditions, self.sampling_options
+        if sampling.include_stop_str_in_output and not stop.include_stop_str_in_output:
+            self.stop_conditions = replace(stop, include_stop_str_in_output=True)
+        elif stop.include_stop_str_in_output and not sampling.include_stop_str_in_output:
+            self.sampling_options = replace(sampling, include_stop_str_in_output=True)
+
+    def to_dict(self) -> Any:
+        wire, key = super().to_dict(), "include_stop_str_in_output"
+        if wire["stop_conditions"].get(key):
+            wire["sampling_options"][key] = wire["stop_conditions"].pop(key)
+        return wire
+
+
 @stored
 @dataclass(slots=True)
-class CompletionRequest(Wire):
+class CompletionRequest(_EngineRequest):
     """A request to an engine, whose prompt may still need its template and tokenizer.
 
     Attributes:
@@ -126,7 +144,7 @@ class CompletionRequest(Wire):
 
     def to_dict(self) -> Any:
         # Dynamo needs an object here. Options that are set always have keys, so {} means unset.
-        wire = Wire.to_dict(self)
+        wire = _EngineRequest.to_dict(self)
         wire["output_options"] = wire["output_options"] or {}
         return wire
 
@@ -139,7 +157,7 @@ class CompletionRequest(Wire):
 
 @stored
 @dataclass(slots=True)
-class PreprocessedRequest(Wire):
+class PreprocessedRequest(_EngineRequest):
     """A request after its template and tokenizer, as a Dynamo worker receives it.
 
     tokenwire only carries the fields from `routing` on, as plain JSON. Dynamo defines their

@@ -1,7 +1,5 @@
 """Dynamo's first streaming protocol: a prologue, steps and an epilogue."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 

@@ -10,12 +10,13 @@ use pyo3::{PyTraverseError, PyVisit};
 use tokenwire_core::model::event::{CallDelta, Delta};
 
 use crate::arguments::Any;
+use crate::imports;
 use crate::records::{Record, fields, is_unshared, record};
 use crate::response::filled;
 
-static CHOICE_DELTA: Record<6> = Record::new("tokenwire._types.deltas", "ChoiceDelta");
-static TOOL_CALL_DELTA: Record<4> = Record::new("tokenwire._types.deltas", "ToolCallDelta");
-static FUNCTION_DELTA: Record<2> = Record::new("tokenwire._types.deltas", "FunctionDelta");
+static CHOICE_DELTA: Record<6> = Record::new(&imports::CHOICE_DELTA);
+static TOOL_CALL_DELTA: Record<4> = Record::new(&imports::TOOL_CALL_DELTA);
+static FUNCTION_DELTA: Record<2> = Record::new(&imports::FUNCTION_DELTA);
 
 /// The latest lists of one delta. There are two, because a loop's variable still holds one delta
 /// while the next is made.

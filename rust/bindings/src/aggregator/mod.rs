@@ -17,12 +17,9 @@ use self::events::Events;
 use crate::arguments::{self, Any};
 use crate::errors::{OrRaise, exception, wrong_type};
 use crate::fast_path::{FastPath, Original};
-use crate::imports::Import;
+use crate::imports;
 use crate::response;
 use crate::to_json::{Strictness, encode};
-
-static ANNOTATED: Import = Import::new("tokenwire.protocol", "Annotated");
-static PUSH_ANNOTATED: Import = Import::new("tokenwire._calls.reading", "push_annotated");
 
 /// Input from this size on takes long enough to let other threads run.
 pub const DETACH_BYTES: usize = 1 << 20;
@@ -137,8 +134,8 @@ impl DeltaAggregator {
     ///     MalformedStreamError: The input is not an answer in the expected API.
     ///     LimitExceededError: The input exceeds a limit.
     fn push(this: &Bound<'_, Self>, chunk: &Any<'_>) -> PyResult<()> {
-        if !chunk.is_instance_of::<PyDict>() && ANNOTATED.is_class_of(chunk)? {
-            return PUSH_ANNOTATED.call(this.py(), (this, chunk)).map(drop);
+        if !chunk.is_instance_of::<PyDict>() && imports::ANNOTATED.is_class_of(chunk)? {
+            return imports::PUSH_ANNOTATED.call(this.py(), (this, chunk)).map(drop);
         }
         // `None` is what the `openai` package makes of a `data: null` frame.
         let json = if chunk.is_none() { b"null".to_vec() } else { chunk_json(chunk)? };

@@ -23,7 +23,7 @@ use crate::arguments::{self, Any, optional_count, optional_text};
 use crate::arrays::{Array, lone_id, token_ids};
 use crate::errors::{OrRaise, exception, wrong_type};
 use crate::fast_path::{FastPath, Original};
-use crate::imports::Import;
+use crate::imports;
 use crate::records::{Record, record};
 use crate::response;
 use crate::to_json::{Strictness, encode};
@@ -31,9 +31,8 @@ use crate::vocabulary::Vocabulary;
 use output::{Frames, frames, plain_frame};
 use steps::OwnedScores;
 
-pub static BACKEND_OUTPUT: Record<14> = Record::new("tokenwire.protocol", "BackendOutput");
-static CHOICE_STATUS: Record<3> = Record::new("tokenwire._types.deltas", "ChoiceStatus");
-static PUSH_OTHER: Import = Import::new("tokenwire._calls.dynamo_steps", "push");
+pub static BACKEND_OUTPUT: Record<14> = Record::new(&imports::BACKEND_OUTPUT);
+static CHOICE_STATUS: Record<3> = Record::new(&imports::CHOICE_STATUS);
 
 /// A count that defaults to `default`.
 #[inline]
@@ -440,7 +439,7 @@ impl DeltaGenerator {
         if BACKEND_OUTPUT.is_class_of(output)? {
             return this.try_borrow_mut()?.push_backend_output(output);
         }
-        Ok(PUSH_OTHER.call(this.py(), (this, output))?.cast_into()?)
+        Ok(imports::PUSH_STEP.call(this.py(), (this, output))?.cast_into()?)
     }
 
     /// Sets token counts or a vendor's own fields. Each is merged by key with what is there.

@@ -15,13 +15,8 @@ use tokenwire_core::tokens::vocabulary::TokenId;
 use crate::arguments::{self, Any, optional_count, optional_text};
 use crate::arrays::{Array, check_ids, token_ids};
 use crate::errors::{OrRaise, wrong_type};
-use crate::imports::Import;
+use crate::imports::{self, Import};
 use crate::to_json::{Strictness, encode};
-
-static STOP_CONDITIONS: Import = Import::new("tokenwire.protocol", "StopConditions");
-static OUTPUT_OPTIONS: Import = Import::new("tokenwire.protocol", "OutputOptions");
-static PARSING_OPTIONS: Import = Import::new("tokenwire.protocol", "ParsingOptions");
-static REQUEST_PARSING: Import = Import::new("tokenwire._calls.request", "RequestParsing");
 
 /// An attribute, unless it is `None`.
 #[inline]
@@ -50,7 +45,7 @@ fn require(class: &Import, name: &str, wanted: &str, given: &Any<'_>) -> PyResul
 /// The fields of a `StopConditions`.
 pub fn stop_conditions(given: Option<&Any<'_>>) -> PyResult<StopConditions> {
     let Some(given) = given else { return Ok(StopConditions::default()) };
-    require(&STOP_CONDITIONS, "stop", "a StopConditions", given)?;
+    require(&imports::STOP_CONDITIONS, "stop", "a StopConditions", given)?;
     let ids = |name, ids: Option<Any<'_>>| ids.map_or(Ok(Vec::new()), |ids| token_ids(name, &ids));
     let mut hidden_ids = ids("stop_token_ids_hidden", field!(given, "stop_token_ids_hidden"))?;
     hidden_ids.extend(ids("stop_token_ids", field!(given, "stop_token_ids"))?);
@@ -70,7 +65,7 @@ pub fn stop_conditions(given: Option<&Any<'_>>) -> PyResult<StopConditions> {
 /// The fields of an `OutputOptions` that the core needs, and its `formatted_prompt`.
 pub fn output(given: Option<&Any<'_>>) -> PyResult<(OutputOptions, bool)> {
     let Some(given) = given else { return Ok(Default::default()) };
-    require(&OUTPUT_OPTIONS, "output", "an OutputOptions", given)?;
+    require(&imports::OUTPUT_OPTIONS, "output", "an OutputOptions", given)?;
     let output = OutputOptions {
         logprobs: optional_count("logprobs", field!(given, "logprobs").as_ref())?,
         prompt_logprobs: optional_count(
@@ -89,7 +84,7 @@ pub fn output(given: Option<&Any<'_>>) -> PyResult<(OutputOptions, bool)> {
 /// The parsers that a `ParsingOptions` names.
 pub fn parsers(given: Option<&Any<'_>>, limits: &Limits) -> PyResult<Option<Parsers>> {
     let Some(given) = given else { return Ok(None) };
-    require(&PARSING_OPTIONS, "parsing", "a ParsingOptions", given)?;
+    require(&imports::PARSING_OPTIONS, "parsing", "a ParsingOptions", given)?;
     let text = |name, value: Option<Any<'_>>| {
         optional_text(name, value.as_ref()).map(|text| text.map(Cow::into_owned))
     };
@@ -106,7 +101,7 @@ pub fn parsers(given: Option<&Any<'_>>, limits: &Limits) -> PyResult<Option<Pars
         ..ParserOptions::default()
     };
     let switches;
-    if REQUEST_PARSING.is_class_of(given)? {
+    if imports::REQUEST_PARSING.is_class_of(given)? {
         switches = checked_json("chat_template_kwargs", field!(given, "switches"), limits)?;
         options.switches = &switches;
         options.is_legacy = flag(field!(given, "is_legacy"))? == Some(true);

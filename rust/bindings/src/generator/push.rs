@@ -12,9 +12,10 @@ use super::{BACKEND_OUTPUT, DeltaGenerator, count_or, json_object};
 use crate::arguments::{self, Any};
 use crate::arrays::{Array, lone_id, plain_number};
 use crate::fast_path::{FastPath, Original};
+use crate::imports;
 use crate::records::Record;
 
-static ENGINE_OUTPUT: Record<14> = Record::new("tokenwire.protocol", "LLMEngineOutput");
+static ENGINE_OUTPUT: Record<14> = Record::new(&imports::LLM_ENGINE_OUTPUT);
 
 // The positions of fields in both classes.
 const TOKEN_IDS: usize = 0;

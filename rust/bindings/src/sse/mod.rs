@@ -16,9 +16,10 @@ use crate::arguments::{self, Any, optional_count, optional_text};
 use crate::errors::{OrRaise, items_or_error, raise};
 use crate::fast_path::{FastPath, Original};
 use crate::from_json::{shared_string, string};
+use crate::imports;
 use crate::records::{Record, fields, record};
 
-pub static SSE_EVENT: Record<5> = Record::new("tokenwire._types.deltas", "SSEEvent");
+pub static SSE_EVENT: Record<5> = Record::new(&imports::SSE_EVENT);
 
 /// The Python string for the latest event id, which all the events that have that id share.
 #[derive(Default)]

@@ -63,7 +63,7 @@ impl Rules {
             max_tokens: stop.max_tokens.unwrap_or(u64::MAX),
             min_tokens: stop.min_tokens,
             max_calls: limits.get(Limit::ToolCalls),
-            stop_tokens: StopTokens::new(stop, eos, output.keep_stops),
+            stop_tokens: StopTokens::new(stop, eos, include_stop),
             text: TextRules::new(&stop.strings, include_stop, parsers, limits)?,
             output,
         })

@@ -11,7 +11,7 @@ pub struct StopConditions {
     pub min_tokens: u64,
     /// The stop strings.
     pub strings: Vec<String>,
-    /// Whether the stop string that matched stays in the text.
+    /// Whether the text of the stop string or hidden stop token that matched is kept.
     pub include_string: bool,
     /// Ids that end a choice. Their text is not sent.
     pub hidden_ids: Vec<TokenId>,

@@ -3,28 +3,26 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tokenwire._calls.arrays import top_logprobs
+from tokenwire._native import DeltaGenerator
+from tokenwire._types.deltas import TopLogprob
 from tokenwire._types.errors import UpstreamError
-from tokenwire.protocol import (
-    Annotated,
-    BackendOutput,
+from tokenwire.protocol._annotated import Annotated
+from tokenwire.protocol._dynamo.logprobs import (
     ChatCompletionTokenLogprob,
+    LogProbs,
+    SequencePositionData,
+)
+from tokenwire.protocol._dynamo.streaming import (
     Delta,
     Epilogue,
-    FinishReason,
-    LogProbs,
     Prologue,
-    SequencePositionData,
     StreamingCompletionResponse,
     StreamingResponse,
-    TopLogprob,
-    TopTokenLogprob,
 )
-
-if TYPE_CHECKING:
-    from tokenwire._native import DeltaGenerator
+from tokenwire.protocol._logits import top_logprobs
+from tokenwire.protocol._steps import BackendOutput, FinishReason, TopTokenLogprob
 
 # Ids from here on tell the core that a token is known only by its bytes.
 _PLACEHOLDER_IDS = 1 << 62
@@ -71,16 +69,18 @@ def _backend_output(delta: Delta, entries: list[ChatCompletionTokenLogprob]) -> 
         output.tokens = spelled
         output.log_probs = [entry.logprob for entry in entries]
         output.top_logprobs = [
-            [
-                TopTokenLogprob(rank, _PLACEHOLDER_IDS + rank, top.token, top.logprob, top.bytes)
-                for rank, top in enumerate(entry.top_logprobs, 1)
-            ]
+            [_ranked(rank, top) for rank, top in enumerate(entry.top_logprobs, 1)]
             for entry in entries
         ]
     return output
 
 
-def _spelling(entry: ChatCompletionTokenLogprob | TopLogprob) -> str | bytes:
+def _ranked(rank: int, top: TopLogprob) -> TopTokenLogprob:
+    logprob = math.nan if top.logprob is None else top.logprob
+    return TopTokenLogprob(rank, _PLACEHOLDER_IDS + rank, top.token, logprob, top.bytes)
+
+
+def _spelling(entry: ChatCompletionTokenLogprob) -> str | bytes:
     return entry.token if entry.bytes is None else bytes(entry.bytes)
 
 
@@ -123,7 +123,7 @@ def _push_prologue(generator: DeltaGenerator, prologue: Prologue) -> bytes:
 
 
 def _push_annotated(generator: DeltaGenerator, item: Annotated[Any]) -> bytes:
-    # The envelope is read before the data is taken, so that a refused item changes nothing.
+    # The event is written before the data is taken, so that a refused item changes nothing.
     try:
         item.ok()
     except UpstreamError as error:
