@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import subprocess
@@ -6,10 +7,8 @@ import sys
 import pytest
 
 import tokenwire as tw
-from support import DONE, chunk, cuts, frame, provider_streams, stream
-from tokenwire._cli.capture import Capture
-from tokenwire._cli.capture_lines import CaptureError
-from tokenwire._cli.terminal import CommandError
+from support import DONE, chunk, frame, provider_streams, stream
+from tokenwire._cli.capture import Capture, CaptureError
 
 COMMAND = [sys.executable, "-m", "tokenwire", "aggregate"]
 CHUNKS = [chunk({"content": "thé "}), chunk({"content": "🍵"}, finish="stop")]
@@ -26,11 +25,21 @@ CAPTURES = {
     "one event indented": BODY.replace(b"\n\ndata: {", b"\n\n data: {"),
     "all indented": b"".join(b"\t\xc2\xa0" + line for line in BODY.splitlines(keepends=True)),
     "a chunk after the end": BODY + frame({"choices": [], "cost": "0"}) + DONE,
+    "curl -i with JSON in a header": b'HTTP/2 200\r\nnel: {"max_age":1}\r\n\r\n' + BODY,
     "trimmed": BODY.rstrip(),
     "json lines": "\n".join(map(json.dumps, CHUNKS)).encode(),
     "markdown": f"```json\n{json.dumps(CHUNKS)}\n```\n".encode(),
     "json list": json.dumps(CHUNKS, indent=2).encode(),
 }
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(data):
+        (tmp_path / "capture").write_bytes(data)
+        return Capture(str(tmp_path / "capture"))
+
+    return save
 
 
 def run(data, *arguments):
@@ -41,8 +50,6 @@ def run(data, *arguments):
 @pytest.mark.parametrize("name", CAPTURES)
 def test_captures_as_people_save_them(name, tmp_path):
     expected = tw.aggregate(BODY)
-    for pieces in cuts(CAPTURES[name]):
-        assert tw.aggregate(Capture(filter(None, pieces))) == expected
     (tmp_path / "capture").write_bytes(CAPTURES[name])
     result = run(b"", str(tmp_path / "capture"))
     assert (result.returncode, json.loads(result.stdout)) == (0, expected.to_dict())
@@ -51,16 +58,19 @@ def test_captures_as_people_save_them(name, tmp_path):
 @pytest.mark.parametrize(
     "message",
     [
-        b"  % Total    % Received\n\r  0     0 --:--:--     0",
+        b"\r  0     0 --:--:--     0",
         b"\r######## 100.0%",
-        b"Note: Unnecessary use of -X or --request, POST is already inferred.\n< HTTP/1.1 200 OK\n",
-        b"* Host localhost:8000 was resolved.\n{ [5 bytes data]\n",
+        b"\r100   512 --:--:--  9000\n",
+        b"* Connection #0 to host localhost left intact\n",
+        b"{ [5 bytes data]\n",
     ],
 )
-def test_curls_own_messages_are_refused_since_they_hide_events(message):
-    for pieces in cuts(message + BODY):
-        with pytest.raises(CommandError, match="curl's progress meter or -v trace"):
-            list(Capture(filter(None, pieces)))
+def test_curls_own_messages_never_hide_an_event(message, saved):
+    """With 2>&1, curl's meter and trace may land at any byte."""
+    expected = tw.aggregate(BODY).choices
+    for at in range(len(BODY)):
+        with contextlib.suppress(CaptureError, tw.StreamError):
+            assert tw.aggregate(saved(BODY[:at] + message + BODY[at:])).choices == expected, at
 
 
 @pytest.mark.parametrize(
@@ -71,9 +81,8 @@ def test_curls_own_messages_are_refused_since_they_hide_events(message):
         b"* Host localhost:8000 was resolved.\n",
     ],
 )
-def test_a_message_of_curl_that_hides_nothing_is_passed_over(message):
-    for pieces in cuts(message + BODY):
-        assert tw.aggregate(Capture(filter(None, pieces))) == tw.aggregate(BODY)
+def test_a_message_of_curl_that_hides_nothing_is_passed_over(message, saved):
+    assert tw.aggregate(saved(message + BODY)) == tw.aggregate(BODY)
 
 
 def answer(id, api):
@@ -82,35 +91,36 @@ def answer(id, api):
     return tw.convert(stream(*chunks, chunk(finish="stop", top={"id": id})), api)
 
 
-def check_refused(data, words):
-    for pieces in cuts(data):
-        with pytest.raises(CaptureError, match=words):
-            list(Capture(filter(None, pieces)))
+def check_refused(capture, words):
+    with pytest.raises(CaptureError, match=words):
+        list(capture)
 
 
 @pytest.mark.parametrize("api", ["chat", "completions", "messages", "responses"])
 @pytest.mark.parametrize("between", [b"", HEADERS, b"\xef\xbb\xbf"])
-def test_a_second_response_is_refused_wherever_the_first_was_cut(api, between):
+def test_a_second_response_is_refused_wherever_the_first_was_cut(api, between, saved):
     events = [event + b"\n\n" for event in answer("one", api).split(b"\n\n")]
     spoken = next(
         at for at, it in enumerate(events) if b'":"one"' in it.replace(b'"id":"one"', b"")
     )
     for end in range(spoken + 1, len(events)):
-        check_refused(b"".join(events[:end]) + between + answer("two", api), "a second response")
+        check_refused(
+            saved(b"".join(events[:end]) + between + answer("two", api)), "a second response"
+        )
 
 
 @pytest.mark.parametrize(("id", "text"), [("one", "a"), ("two", "b")])
-def test_a_second_response_is_refused_where_no_event_ends_the_first(id, text):
+def test_a_second_response_is_refused_where_no_event_ends_the_first(id, text, saved):
     def gemini(id, text):
         candidate = {"content": {"parts": [{"text": text}]}, "finishReason": "STOP"}
         return frame({"candidates": [candidate], "responseId": id})
 
-    check_refused(gemini("one", "a") + gemini(id, text), "a second response")
+    check_refused(saved(gemini("one", "a") + gemini(id, text)), "a second response")
 
 
-def test_a_retry_with_the_same_id_is_refused():
+def test_a_retry_with_the_same_id_is_refused(saved):
     whole = answer("one", "chat")
-    check_refused(whole[: whole.rindex(b"data: {")] + whole, "a second response")
+    check_refused(saved(whole[: whole.rindex(b"data: {")] + whole), "a second response")
 
 
 @pytest.mark.parametrize("command", [["aggregate"], ["convert", "--to", "messages"]])
@@ -121,27 +131,29 @@ def test_the_first_of_two_responses_is_printed(command):
     assert result.stderr.startswith(b"tokenwire: a second response begins after event")
 
 
-@pytest.mark.parametrize("start", [b"> data:", b"12:00:01 data:", b"Data:"])
-def test_an_event_that_would_be_passed_over_is_refused(start):
-    check_refused(BODY.replace(b"\ndata: {", b"\n" + start + b" {"), "event 2 would be lost")
+@pytest.mark.parametrize(
+    "start", [b"> data:", b"12:00:01 data:", b"Data:", b"[12:00] data:", b"ata:"]
+)
+def test_an_event_that_would_be_passed_over_is_refused(start, saved):
+    check_refused(saved(BODY.replace(b"\ndata: {", b"\n" + start + b" {")), "event 2 would be lost")
 
 
-def test_ids_and_roles_on_every_chunk_are_one_response():
+def test_ids_and_roles_on_every_chunk_are_one_response(saved):
     chunks = [chunk({"role": "assistant", "content": "a"}, top={"id": id}) for id in "wxyz"]
-    assert tw.aggregate(Capture([stream(*chunks)])).choices[0].message.content == "aaaa"
+    assert tw.aggregate(saved(stream(*chunks))).choices[0].message.content == "aaaa"
 
 
-def test_a_very_long_line_is_passed_on_whole():
+def test_a_very_long_line_is_passed_on_whole(saved):
     data = stream(chunk({"content": " data: {" * 400_000}))
-    assert b"".join(Capture(data[at : at + 65536] for at in range(0, len(data), 65536))) == data
+    assert b"".join(saved(data)) == data
 
 
 @pytest.mark.parametrize(
     "path", provider_streams("chat", "completions", "anthropic", "responses", "gemini")
 )
-def test_no_providers_stream_is_taken_for_two(path):
+def test_no_providers_stream_is_taken_for_two(path, saved):
     data = path.read_bytes()
-    assert b"".join(Capture([data])).split() == data.removeprefix(b"\xef\xbb\xbf").split()
+    assert b"".join(saved(data)).split() == data.removeprefix(b"\xef\xbb\xbf").split()
 
 
 def test_text_is_printed_as_it_arrives():
@@ -167,7 +179,7 @@ def test_a_failure_prints_one_line_and_what_had_arrived(arguments):
         (b"HTTP/1.1 502 Bad Gateway\r\n\r\n<html>", (), b"502 Bad Gateway"),
         (b"HTTP/1.1 307 Temporary Redirect\r\n\r\n", (), b"307 Temporary Redirect"),
         (b"\x1f\x8b\x08\x00\x01\x02", (), b"gzip"),
-        (b"*   Trying 127.0.0.1:8000...\n< HTTP/1.1 200 OK\n" + BODY, (), b"2>&1"),
+        (b"  % Total    % Received\n\r  0     0 --:--:--     0" + BODY, (), b"2>&1"),
         (b"", ("no-such-file",), b"cannot read no-such-file"),
         (b"", (".",), b"cannot read ."),
     ],

@@ -194,10 +194,10 @@ def test_annotations_can_be_looked_up_from_the_public_module():
 def test_a_request_pickles_with_its_edits(api, is_edited):
     request = parsed(api)
     if is_edited:
-        request.body["temperature"] = 0.5
+        request.model = "edited"
     restored = pickle.loads(pickle.dumps(request))
     assert (restored, restored.to_json(api)) == (request, request.to_json(api))
-    assert restored.to_dict(api).get("temperature") == (0.5 if is_edited else None)
+    assert restored.to_dict(api)["model"] == ("edited" if is_edited else "m")
 
 
 def older_pickle(cls, values):

@@ -14,12 +14,11 @@ from tokenwire import (
 )
 from tokenwire._cli.capture import (
     Capture,
+    CaptureError,
     Problem,
     add_capture_arguments,
-    file_reads,
     report_outcome,
 )
-from tokenwire._cli.capture_lines import CaptureError
 from tokenwire._cli.terminal import AddCommand, emit, escape_controls
 
 
@@ -34,7 +33,7 @@ def add_commands(add: AddCommand) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    capture = Capture(file_reads(arguments.file))
+    capture = Capture(arguments.file)
     aggregator = DeltaAggregator(api=arguments.api)
     printer = _TextPrinter() if arguments.text else None
     empty = aggregator.snapshot()

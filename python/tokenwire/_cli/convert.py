@@ -7,12 +7,11 @@ from typing import get_args
 from tokenwire import Relay, StreamError
 from tokenwire._cli.capture import (
     Capture,
+    CaptureError,
     Problem,
     add_capture_arguments,
-    file_reads,
     report_outcome,
 )
-from tokenwire._cli.capture_lines import CaptureError
 from tokenwire._cli.terminal import AddCommand, emit, escape_controls
 from tokenwire._types.apis import WrittenApi
 
@@ -34,7 +33,7 @@ def add_commands(add: AddCommand) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    capture = Capture(file_reads(arguments.file))
+    capture = Capture(arguments.file)
     relay = Relay(arguments.to, api=arguments.api, stream=not arguments.no_stream)
     problem: Problem | None
     try:
