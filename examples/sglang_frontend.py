@@ -61,14 +61,14 @@ def chatml(messages):
     return "".join(turns) + "<|im_start|>assistant\n"
 
 
-def constraint(kind, guide):
+def constraint(kind, value):
     """An entry of `guided_decoding` as SGLang's parameter, which is always a string."""
     if kind == "choice":
-        return "regex", "(" + "|".join(map(re.escape, guide)) + ")"
+        return "regex", "(" + "|".join(map(re.escape, value)) + ")"
     names = {"json": "json_schema", "regex": "regex", "grammar": "ebnf"}
     if kind not in (*names, "structural_tag"):
         raise unsupported(f"structured_outputs.{kind}")
-    return names.get(kind, kind), guide if isinstance(guide, str) else json.dumps(guide)
+    return names.get(kind, kind), value if isinstance(value, str) else json.dumps(value)
 
 
 def sampling_params(request):

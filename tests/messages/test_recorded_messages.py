@@ -91,7 +91,7 @@ def test_writing_a_recording_again_loses_nothing(path):
 
 @recorded
 def test_text_calls_and_signatures_come_back_from_chat(path):
-    def seals(frames):
+    def signatures(frames):
         blocks = body_of(frames)["content"]
         return [it for it in blocks if it["type"] in ("thinking", "redacted_thinking")]
 
@@ -99,7 +99,7 @@ def test_text_calls_and_signatures_come_back_from_chat(path):
     written = tw.convert(tw.convert(frames, "chat"), "messages")
     events_of(written)
     assert outcome([written]) == expectation(path)
-    assert seals(written) == seals(frames)
+    assert signatures(written) == signatures(frames)
 
 
 @pytest.mark.parametrize("name", ["text", "stop", "length"])

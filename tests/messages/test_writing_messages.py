@@ -30,7 +30,7 @@ def said(words):
     return {"type": "text", "text": words}
 
 
-def thought(words, signature=UNSIGNED):
+def thinking_of(words, signature=UNSIGNED):
     return {"type": "thinking", "thinking": words, "signature": signature}
 
 
@@ -54,21 +54,21 @@ BLOCKS = {
     "text": ([{"content": 'a"'}, {"content": "\n\n\u2028é"}], [said('a"\n\n\u2028é')]),
     "thinking is one signed block": (
         [{"reasoning_content": "a"}, {"reasoning_content": "b"}, {"content": "c"}],
-        [thought("ab"), said("c")],
+        [thinking_of("ab"), said("c")],
     ),
-    "thinking after text": ([{"content": "a"}, {"reasoning": "b"}], [said("a"), thought("b")]),
+    "thinking after text": ([{"content": "a"}, {"reasoning": "b"}], [said("a"), thinking_of("b")]),
     "Anthropic's signature": (
         [{"reasoning": "a"}, detail("text", signature="s")],
-        [thought("a", "s")],
+        [thinking_of("a", "s")],
     ),
-    "a signature alone": ([detail("text", signature="s")], [thought("", "s")]),
+    "a signature alone": ([detail("text", signature="s")], [thinking_of("", "s")]),
     "redacted thinking": (
         [{"reasoning": "a"}, detail("encrypted", data="d")],
-        [thought("a"), {"type": "redacted_thinking", "data": "d"}],
+        [thinking_of("a"), {"type": "redacted_thinking", "data": "d"}],
     ),
     "arguments in the opening chunk": (
         [{"reasoning": "a"}, piece(0, '{"a":1}', "f"), piece(1, "", "g")],
-        [thought("a"), used(0, "f", {"a": 1}), used(1, "g", {})],
+        [thinking_of("a"), used(0, "f", {"a": 1}), used(1, "g", {})],
     ),
     "interleaved calls and text": (
         [piece(0, '{"a"', "f"), piece(1, '{"b":2}', "g"), {"content": "c"}, piece(0, ":1}")],
@@ -96,13 +96,15 @@ def test_chat_becomes_blocks_however_it_is_cut(deltas, blocks):
 
 
 @pytest.mark.parametrize("before", [[], [{"reasoning": "a"}]])
-def test_another_issuers_seal_travels_in_an_envelope(before):
-    seal = detail("encrypted", "openai-responses-v1", data="secret", id="rs_1")
-    written = tw.convert(chat(*before, seal), "messages")
+def test_another_issuers_signature_travels_in_an_envelope(before):
+    encrypted = detail("encrypted", "openai-responses-v1", data="secret", id="rs_1")
+    written = tw.convert(chat(*before, encrypted), "messages")
     [block] = checked(written)["content"]
     assert (block.get("signature") or block["data"]).startswith("tokenwire1:")
     [back] = tw.aggregate([written], api="messages").to_dict()["choices"]
-    assert back["message"]["reasoning_details"] == [{**seal["reasoning_details"][0], "index": 0}]
+    assert back["message"]["reasoning_details"] == [
+        {**encrypted["reasoning_details"][0], "index": 0}
+    ]
 
 
 def test_a_call_without_an_id_gets_one():
@@ -198,7 +200,7 @@ def test_a_stop_string_ends_a_message_and_keeps_what_came_before():
     usage = {"output_tokens": 5, "server_tool_use": {"web_search_requests": 1}}
     frames = message(thinking(0, "END"), text(1, "aE", "NDb"), text(2, "c"), usage=usage)
     final = final_message(tw.convert(frames, stop=tw.StopConditions(stop=["END"]), model="ours"))
-    assert final["content"] == [thought("END", "sig"), said("a")]
+    assert final["content"] == [thinking_of("END", "sig"), said("a")]
     assert (final["stop_reason"], final["stop_sequence"]) == ("stop_sequence", "END")
     assert (final["model"], final["usage"]) == ("ours", {"input_tokens": 10, **usage})
 
@@ -210,7 +212,7 @@ PARSING = tw.ParsingOptions(reasoning_parser="think", tool_call_parser="hermes")
 
 def check_parsed(final):
     *blocks, last = final["content"]
-    assert blocks == [thought("hmm"), said('Hi "x"')]
+    assert blocks == [thinking_of("hmm"), said('Hi "x"')]
     assert (last["name"], last["input"], final["stop_reason"]) == ("f", {"a": 1}, "tool_use")
 
 

@@ -18,15 +18,15 @@ def each(call, before="", between="", after=""):
     return lambda calls: before + between.join(call(*it, n) for n, it in enumerate(calls)) + after
 
 
-def envelope(name, arguments, _n, key="arguments"):
+def json_call(name, arguments, _n, key="arguments"):
     return as_json({"name": name, key: arguments})
 
 
-def enveloped(opener, closer=""):
-    return each(lambda *call: opener + envelope(*call) + closer, between="\n")
+def json_calls(opener, closer=""):
+    return each(lambda *call: opener + json_call(*call) + closer, between="\n")
 
 
-def listed(opener, closer="", item=envelope):
+def listed(opener, closer="", item=json_call):
     return each(item, opener + "[", ", ", "]" + closer)
 
 
@@ -164,14 +164,14 @@ NEXT_HARMONY = "<|end|><|start|>assistant"
 
 # Each template, under all the names of its format.
 TEMPLATES = {
-    "hermes qwen3_json granite4 ripple ernie45 qwen qwen25 trinity": enveloped(
+    "hermes qwen3_json granite4 ripple ernie45 qwen qwen25 trinity": json_calls(
         "<tool_call>\n", "\n</tool_call>"
     ),
-    "llama3_json llama4_json llama3": each(partial(envelope, key="parameters"), between="; "),
-    "longcat": enveloped("<longcat_tool_call>", "</longcat_tool_call>"),
-    "internlm interns1": enveloped("<|action_start|><|plugin|>\n", "<|action_end|>"),
-    "granite-20b-fc": enveloped("<function_call> "),
-    "gigachat3": enveloped("<|message_sep|>\n\nfunction call<|role_sep|>\n"),
+    "llama3_json llama4_json llama3": each(partial(json_call, key="parameters"), between="; "),
+    "longcat": json_calls("<longcat_tool_call>", "</longcat_tool_call>"),
+    "internlm interns1": json_calls("<|action_start|><|plugin|>\n", "<|action_end|>"),
+    "granite-20b-fc": json_calls("<function_call> "),
+    "gigachat3": json_calls("<|message_sep|>\n\nfunction call<|role_sep|>\n"),
     "cohere_command3 cohere_command4": listed(
         "<|START_ACTION|>",
         "<|END_ACTION|>",
@@ -186,7 +186,7 @@ TEMPLATES = {
         lambda name, arguments, _n: as_json({name: arguments}),
     ),
     "hunyuan_a13b jamba apriel": listed("<tool_calls>", "</tool_calls>"),
-    "minimax minimax_m1": each(envelope, "<tool_calls>\n", "\n", "\n</tool_calls>"),
+    "minimax minimax_m1": each(json_call, "<tool_calls>\n", "\n", "\n</tool_calls>"),
     "phi4_mini_json phi4": listed("functools"),
     "xlam": listed("```json\n", "\n```"),
     "nemotron_deci": listed("<TOOLCALL>", "</TOOLCALL>"),
@@ -248,7 +248,7 @@ TEMPLATES = {
     ),
     "inkling inkling2": each(
         lambda *call: (
-            f"{call[0]}<|content_invoke_tool_json|>{envelope(*call, key='args')}<|end_message|>"
+            f"{call[0]}<|content_invoke_tool_json|>{json_call(*call, key='args')}<|end_message|>"
         ),
         between="<|message_model|>",
     ),

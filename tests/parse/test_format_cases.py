@@ -1,4 +1,4 @@
-"""Texts of every format, and slips that models make, with their model-labelled meanings."""
+"""Texts of every format, and malformed calls, with their model-labelled meanings."""
 
 import json
 from pathlib import Path
@@ -11,7 +11,7 @@ import tokenwire as tw
 # Its parser also rewrites the answer's text, which no row of the table can say.
 UNKNOWN = {"reasoning/minicpmv/prompt_opens"}
 
-# These slips cannot be told from right answers that must stay content.
+# These malformed calls cannot be told from right answers that must stay content.
 READ_AS_CONTENT = {"messy/llama3_json/text_before", "messy/think/opener_left_out"}
 
 

@@ -227,7 +227,7 @@ SCHEMA = {"type": "array"}
 
 
 @pytest.mark.parametrize(
-    ("fields", "guide"),
+    ("fields", "constraint"),
     [
         ({"structured_outputs": {"choice": ["yes", "no"]}}, {"choice": ["yes", "no"]}),
         (
@@ -253,9 +253,9 @@ SCHEMA = {"type": "array"}
         ({"response_format": {"type": "json_object"}, "guided_json": SCHEMA}, {"json": SCHEMA}),
     ],
 )
-def test_every_form_of_constraint_reaches_guided_decoding(fields, guide):
+def test_every_form_of_constraint_reaches_guided_decoding(fields, constraint):
     for request in (chat(**fields), completions(**fields)):
-        assert request.sampling_options().guided_decoding == guide
+        assert request.sampling_options().guided_decoding == constraint
 
 
 def test_token_biases_and_budgets_reach_the_options():

@@ -218,7 +218,7 @@ def test_the_request_is_repeated_and_gives_a_tool_its_namespace_back():
     assert (final["instructions"], final["temperature"]) == ("Be\nbrief.", 0.5)
 
 
-SEAL = {
+ENCRYPTED = {
     "type": "reasoning.encrypted",
     "data": "secret",
     "id": "rs_9",
@@ -229,9 +229,9 @@ SEAL = {
 @pytest.mark.parametrize(
     "pieces",
     [
-        [{"reasoning_details": [SEAL]}],
-        [{"reasoning": "Hm.", "reasoning_details": [SEAL]}],
-        [{"reasoning": "Hm."}, {"reasoning_details": [SEAL]}],
+        [{"reasoning_details": [ENCRYPTED]}],
+        [{"reasoning": "Hm.", "reasoning_details": [ENCRYPTED]}],
+        [{"reasoning": "Hm."}, {"reasoning_details": [ENCRYPTED]}],
     ],
 )
 def test_a_payload_of_openai_goes_out_under_its_own_id(pieces):

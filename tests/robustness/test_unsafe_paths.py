@@ -66,7 +66,7 @@ def random_ids(rng):
         (lambda: tw.StopMatcher("aé"), "push", "text", lambda rng: rng.choices(PIECES, k=40)),
     ],
 )
-def test_a_shortcut_does_what_the_call_by_keyword_does(make, method, keyword, inputs, rng):
+def test_a_fast_path_does_what_the_call_by_keyword_does(make, method, keyword, inputs, rng):
     short, long = make(), make()
     given = inputs(rng)
     for odd in (None, 1.5, True, object(), "\ud83c", bytearray(b": hi\n")):
@@ -80,7 +80,7 @@ def test_a_shortcut_does_what_the_call_by_keyword_does(make, method, keyword, in
             unbound(*arguments)
 
 
-def test_a_shortcut_that_returns_its_argument_keeps_the_count_of_references(rng):
+def test_a_fast_path_that_returns_its_argument_keeps_the_count_of_references(rng):
     matcher, text = tw.StopMatcher("never"), f"piece {rng.random()}"
     before = sys.getrefcount(text)
     results = [matcher.push(text) for _ in range(20)]
@@ -192,7 +192,7 @@ def test_frames_that_are_built_in_place_spell_their_tokens(api, rng):
     tokens = [*PIECES, "", *("z" * rng.randrange(1, 80) for _ in range(10))]
     ids = [rng.randrange(len(tokens)) for _ in range(40)]
     alone, batched, buffered = (generator(tokens, api=api) for _ in range(3))
-    # A tuple takes no shortcut, so its frames go through the ordinary buffer.
+    # A tuple takes no fast path, so its frames go through the ordinary buffer.
     expected = [buffered.step((id,)) for id in ids]
     assert [alone.step(id) for id in ids] == expected
     assert tw.step_batch([batched] * len(ids), ids) == (expected, [])

@@ -22,8 +22,8 @@ from translation_support import (
 import tokenwire as tw
 from support import chunk, stream
 
-SEAL = "c2VhbC1vZi1pc3N1ZXI="
-REASONING = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": SEAL}
+SIGNATURE = "c2VhbC1vZi1pc3N1ZXI="
+REASONING = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": SIGNATURE}
 ANSWERS = {
     "chat": stream(
         chunk({"reasoning_content": "hm"}),
@@ -32,11 +32,14 @@ ANSWERS = {
         chunk(finish="tool_calls"),
     ),
     "messages": messages_events(
-        thinking_block("hm", SEAL), text_block("Hi"), tool_block("a", "f", "{}"), stop="tool_use"
+        thinking_block("hm", SIGNATURE),
+        text_block("Hi"),
+        tool_block("a", "f", "{}"),
+        stop="tool_use",
     ),
     "responses": responses_events(REASONING, message_item("Hi"), call_item("a", "f", "{}")),
     "gemini": gemini_events(
-        {"text": "Hi"}, {"functionCall": {"name": "f", "args": {}}, "thoughtSignature": SEAL}
+        {"text": "Hi"}, {"functionCall": {"name": "f", "args": {}}, "thoughtSignature": SIGNATURE}
     ),
 }
 
@@ -76,13 +79,13 @@ def other_clients(*issuers):
 @other_clients("messages")
 def test_a_signature_returns_to_anthropic(issuer, client):
     blocks = next_request(issuer, client).to_dict("messages")["messages"][1]["content"]
-    assert blocks[0] == {"type": "thinking", "thinking": "hm", "signature": SEAL}
+    assert blocks[0] == {"type": "thinking", "thinking": "hm", "signature": SIGNATURE}
 
 
 @other_clients("responses")
 def test_encrypted_reasoning_returns_to_openai(issuer, client):
     item = next_request(issuer, client).to_dict("responses")["input"][1]
-    assert (item["id"], item["encrypted_content"]) == ("rs_1", SEAL)
+    assert (item["id"], item["encrypted_content"]) == ("rs_1", SIGNATURE)
 
 
 @other_clients("chat", "responses", "gemini")
@@ -108,7 +111,7 @@ def test_a_chat_server_gets_its_own_turn_back(issuer, client):
 @every_target
 def test_geminis_signature_returns_on_its_call(to):
     [call] = next_request("gemini", to).to_dict("chat")["messages"][1]["tool_calls"]
-    assert call["extra_content"] == {"google": {"thought_signature": SEAL}}
+    assert call["extra_content"] == {"google": {"thought_signature": SIGNATURE}}
 
 
 def test_anthropic_gets_a_call_id_that_it_takes():
@@ -146,8 +149,10 @@ def test_each_signature_in_a_whole_chat_message_keeps_its_own_text(form, client)
 
 def test_summaries_beside_encrypted_reasoning_keep_their_blank_lines():
     details = [{"type": "reasoning.summary", "summary": text} for text in ("One.", "Two.")]
-    details.append({"type": "reasoning.encrypted", "data": SEAL, "format": "openai-responses-v1"})
+    details.append(
+        {"type": "reasoning.encrypted", "data": SIGNATURE, "format": "openai-responses-v1"}
+    )
     message = {"content": "Hi", "reasoning": "One.\n\nTwo.", "reasoning_details": details}
     body = json.dumps({"choices": [{"message": message, "finish_reason": "stop"}]}).encode()
     item = json.loads(tw.convert(body, "responses", stream=False))["output"][0]
-    assert (item["summary"][0]["text"], item["encrypted_content"]) == ("One.\n\nTwo.", SEAL)
+    assert (item["summary"][0]["text"], item["encrypted_content"]) == ("One.\n\nTwo.", SIGNATURE)

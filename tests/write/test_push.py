@@ -136,11 +136,11 @@ def test_text_that_its_tokens_do_not_spell_is_kept_whole():
     assert pushed(generator(WORDS, eos=5), *steps).choices[0].message.content == "one two"
 
 
-@pytest.mark.parametrize("envelope", [{"id": 7}, {"id": "a\nb"}, {"comment": [1]}])
-def test_a_refused_annotated_changes_nothing(envelope):
+@pytest.mark.parametrize("fields", [{"id": 7}, {"id": "a\nb"}, {"comment": [1]}])
+def test_a_refused_annotated_changes_nothing(fields):
     gen = generator("a")
     with pytest.raises((TypeError, ValueError)):
-        gen.push(tw.Annotated(p.BackendOutput([0]), event="note", **envelope))
+        gen.push(tw.Annotated(p.BackendOutput([0]), event="note", **fields))
     assert gen.step(0) == generator("a").step(0)
 
 

@@ -269,10 +269,10 @@ def _transcript(request: Request) -> str:
 
 def _guided_text(request: Request) -> str | None:
     """The answer to a request that allows only JSON, or only one of a list of texts."""
-    guide = guided_decoding(request._settings(), None) or {}
-    if choices := guide.get("choice"):
+    constraint = guided_decoding(request._settings(), None) or {}
+    if choices := constraint.get("choice"):
         return str(choices[0])
-    if (schema := guide.get("json")) is None:
+    if (schema := constraint.get("json")) is None:
         return None
     try:
         schema = loads(schema.encode()) if isinstance(schema, str) else schema

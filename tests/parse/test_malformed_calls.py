@@ -152,7 +152,7 @@ def nested(members):
         (("pythonic", "[f(n=len(a, b), o={1: 0x10})]"), {"n": "len(a, b)", "o": {"1": 16}}),
     ],
 )
-def test_a_slip_gives_the_arguments_that_were_meant(written, arguments):
+def test_a_malformed_call_gives_the_arguments_that_were_meant(written, arguments):
     assert read(*written) == ("", "", [("f", arguments)])
 
 

@@ -198,9 +198,11 @@ def test_the_schema_of_required_calls_allows_only_those_calls():
     tools = [using_own_definition("f", "integer"), using_own_definition("g", "string")]
 
     def allows(calls, **fields):
-        guide = request(**{"tools": tools, "tool_choice": "required", **fields}).sampling_options()
+        sampling = request(
+            **{"tools": tools, "tool_choice": "required", **fields}
+        ).sampling_options()
         value = [{"name": name, "parameters": {"x": x}} for name, x in calls]
-        return jsonschema.Draft202012Validator(guide.guided_decoding["json"]).is_valid(value)
+        return jsonschema.Draft202012Validator(sampling.guided_decoding["json"]).is_valid(value)
 
     assert allows([("f", 1), ("g", "a")])
     assert not any(map(allows, [[], [("f", "a")], [("g", 1)], [("h", 1)]]))
@@ -222,7 +224,7 @@ def test_the_schema_of_required_calls_allows_only_those_calls():
         ({"tools": TOOLS, "tool_choice": {"function": 5}}, "tool_choice.function"),
     ],
 )
-def test_a_wish_that_cannot_be_met_is_refused_by_name(fields, param):
+def test_an_option_that_cannot_be_met_is_refused_by_name(fields, param):
     with pytest.raises(tw.InvalidRequestError) as raised:
         request(**fields)
     assert raised.value.param == param
