@@ -95,8 +95,12 @@ TURNS = {
     "thinking stays between its calls": (
         (
             "responses",
-            [reasoning(envelope(SIGNED)), call_item("a")]
-            + [reasoning(envelope(SIGNED), "So"), call_item("b")],
+            [
+                reasoning(envelope(SIGNED)),
+                call_item("a"),
+                reasoning(envelope(SIGNED), "So"),
+                call_item("b"),
+            ],
         ),
         (
             "messages",

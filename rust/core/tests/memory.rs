@@ -4,6 +4,9 @@ use std::sync::Arc;
 
 use allocation_counter::{AllocationInfo, measure};
 use tokenwire_core::Limits;
+use tokenwire_core::api::Request;
+use tokenwire_core::api::request::Target;
+use tokenwire_core::model::event::Api;
 use tokenwire_core::decode::{OutputOptions, Step, StopConditions};
 use tokenwire_core::pipeline::aggregate::{Aggregator, OnError};
 use tokenwire_core::pipeline::generate::{Generator, Settings};
@@ -158,4 +161,53 @@ fn a_token_of_text_allocates_nothing() {
     };
     round();
     assert_eq!(measure(|| (0..1000).for_each(|_| round())).count_total, 0);
+}
+
+/// A request in which one thing is `size` times as long and another `size` times as many.
+fn crowded_requests(size: usize) -> [(Api, String); 5] {
+    let many = |item: &str| {
+        (0..size).map(|n| item.replace('#', &n.to_string())).collect::<Vec<_>>().join(",")
+    };
+    let (long, tools) = ("x".repeat(size * 8), many(r#"{"type":"function","name":"f#"}"#));
+    let space = format!(
+        r#""tools":[{{"type":"namespace","name":"{}","description":"{long}","tools":[{tools}]}}]"#,
+        "n".repeat(64)
+    );
+    let choice = format!(r#""tool_choice":{{"type":"allowed_tools","tools":[{tools}]}}"#);
+    let call = format!(r#"{{"type":"function_call","call_id":"a","name":"f","arguments":"{long}"}}"#);
+    let outputs = many(r#"{"type":"function_call_output","call_id":"a","output":"x"}"#);
+    let calls = many(r#"{"id":"a","function":{"name":"f"}}"#);
+    let deep = |inner: String| {
+        let key = "k".repeat(100);
+        (0..50).fold(inner, |it, _| format!(r#"{{"properties":{{"{key}":{it}}}}}"#))
+    };
+    let schema = deep(format!(r#"{{"anyOf":[{}]}}"#, many(r#"{"pattern":"\\p"}"#)));
+    let secrets = deep(format!("{{{}}}", many(r#""encrypted_#":1"#)));
+    let in_messages = |block: &str, schema: &str| {
+        let tools = format!(r#""tools":[{{"name":"f","input_schema":{schema}}}]"#);
+        format!(r#""max_tokens":1,"messages":[{{"role":"user","content":[{block}]}}],{tools}"#)
+    };
+    [
+        (Api::Responses, format!(r#""input":"x",{space},{choice}"#)),
+        (Api::Responses, format!(r#""input":[{call},{outputs}]"#)),
+        (Api::Chat, format!(r#""messages":[{{"role":"assistant","tool_calls":[{calls}]}}]"#)),
+        (Api::Messages, in_messages(r#"{"type":"text","text":"x"}"#, &schema)),
+        (Api::Messages, in_messages(&format!(r#"{{"type":"mcp_tool_result","a":{secrets}}}"#), "{}")),
+    ]
+    .map(|(api, members)| (api, format!(r#"{{"model":"m",{members}}}"#)))
+}
+
+#[test]
+fn a_request_takes_memory_in_proportion_to_its_size() {
+    for (api, body) in [500, 4000].into_iter().flat_map(crowded_requests) {
+        for target in [Api::Chat, Api::Messages, Api::Responses] {
+            let used = measure(|| {
+                let request = Request::parse(api, body.as_bytes(), &Limits::DEFAULT).unwrap();
+                let written = request.write(&Target { api: target, server: None, model: None });
+                let _kept = (written.unwrap().dropped(), request.client());
+            });
+            let ratio = used.bytes_max / body.len() as u64;
+            assert!(ratio <= 50, "{ratio} times to {target:?}: {}", &body[..80]);
+        }
+    }
 }

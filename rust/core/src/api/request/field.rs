@@ -16,11 +16,16 @@ pub struct Field<'a> {
 }
 
 /// Fails unless `value` is of this type.
-#[inline]
+#[inline(always)]
 pub fn expect(value: Value<'_>, kind: Kind) -> Result<Value<'_>> {
     if value.kind() == kind {
         return Ok(value);
     }
+    Err(wrong_kind(value, kind))
+}
+
+#[cold]
+fn wrong_kind(value: Value<'_>, kind: Kind) -> RequestError {
     let wanted = match kind {
         Kind::Null => "null",
         Kind::Bool => "true or false",
@@ -29,17 +34,17 @@ pub fn expect(value: Value<'_>, kind: Kind) -> Result<Value<'_>> {
         Kind::Array => "a list",
         Kind::Object => "an object",
     };
-    Err(RequestError::mismatch(value, wanted))
+    RequestError::mismatch(value, wanted)
 }
 
 /// The `type` of an object, which must have one.
-#[inline]
+#[inline(always)]
 pub fn type_of(object: Value<'_>) -> Result<std::borrow::Cow<'_, str>> {
     Ok(Field::of(expect(object, Kind::Object)?, "type").string()?.decode())
 }
 
 impl<'a> Field<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn of(owner: Value<'a>, key: &'static str) -> Self {
         Self { owner, key, value: owner.get(key) }
     }
@@ -52,39 +57,41 @@ impl<'a> Field<'a> {
         RequestError::new(&format!("{owner}{dot}{}", self.key), fault)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn present(self) -> Result<Value<'a>> {
         self.value.ok_or_else(|| self.error("is required"))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn required(self, kind: Kind) -> Result<Value<'a>> {
         expect(self.present()?, kind)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn optional(self, kind: Kind) -> Result<Option<Value<'a>>> {
         self.value.map(|value| expect(value, kind)).transpose()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn string(self) -> Result<Str<'a>> {
-        Ok(self.required(Kind::String)?.string().unwrap_or_default())
+        let value = self.present()?;
+        value.string().ok_or_else(|| wrong_kind(value, Kind::String))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn text(self) -> Result<Text<'a>> {
         self.string().map(Text::Escaped)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn optional_text(self) -> Result<Option<Text<'a>>> {
         self.value.map(|_| self.text()).transpose()
     }
 
     /// A string as it stands, or an empty one.
+    #[inline(always)]
     pub fn word(self) -> Result<std::borrow::Cow<'a, str>> {
-        Ok(self.value.map(|_| self.string()).transpose()?.unwrap_or_default().decode())
+        Ok(if self.value.is_some() { self.string()?.decode() } else { "".into() })
     }
 
     pub fn flag(self) -> Result<Option<bool>> {
@@ -92,6 +99,7 @@ impl<'a> Field<'a> {
     }
 
     /// A string that is not empty.
+    #[inline(always)]
     pub fn name(self) -> Result<Name<'a>> {
         match self.string()?.decode() {
             text if text.is_empty() => Err(self.error("must not be empty")),
@@ -103,6 +111,7 @@ impl<'a> Field<'a> {
     }
 
     /// The id of a call, which some servers leave out.
+    #[inline(always)]
     pub fn id(self) -> Result<Name<'a>> {
         Ok(Name { text: self.word()?, source: self.value })
     }

@@ -65,6 +65,13 @@ impl<'a> Reading<'a> {
         }
     }
 
+    /// Makes room for a list of messages, of which an agent's have a call in every other one.
+    pub fn reserve(&mut self, messages: Value<'a>) {
+        let count = messages.children().take(self.limits.get(Limit::RequestMessages)).count();
+        self.conversation.turns.reserve(count + 1);
+        self.waiting.reserve(if count > 8 { count * 2 / 3 } else { 0 });
+    }
+
     /// Counts `value` as one more tool, message or block.
     #[inline]
     pub fn count(&mut self, limit: Limit, value: Value<'a>) -> Result<()> {
@@ -82,19 +89,26 @@ impl<'a> Reading<'a> {
     }
 
     /// The members of an object that have these keys. Any other is a setting that stays behind.
-    #[inline]
+    #[inline(always)]
     pub fn fields<const N: usize>(
         &mut self,
         owner: Value<'a>,
         keys: [&'static str; N],
     ) -> Result<[Field<'a>; N]> {
-        let mut fields = keys.map(|key| Field { owner, key, value: None });
-        for member in expect(owner, Kind::Object)?.children() {
+        let mut fields = [Field { owner, key: "", value: None }; N];
+        for at in 0..N {
+            fields[at].key = keys[at];
+        }
+        // Plain loops let the compiler compare each key as a constant.
+        'members: for member in expect(owner, Kind::Object)?.children() {
             let key = member.key().bytes();
-            match keys.iter().position(|it| it.as_bytes() == &*key) {
-                Some(at) => fields[at].value = (member.kind() != Kind::Null).then_some(member),
-                None => self.leave(member),
+            for at in 0..N {
+                if *key == *keys[at].as_bytes() {
+                    fields[at].value = (member.kind() != Kind::Null).then_some(member);
+                    continue 'members;
+                }
             }
+            self.leave(member);
         }
         Ok(fields)
     }
@@ -131,19 +145,19 @@ impl<'a> Reading<'a> {
     ) -> Result<()> {
         for member in owner.children().filter(|it| it.kind() != Kind::Null) {
             let key = member.key().decode();
-            let rest = |path: &'_ str| {
-                let path = if outer.is_empty() {
-                    path
-                } else {
-                    path.strip_prefix(outer)?.strip_prefix('.')?
-                };
-                path.strip_prefix(&*key).filter(|_| !key.contains('.')).map(|it| it.bytes().next())
+            let is_here = |path: &str| match outer {
+                "" => path == key && !path.contains('.'),
+                _ => path.split_once('.') == Some((outer, &key)),
             };
+            let is_within =
+                |path: &str| path.strip_prefix(&*key).is_some_and(|it| it.starts_with('.'));
             let mut paths = table.iter().map(|row| row.1).chain(others.iter().copied());
-            if let Some(&(setting, _, kind)) = table.iter().find(|row| rest(row.1) == Some(None)) {
+            if others.iter().any(|it| is_here(it)) {
+                continue;
+            }
+            if let Some(&(setting, _, kind)) = table.iter().find(|row| is_here(row.1)) {
                 self.conversation.settings.set(setting, expect(member, kind)?.json(), member);
-            } else if others.iter().any(|it| rest(it) == Some(None)) {
-            } else if outer.is_empty() && paths.any(|it| rest(it) == Some(Some(b'.'))) {
+            } else if outer.is_empty() && paths.any(is_within) {
                 self.settings_within(expect(member, Kind::Object)?, &key, table, others)?;
             } else {
                 self.leave(member);
@@ -245,6 +259,7 @@ impl<'a> Reading<'a> {
     }
 
     /// Adds a turn.
+    #[inline]
     pub fn say(&mut self, role: Role, mut blocks: Vec<Block<'a>>, source: Value<'a>) {
         if role.is_system()
             && let Some(Content::Text(text)) = blocks.first_mut().map(|it| &mut it.content)

@@ -39,7 +39,8 @@ impl<'a> Reading<'a> {
         let Reasoning { text, signature, sources, .. } = given;
         let (source, was_enveloped) = (sources[0], signature.is_envelope());
         let block = |it| Block::new(Content::Reasoning(Box::new(it)), source);
-        if !signature.is_signed() {
+        let is_whole = !was_enveloped && !text.is_empty() && signature.takes_text();
+        if is_whole || !signature.is_signed() {
             return blocks.push(block(Reasoning { text, signature, was_enveloped, sources }));
         }
         let new = |signature| Reasoning {

@@ -175,8 +175,8 @@ impl Server {
 
     /// Whether it refuses this top-level field of `api`.
     pub fn refuses(&self, api: Api, field: &str) -> bool {
-        self.refused
-            .iter()
-            .any(|(it, fields)| *it == api && fields.split(' ').any(|it| it == field))
+        let mut rows =
+            self.refused.iter().filter(|(it, fields)| *it == api && fields.contains(field));
+        rows.any(|(_, fields)| fields.split(' ').any(|it| it == field))
     }
 }

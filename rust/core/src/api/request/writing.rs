@@ -347,7 +347,7 @@ impl<'a> Writing<'a> {
     /// Appends the member `name` of a tool or a call.
     pub fn write_tool_name(&mut self, name: &str) {
         let name = self.tool_name(name);
-        self.out.key("name").string(&*name);
+        self.out.comma().raw(r#""name":"#).string(&*name);
     }
 
     /// Whether the server is offered custom tools as they are.
@@ -467,7 +467,9 @@ impl<'a> Writing<'a> {
             }
             Some(id)
         };
-        blocks.filter_map(id).collect()
+        let mut ids = Vec::with_capacity(self.conversation.calls);
+        ids.extend(blocks.filter_map(id));
+        ids
     }
 
     /// Whether the server is shown this reasoning as text, with no signature.

@@ -114,11 +114,13 @@ pub struct Block<'a> {
 
 impl<'a> Block<'a> {
     /// A block with no cache mark.
+    #[inline]
     pub fn new(content: Content<'a>, source: Value<'a>) -> Self {
         Self { content, is_apart: false, cache_mark: None, source }
     }
 
     /// The block's text, if it is text.
+    #[inline]
     pub fn text(&self) -> Option<&Text<'a>> {
         if let Content::Text(text) = &self.content { Some(text) } else { None }
     }
@@ -171,6 +173,7 @@ impl<'a> From<&'a str> for Text<'a> {
 }
 
 impl Text<'_> {
+    #[inline]
     fn spelling(&self) -> &[u8] {
         match self {
             Self::Escaped(text) => text.raw(),
@@ -179,6 +182,7 @@ impl Text<'_> {
     }
 
     /// Whether there is no text.
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.spelling().is_empty()
     }
@@ -207,6 +211,7 @@ impl Text<'_> {
     }
 
     /// The text itself.
+    #[inline]
     pub fn decode(&self) -> Cow<'_, str> {
         match self {
             Self::Escaped(text) => text.decode(),

@@ -159,11 +159,14 @@ pub fn with_checksum(name: &str, original: &str) -> String {
 
 /// A name or an id as OpenAI and Anthropic both take it: short, and of letters, digits, `_` and `-`.
 pub fn legal_name(name: &str) -> Cow<'_, str> {
-    let is_legal = |it: char| it.is_ascii_alphanumeric() || matches!(it, '_' | '-');
-    if (1..=LONGEST_NAME).contains(&name.len()) && name.bytes().all(|it| is_legal(it.into())) {
+    // Ids are random, so a test without branches is several times as fast.
+    let is_legal = |it: u8| it.is_ascii_alphanumeric() | (it == b'_') | (it == b'-');
+    if (1..=LONGEST_NAME).contains(&name.len())
+        && name.bytes().fold(true, |all, it| all & is_legal(it))
+    {
         return name.into();
     }
-    with_checksum(&name.replace(|it| !is_legal(it), "_"), name).into()
+    with_checksum(&name.replace(|it| !u8::try_from(it).is_ok_and(is_legal), "_"), name).into()
 }
 
 /// Whether each object in a schema requires all its properties and allows no others, as OpenAI

@@ -54,7 +54,7 @@ impl Document {
         for at in lone_surrogates(&text) {
             text[at + 2..at + 6].copy_from_slice(b"fffd");
         }
-        let nodes = Vec::with_capacity(text.len() / 64 + 16);
+        let nodes = Vec::with_capacity(text.len() / 32 + 16);
         let mut document = Self { text: Vec::new(), nodes, non_finite: Vec::new() };
         let mut reader = Reader::new(&text, limits);
         let indexed = document.index(&mut reader, 0, (0, 0, true)).and_then(|()| reader.end());
@@ -63,6 +63,7 @@ impl Document {
         Ok(document)
     }
 
+    #[inline(always)]
     fn index(&mut self, reader: &mut Reader<'_>, parent: u32, key: (u32, u32, bool)) -> Result<()> {
         let (kind, start) = (reader.kind()?, reader.position() as u32);
         let ((key, key_length, is_key_plain), own) = (key, self.nodes.len() as u32);
@@ -80,6 +81,7 @@ impl Document {
         Ok(())
     }
 
+    #[inline(never)]
     fn index_container(&mut self, reader: &mut Reader<'_>, node: Node) -> Result<()> {
         let (own, base) = (self.nodes.len(), reader.rest().as_ptr().addr() - reader.position());
         self.nodes.push(node);
@@ -125,7 +127,8 @@ pub fn is_strict(text: &str) -> bool {
     }
     let mut reader = Reader::new(text.as_bytes(), &Limits::DEFAULT);
     walk(&mut reader).and_then(|()| reader.end()).is_ok()
-        && lone_surrogates(text.as_bytes()).is_empty()
+        && (memchr::memchr(b'\\', text.as_bytes()).is_none()
+            || lone_surrogates(text.as_bytes()).is_empty())
 }
 
 /// Where each escape starts that is half of a pair and lacks the other half.
@@ -188,7 +191,7 @@ impl<'a> Value<'a> {
     }
 
     /// Whether this is the string `word`.
-    #[inline]
+    #[inline(always)]
     pub fn is(self, word: &str) -> bool {
         self.string().is_some_and(|it| it.is(word))
     }
@@ -223,9 +226,22 @@ impl<'a> Value<'a> {
     }
 
     /// An object's member, unless it is `null`. If there are several, the last one wins.
-    #[inline]
+    #[inline(always)]
     pub fn get(self, key: &str) -> Option<Self> {
-        self.children().filter(|it| it.key().is(key)).last().filter(|it| it.kind() != Kind::Null)
+        let mut found = None;
+        for member in self.children() {
+            if member.has_key(key) {
+                found = Some(member);
+            }
+        }
+        found.filter(|it| it.kind() != Kind::Null)
+    }
+
+    /// Whether this is the member `key` of its object. Most keys differ already in their length.
+    #[inline(always)]
+    pub fn has_key(self, key: &str) -> bool {
+        let node = self.node();
+        (node.key_length as usize == key.len() || !node.is_key_plain) && self.key().is(key)
     }
 
     /// The array or object that holds this value.

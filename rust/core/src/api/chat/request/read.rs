@@ -26,6 +26,7 @@ pub fn request<'a>(reading: &mut Reading<'a>) -> Result<()> {
     if list.is_unset() {
         return Err(messages.error("must not be empty"));
     }
+    reading.reserve(list);
     for message in list.children() {
         reading.count(Limit::RequestMessages, message)?;
         turn(reading, message)?;
@@ -232,7 +233,9 @@ fn turn<'a>(reading: &mut Reading<'a>, message: Value<'a>) -> Result<()> {
     };
     let (content, mut blocks) = (Field::of(message, "content"), Vec::new());
     match content.value.map(|it| (it, it.kind())) {
-        Some((text, Kind::String)) => blocks.push(Block::new(Content::Text(content.text()?), text)),
+        Some((text, Kind::String)) => {
+            blocks = vec![Block::new(Content::Text(content.text()?), text)]
+        }
         Some((parts, Kind::Array)) => {
             for source in parts.children() {
                 reading.count(Limit::RequestBlocks, source)?;
@@ -323,7 +326,7 @@ fn tool_result<'a>(
     let (id, name) = (id.id()?, name.optional_text()?);
     let result =
         ToolResult { call: None, id, name, blocks: std::mem::take(blocks), is_error: false };
-    blocks.push(reading.result(result, message));
+    *blocks = vec![reading.result(result, message)];
     Ok(mark)
 }
 
@@ -363,6 +366,7 @@ fn assistant<'a>(
         blocks.push(Block::new(Content::Refusal(refusal.text()?), source));
     }
     audio.value.inspect(|&it| reading.needs_stored_state(it));
+    blocks.reserve_exact(calls.items()?.count());
     for source in calls.items()? {
         let is_custom = source.get("type").is_some_and(|it| it.is("custom"));
         let key = if is_custom { "custom" } else { "function" };

@@ -114,7 +114,7 @@ fn close(writing: &mut Writing<'_>, message: &Message<'_>) {
 }
 
 fn said<'a>(writing: &mut Writing<'a>, message: &Message<'a>, role: Role) -> Result<()> {
-    writing.out.comma().raw("{").key("role").string(role.name());
+    writing.out.comma().raw(r#"{"role":"#).string(role.name());
     let separator = if message.role == Role::Tool { "\\n" } else { "\\n\\n" };
     content(writing, message, message.parts(), separator)?;
     close(writing, message);
@@ -142,7 +142,7 @@ fn content<'a>(
     let count = parts.clone().count();
     let needs_list = |it: &Block<'a>| it.text().is_none() || writing.takes_mark(it.cache_mark);
     let is_list = parts.clone().any(needs_list) || (count > 0 && writing.takes_mark(last_mark));
-    writing.out.key("content");
+    writing.out.raw(r#","content":"#);
     if !is_list && (count < 2 || message.role != Role::User) {
         writing.joined(preface.as_ref(), parts.filter_map(Block::text), separator);
         return Ok(());
@@ -279,7 +279,7 @@ fn calls<'a>(
         // Gemini signs the first call of a turn, so a signature that names no call falls to that one.
         own[0] = own[0].or(signatures.into_iter().find(|it| by_call.contains_key(&*it.id)));
     }
-    writing.out.key("tool_calls").raw("[");
+    writing.out.raw(r#","tool_calls":["#);
     for (position, (call, block)) in message.calls().enumerate() {
         writing.out.comma().raw(r#"{"id":"#).string(&*ids[call.number]);
         match &call.arguments {

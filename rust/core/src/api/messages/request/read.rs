@@ -25,6 +25,7 @@ pub fn request<'a>(reading: &mut Reading<'a>) -> Result<()> {
     if messages.required(Kind::Array)?.is_unset() {
         return Err(messages.error("must not be empty"));
     }
+    reading.reserve(messages.present()?);
     for message in messages.items()? {
         reading.count(Limit::RequestMessages, message)?;
         turn(reading, message)?;
@@ -224,6 +225,9 @@ fn content<'a>(
     given: Value<'a>,
     blocks: &mut Vec<Block<'a>>,
 ) -> Result<()> {
+    if blocks.is_empty() {
+        blocks.reserve_exact(given.children().count().max(1));
+    }
     match (given.string(), given.kind()) {
         (Some(text), _) => blocks.push(Block::new(Content::Text(Text::Escaped(text)), given)),
         (_, Kind::Array) => {

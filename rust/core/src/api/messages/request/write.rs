@@ -40,8 +40,10 @@ pub fn conversation(writing: &mut Writing<'_>) -> Result<()> {
             continue;
         }
         if !turn.is_empty() && next.is_none_or(|it| (it.role == Role::Assistant) != is_assistant) {
-            let role = if is_assistant { "assistant" } else { "user" };
-            writing.out.comma().raw("{").key("role").string(role).key("content");
+            writing.out.comma().raw(match is_assistant {
+                true => r#"{"role":"assistant","content":"#,
+                false => r#"{"role":"user","content":"#,
+            });
             content(writing, &turn, &ids, is_assistant && next.is_none() && !ends_with_user)?;
             writing.out.raw("}");
             turn.clear();
@@ -147,7 +149,12 @@ fn result<'a>(
             return message.parts().try_for_each(|it| write_block(writing, it, ids));
         }
     };
-    writing.out.comma().raw(r#"{"type":"tool_result","tool_use_id":"#).string(id).key("content");
+    writing
+        .out
+        .comma()
+        .raw(r#"{"type":"tool_result","tool_use_id":"#)
+        .string(id)
+        .raw(r#","content":"#);
     let mut parts = message.parts();
     match (parts.next().map(Block::text), parts.next()) {
         (None | Some(Some(_)), None) => {
@@ -209,7 +216,7 @@ fn write_block<'a>(
         Content::Call(call) => {
             writing.out.comma().raw(r#"{"type":"tool_use","id":"#).string(&*ids[call.number]);
             writing.write_tool_name(&call.name.text);
-            call.arguments.write_object(writing.out.key("input"));
+            call.arguments.write_object(writing.out.raw(r#","input":"#));
             close(writing, block.cache_mark);
         }
         Content::Media(held) if media(writing, held) => close(writing, block.cache_mark),

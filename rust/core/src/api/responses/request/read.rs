@@ -37,6 +37,7 @@ pub fn request<'a>(reading: &mut Reading<'a>) -> Result<()> {
         Some(_) => return Err(input.error("must not be empty")),
         None => return Err(input.error("is required")),
     }
+    input.value.inspect(|&it| reading.reserve(it));
     for source in items {
         reading.count(Limit::RequestMessages, source)?;
         item(reading, source, &names)?;

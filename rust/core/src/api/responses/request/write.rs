@@ -77,8 +77,11 @@ fn output<'a>(
     id: &str,
     is_custom: bool,
 ) -> Result<()> {
-    let kind = if is_custom { "custom_tool_call_output" } else { "function_call_output" };
-    writing.out.comma().raw("{").key("type").string(kind).key("call_id").string(id).key("output");
+    let start = match is_custom {
+        true => r#"{"type":"custom_tool_call_output","call_id":"#,
+        false => r#"{"type":"function_call_output","call_id":"#,
+    };
+    writing.out.comma().raw(start).string(id).raw(r#","output":"#);
     content(writing, message, message.preface(true, false))?;
     writing.out.raw("}");
     Ok(())
@@ -207,8 +210,11 @@ pub fn reasoning<'a>(writing: &mut Writing<'a>, reasoning: &Reasoning<'a>) -> bo
 
 fn call<'a>(writing: &mut Writing<'a>, call: &Call<'a>, id: &str) {
     let is_custom = is_custom(writing, call);
-    let kind = if is_custom { "custom_tool_call" } else { "function_call" };
-    writing.out.comma().raw("{").key("type").string(kind).key("call_id").string(id);
+    let start = match is_custom {
+        true => r#"{"type":"custom_tool_call","call_id":"#,
+        false => r#"{"type":"function_call","call_id":"#,
+    };
+    writing.out.comma().raw(start).string(id);
     writing.write_tool_name(&call.name.text);
     match &call.arguments {
         Arguments::FreeText(input) if is_custom => _ = input.write_quoted(writing.out.key("input")),
