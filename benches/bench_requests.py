@@ -59,12 +59,16 @@ def conversation():
 
 
 def body_of(api):
-    """The conversation as a client of that API has it, with reasoning that its provider sealed."""
+    """The conversation as a client of that API has it, with reasoning that its provider signed."""
     chat = tw.parse_request(conversation(), api="messages").to_dict("chat")
     for message in chat["messages"] if api == "responses" else ():
         for detail in message.get("reasoning_details", ()):
-            seal = detail.pop("signature")
-            detail |= {"data": seal, "id": f"rs_{seal[:48]}", "format": "openai-responses-v1"}
+            signature = detail.pop("signature")
+            detail |= {
+                "data": signature,
+                "id": f"rs_{signature[:48]}",
+                "format": "openai-responses-v1",
+            }
     body = conversation() if api == "messages" else tw.parse_request(chat).to_dict(api)
     return msgspec.json.encode(body)
 

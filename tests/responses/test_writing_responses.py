@@ -42,7 +42,8 @@ PARSING = tw.ParsingOptions(reasoning_parser="think", tool_call_parser="hermes")
 def relayed(*deltas, finish="stop", request=None, usage=None):
     relay = tw.Relay("responses")
     if request:
-        relay._set_request(request)
+        body = {"model": "m", "input": "Hi", "stream": True} | request
+        relay = tw.parse_request(body, api="responses").relay()
     last = chunk(finish=finish, top={"usage": usage})
     return relay.feed(stream(*map(chunk, deltas), last)) + relay.close()
 
@@ -178,10 +179,15 @@ def test_usage_has_all_that_codex_requires():
     assert checked(relayed({"content": "a"}))["usage"] is None
 
 
-TOOLS = {
-    "patch": {"name": "patch", "custom": True},
-    "fs__read": {"name": "read", "namespace": "fs"},
-}
+TOOLS = [
+    {"type": "custom", "name": "patch"},
+    {
+        "type": "namespace",
+        "name": "fs",
+        "description": "",
+        "tools": [{"type": "function", "name": "read"}],
+    },
+]
 TEXT = 'a "b"\\\n水😀'
 
 
@@ -212,7 +218,7 @@ def test_the_text_of_a_custom_tool_streams():
 
 
 def test_the_request_is_repeated_and_gives_a_tool_its_namespace_back():
-    request = {"tools": TOOLS, "echo": {"instructions": "Be\nbrief.", "temperature": 0.5}}
+    request = {"tools": TOOLS, "instructions": "Be\nbrief.", "temperature": 0.5}
     final = checked(relayed(calling("{}", name="fs__read"), request=request))
     assert (final["output"][0]["namespace"], final["output"][0]["name"]) == ("fs", "read")
     assert (final["instructions"], final["temperature"]) == ("Be\nbrief.", 0.5)
