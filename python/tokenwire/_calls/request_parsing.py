@@ -52,16 +52,14 @@ def parse_request(
         limits = DEFAULT_LIMITS
     elif not isinstance(limits, Limits):
         raise TypeError(f"limits must be a Limits, not {type(limits).__name__}")
-    if not isinstance(max_logprobs, int) or isinstance(max_logprobs, bool):
+    if type(max_logprobs) is bool or not isinstance(max_logprobs, int):
         raise TypeError(f"max_logprobs must be an int, not {type(max_logprobs).__name__}")
     if max_logprobs < 0:
         raise ValueError(f"max_logprobs must not be negative: {max_logprobs}")
     # Asking whether something is a `Mapping` is slow, so the usual bytes are ruled out first.
-    given = (
-        dict(body)
-        if type(body) is not bytes and isinstance(body, Mapping)
-        else _sized(body, limits)
-    )
+    given: Any = body
+    if type(body) is not bytes or len(body) > limits.request_bytes:
+        given = dict(body) if isinstance(body, Mapping) else _sized(body, limits)
     if api == "completions":
         fields = given if isinstance(given, dict) else load_object(given, limits)
         # What is past a limit is refused first, since checking each item of a long list is slow.
@@ -79,7 +77,8 @@ def parse_request(
         raise InvalidRequestError(f"the request's body is not JSON data: {error}") from None
     settings = conversation.settings()
     try:
-        _check_choices(settings, api, limits)
+        if "n" in settings or limits.choices < 1:
+            _check_choices(settings, api, limits)
         request = Request._of(conversation, settings, _stream(settings), limits, max_logprobs)
         _check_options(request, settings)
     except InvalidRequestError as error:
@@ -149,12 +148,16 @@ def _check_choices(body: Body, api: str, limits: Limits) -> None:
 
 
 def _stream(body: Body) -> bool:
-    stream = bool(optional(body, "stream", bool))
-    if options := optional(body, "stream_options", OBJECT):
+    stream = body.get("stream") is True or bool(optional(body, "stream", bool))
+    options = body.get("stream_options")
+    if options is not None and type(options) is not dict:
+        options = optional(body, "stream_options", OBJECT)
+    if options:
         if not stream:
             raise InvalidRequestError("stream_options needs stream to be true", "stream_options")
-        optional(options, "include_usage", bool, "stream_options.")
-        optional(options, "continuous_usage_stats", bool, "stream_options.")
+        for name in ("include_usage", "continuous_usage_stats"):
+            if options.get(name, True) is not True:
+                optional(options, name, bool, "stream_options.")
     return stream
 
 

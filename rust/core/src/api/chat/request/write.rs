@@ -490,12 +490,20 @@ pub fn settings(writing: &mut Writing<'_>) {
 
 /// The chat form without its messages and tools.
 pub fn settings_alone<'a>(conversation: &'a Conversation<'a>, target: &Target<'a>) -> Vec<u8> {
-    let mut writing = Writing::new(conversation, target);
-    match writing.is_own_api {
-        true => writing.take_settings(&[], &CONVERSATION_KEYS),
-        false => settings(&mut writing),
+    if conversation.api != Api::Chat {
+        let mut writing = Writing::new(conversation, target);
+        settings(&mut writing);
+        return writing.finish().0;
     }
-    writing.finish().0
+    let mut out = Vec::with_capacity(256);
+    out.push(b'{');
+    for member in conversation.source.children() {
+        if !CONVERSATION_KEYS.iter().any(|it| member.has_key(it)) {
+            out.comma().raw("\"").raw(member.key().raw()).raw("\":").raw(member.json());
+        }
+    }
+    out.push(b'}');
+    out
 }
 
 /// An object with the chat form's `tools` and `tool_choice`.
