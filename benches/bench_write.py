@@ -107,6 +107,25 @@ def step_with_usage():
     return step_race("write: step with continuous usage", **options)
 
 
+def step_unstreamed():
+    ids = token_ids(workloads.LENGTH)
+
+    def run():
+        generator = ours(len(ids), stream=False)
+        stepped(generator, ids)
+        return generator.response()
+
+    def answer_of(response):
+        [choice] = response.choices
+        return choice.message.content, [], choice.finish_reason, choice.logprobs
+
+    contenders = {
+        OURS: Contender(run, answer_of),
+        PLAIN: Contender(lambda: stepped(ours(len(ids)), ids), answer),
+    }
+    return Race("write: step with stream=False", len(ids), "token", contenders)
+
+
 def batch_race(title, streams, steps, k=None):
     """As in a server, each step's frames are dropped before the next; a few streams' are kept."""
     ids = np.array([token_ids(steps, seed) for seed in range(streams)]).T.copy()
@@ -204,6 +223,7 @@ RACES = {
     push_text: [PLAIN],
     step_with_ids: [PLAIN],
     step_with_usage: [PLAIN],
+    step_unstreamed: [PLAIN],
     text_batch: [TUNED],
     top_5_batch: [TUNED],
     top_20_batch: [TUNED],

@@ -6,7 +6,7 @@ use pyo3::{PyTraverseError, PyVisit, intern};
 use tokenwire_core::Error;
 use tokenwire_core::model::event::{Api, Failure};
 use tokenwire_core::pipeline::aggregate::Expected;
-use tokenwire_core::pipeline::relay::{self, Body, Options};
+use tokenwire_core::pipeline::relay::{self, Options};
 
 use crate::aggregator::DETACH_BYTES;
 use crate::arguments::{self, Any, optional_text};
@@ -146,10 +146,7 @@ impl Relay {
         if std::mem::replace(&mut self.is_closed, true) {
             return Ok(events);
         }
-        match self.core.body() {
-            Body::Bytes(body) => Ok(PyBytes::new(py, &body).into_any()),
-            Body::Response(_) => self.partial(py)?.call_method0(intern!(py, "to_json")),
-        }
+        Ok(PyBytes::new(py, &self.core.body()).into_any())
     }
 
     /// Returns the response that the client was told, as `aggregate` would read it.

@@ -46,18 +46,21 @@ pub fn plain_frame<'py>(
 ) -> Option<Bound<'py, PyBytes>> {
     match core.try_plain_step(index, id, text) {
         Some(frame) => Some(text_frame(py, frame)),
-        None => frame_with_numbers(py, core, index, id, text),
+        None => other_frame(py, core, index, id, text),
     }
 }
 
 #[inline(never)]
-fn frame_with_numbers<'py>(
+fn other_frame<'py>(
     py: Python<'py>,
     core: &mut Generator,
     index: usize,
     id: TokenId,
     text: Option<&str>,
 ) -> Option<Bound<'py, PyBytes>> {
+    if core.try_collected_step(index, id, text) {
+        return Some(PyBytes::new(py, b""));
+    }
     with_buffer(|tail| Some(text_frame(py, core.try_step_with_numbers(index, id, text, tail)?)))
 }
 

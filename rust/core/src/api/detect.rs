@@ -1,12 +1,13 @@
 //! Tells which API a frame belongs to, from the members of its JSON.
 
+use super::{Protocol, protocol};
 use crate::model::event::Api;
 use crate::syntax::json;
 use crate::{Error, Limits};
 
-/// The protocol that a frame has been recognized as.
+/// What a frame has been recognized as.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Protocol {
+pub enum Detected {
     /// Chat or completions, which their reader tells apart.
     OpenAiChunks,
     /// Another API that tokenwire reads.
@@ -15,7 +16,7 @@ pub enum Protocol {
     Unsupported(&'static str),
 }
 
-impl Protocol {
+impl Detected {
     /// Fails unless this is the protocol of `expected`, where `None` stands for chat and completions.
     pub fn require(self, expected: Option<Api>, event_number: u64) -> Result<(), Error> {
         let expected =
@@ -36,23 +37,18 @@ impl Protocol {
         )))
     }
 
-    /// The protocol's name in a sentence.
+    /// Its name in a sentence.
     fn title(self) -> &'static str {
         match self {
-            Self::Other(Api::Messages) => "Anthropic's Messages API",
-            Self::Other(Api::Responses) => "OpenAI's Responses API",
-            Self::Other(Api::Gemini) => "Gemini's generateContent API",
-            Self::Other(Api::Sglang) => "SGLang's /generate API",
-            Self::OpenAiChunks | Self::Other(Api::Chat | Api::Completions) => {
-                "OpenAI's chat or completions API"
-            }
+            Self::OpenAiChunks => protocol(Api::Chat).full_title(),
+            Self::Other(api) => protocol(api).full_title(),
             Self::Unsupported(title) => title,
         }
     }
 }
 
 /// The protocol of this data, unless it could be that of several, as a ping or an error could.
-pub fn detect(data: &[u8], limits: &Limits) -> Option<Protocol> {
+pub fn detect(data: &[u8], limits: &Limits) -> Option<Detected> {
     let (mut kind, mut object, mut found, mut ollama_keys) = (None, None, None, 0);
     let mut reader = json::Reader::new(data, limits);
     let _ = reader.object(|reader, key| {
@@ -62,13 +58,9 @@ pub fn detect(data: &[u8], limits: &Limits) -> Option<Protocol> {
         match &*key.bytes() {
             // Nothing else need be looked at, however long the body is.
             b"choices" => {
-                found = Some(Protocol::OpenAiChunks);
+                found = Some(Detected::OpenAiChunks);
                 return Err(json::Fault::Expected(&"nothing more"));
             }
-            b"candidates" | b"promptFeedback" | b"usageMetadata" => {
-                found = Some(Protocol::Other(Api::Gemini))
-            }
-            b"meta_info" => found = Some(Protocol::Other(Api::Sglang)),
             b"done" | b"created_at" => ollama_keys += 1,
             b"type" => kind = json::as_text(reader.clone().skip()?),
             b"object" => {
@@ -76,26 +68,22 @@ pub fn detect(data: &[u8], limits: &Limits) -> Option<Protocol> {
                 if !object.as_ref().is_some_and(|it| it.starts_with("chat.completion")) {
                     return Ok(());
                 }
-                found = Some(Protocol::OpenAiChunks);
+                found = Some(Detected::OpenAiChunks);
                 return Err(json::Fault::Expected(&"nothing more"));
             }
-            _ => {}
+            b"id" => {}
+            key => found = find(|it| it.is_shown_by(key)).or(found),
         }
         reader.skip().map(drop)
     });
-    let (kind, object) = (kind.unwrap_or_default(), object.unwrap_or_default());
-    Some(if found == Some(Protocol::OpenAiChunks) {
-        Protocol::OpenAiChunks
-    } else if kind == "message"
-        || kind.starts_with("message_")
-        || kind.starts_with("content_block_")
-    {
-        Protocol::Other(Api::Messages)
-    } else if kind.starts_with("response.") || object == "response" {
-        Protocol::Other(Api::Responses)
-    } else if found.is_none() && ollama_keys == 2 {
-        Protocol::Unsupported("Ollama's native API")
-    } else {
+    if found == Some(Detected::OpenAiChunks) {
         return found;
-    })
+    }
+    let (kind, object) = (kind.unwrap_or_default(), object.unwrap_or_default());
+    let ollama = (ollama_keys == 2).then_some(Detected::Unsupported("Ollama's native API"));
+    find(|it| it.is_named_by(&kind, &object)).or(found).or(ollama)
+}
+
+fn find(test: impl Fn(&dyn Protocol) -> bool) -> Option<Detected> {
+    Api::ALL.into_iter().find(|&api| test(protocol(api))).map(Detected::Other)
 }

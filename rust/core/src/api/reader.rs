@@ -1,6 +1,6 @@
 //! What the reader of any API can do, and one type for all of them.
 
-use super::{chat, gemini, messages, responses, sglang};
+use super::{Reader, chat, match_reader, protocol};
 use crate::Error;
 use crate::model::event::{Api, Sink};
 use crate::model::response::{Builder, Response};
@@ -63,6 +63,22 @@ pub trait Read {
     /// Whether the last frame was a whole unstreamed response.
     fn has_whole_response(&self) -> bool;
 
+    /// Whether `[DONE]` alone makes a response complete. Most APIs have endings of their own,
+    /// though some servers add this one.
+    fn trusts_done(&self) -> bool {
+        false
+    }
+
+    /// Whether the response is complete only with `[DONE]`, even if all its choices have finished.
+    fn needs_done(&self) -> bool {
+        false
+    }
+
+    /// The number that the server would give the event that follows this many.
+    fn next_sequence_number(&self, event_count: u64) -> u64 {
+        event_count
+    }
+
     /// Fails if what has come is no answer, even if the stream is whole.
     fn check(&self) -> Result<(), Error> {
         Ok(())
@@ -86,58 +102,21 @@ pub trait Read {
     }
 }
 
-/// The reader of whichever API a response is in.
-#[derive(Clone, Debug)]
-#[allow(clippy::large_enum_variant, reason = "chat is the usual reader, and a box would slow it")]
-pub enum Reader {
-    /// Chat or completions.
-    Chat(chat::Reader),
-    /// Anthropic's Messages.
-    Messages(Box<messages::Reader>),
-    /// OpenAI's Responses.
-    Responses(Box<responses::Reader>),
-    /// Gemini's `generateContent`.
-    Gemini(Box<gemini::Reader>),
-    /// SGLang's `/generate`.
-    Sglang(Box<sglang::Reader>),
-}
-
 impl Reader {
     /// A reader of `api`, or of both chat and completions.
+    #[inline]
     pub fn new(api: Option<Api>, options: ReaderOptions) -> Self {
         match api {
-            None | Some(Api::Chat | Api::Completions) => {
-                Self::Chat(chat::Reader::new(api, options))
-            }
-            Some(Api::Messages) => Self::Messages(Box::new(messages::Reader::new(options))),
-            Some(Api::Responses) => Self::Responses(Box::new(responses::Reader::new(options))),
-            Some(Api::Gemini) => Self::Gemini(Box::new(gemini::Reader::new(options))),
-            Some(Api::Sglang) => Self::Sglang(Box::new(sglang::Reader::new(options))),
+            Some(api) => protocol(api).reader(options),
+            None => Self::Chat(chat::Reader::new(None, options)),
         }
-    }
-
-    /// Whether `[DONE]` alone makes a response complete. The other APIs have endings of their own,
-    /// though some servers add this one.
-    pub fn trusts_done(&self) -> bool {
-        matches!(self, Self::Chat(_))
-    }
-
-    /// Whether the response is complete only with `[DONE]`, even if all its choices have finished.
-    pub fn needs_done(&self) -> bool {
-        matches!(self, Self::Sglang(reader) if reader.is_streamed_batch())
     }
 }
 
 /// Calls the same method on whichever reader this is.
 macro_rules! delegate {
     ($this:ident.$($call:tt)+) => {
-        match $this {
-            Reader::Chat(reader) => reader.$($call)+,
-            Reader::Messages(reader) => reader.$($call)+,
-            Reader::Responses(reader) => reader.$($call)+,
-            Reader::Gemini(reader) => reader.$($call)+,
-            Reader::Sglang(reader) => reader.$($call)+,
-        }
+        match_reader!($this, reader => reader.$($call)+, reader.$($call)+)
     };
 }
 
@@ -158,19 +137,11 @@ impl Read for Reader {
         kind: Input,
         builder: &mut Builder<'_, impl Sink>,
     ) -> Option<usize> {
-        match self {
-            Self::Chat(reader) => reader.replay(input, kind, builder),
-            Self::Messages(reader) => {
-                replay_out_of_line(&mut **reader, input, kind, builder.reborrow())
-            }
-            Self::Responses(reader) => {
-                replay_out_of_line(&mut **reader, input, kind, builder.reborrow())
-            }
-            Self::Sglang(_) => None,
-            Self::Gemini(reader) => {
-                replay_out_of_line(&mut **reader, input, kind, builder.reborrow())
-            }
-        }
+        match_reader!(
+            self,
+            reader => reader.replay(input, kind, builder),
+            replay_out_of_line(&mut **reader, input, kind, builder.reborrow())
+        )
     }
 
     #[inline]
@@ -184,6 +155,18 @@ impl Read for Reader {
 
     fn has_whole_response(&self) -> bool {
         delegate!(self.has_whole_response())
+    }
+
+    fn trusts_done(&self) -> bool {
+        delegate!(self.trusts_done())
+    }
+
+    fn needs_done(&self) -> bool {
+        delegate!(self.needs_done())
+    }
+
+    fn next_sequence_number(&self, event_count: u64) -> u64 {
+        delegate!(self.next_sequence_number(event_count))
     }
 
     fn check(&self) -> Result<(), Error> {

@@ -3,28 +3,20 @@
 use self_cell::self_cell;
 
 use super::request::{Reading, Requests, Result, Server, Target, Writing, one_choice};
-use super::{chat, messages, responses};
+use super::{chat, protocol};
 use crate::model::conversation::{Client, Conversation, RequestError};
 use crate::model::event::Api;
 use crate::syntax::json::{Document, Kind, Value, quoted};
 use crate::{Error, Limits};
-
-/// The table of the APIs whose requests are conversations.
-fn requests(api: Api) -> Option<&'static dyn Requests> {
-    match api {
-        Api::Chat => Some(&chat::ChatRequests),
-        Api::Messages => Some(&messages::MessagesRequests),
-        Api::Responses => Some(&responses::ResponsesRequests),
-        Api::Completions | Api::Gemini | Api::Sglang => None,
-    }
-}
 
 fn unnamed(message: String) -> RequestError {
     RequestError { message: message.into(), param: None, code: None }
 }
 
 fn requests_of(api: Api) -> Result<&'static dyn Requests> {
-    requests(api).ok_or_else(|| unnamed(format!("a conversation has no {} form", api.name())))
+    protocol(api)
+        .requests()
+        .ok_or_else(|| unnamed(format!("a conversation has no {} form", api.name())))
 }
 
 self_cell!(
@@ -174,7 +166,7 @@ impl Request {
     /// What the writer of the answer must know.
     pub fn client(&self) -> Client {
         let conversation = self.conversation();
-        let echo = requests(conversation.api).map(|it| it.echo(conversation));
+        let echo = protocol(conversation.api).requests().map(|it| it.echo(conversation));
         Client::new(conversation, echo.unwrap_or_default())
     }
 }

@@ -4,8 +4,10 @@
 
 use std::collections::BTreeMap;
 
+use crate::api::edit::{in_list, with};
 use crate::model::event::{ChoiceId, Finish, Outcome, Sink};
-use crate::model::response::{Builder, Choice, Field};
+use crate::model::response::{Builder, Choice, Field, Response};
+use crate::syntax::json::{self, pick, text};
 
 /// A choice's arguments are parsed for this many finishes. Some servers put one in every chunk, and
 /// the time must stay linear, so later ones count as cut until the stream ends.
@@ -59,4 +61,14 @@ fn has_cut_call(choice: &Choice) -> bool {
         _ => None,
     };
     choice.calls.has_cut_call() || matches!(legacy, Some(Field::Arguments(it)) if it.is_unclosed())
+}
+
+/// A forwarded chunk or body with the reader's verdict in place of the server's, if they differ.
+pub(super) fn amend(payload: &[u8], response: &Response) -> Option<Vec<u8>> {
+    in_list(payload, "choices", |choice| {
+        let [index, reason] = pick(choice, ["index", "finish_reason"]);
+        let id = response.find_choice(json::Reader::trusted(index).integer().unwrap_or(0))?;
+        (Outcome::is_finished(&text(reason)) && response.choices[id.position].is_cut_with_calls())
+            .then(|| with(choice, &[("finish_reason", b"\"length\"")]))
+    })
 }

@@ -4,7 +4,7 @@
 //! a tail, and the lead is kept for as long as the text goes to the same block of the same choice.
 
 use super::pending::PendingChoice;
-use super::write::Style;
+use crate::api::Style;
 use crate::model::event::{Api, Block, Header};
 use crate::syntax::json::write::Json;
 use crate::syntax::sse::TextFrame;

@@ -4,12 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use indexmap::IndexMap;
 
-use super::write::Style;
+use crate::api::Style;
 use crate::model::event::{
     Api, Block, CallDelta, CallHead, ChoiceEvent, Delta, Finish, Member, Note, Place, ReasoningKey,
-    StopReason,
 };
-use crate::syntax::json::write::Json;
+use crate::syntax::json::{quoted, write::Json};
 use crate::tokens::logprobs::PendingEntries;
 use crate::tokens::vocabulary::TokenId;
 
@@ -116,17 +115,6 @@ impl WireCall {
     }
 }
 
-/// The place and member under which chat writes a note, if it is a plain member there.
-fn as_member<'a>(note: &Note<'a>) -> Option<(Place, Member<'a>)> {
-    let in_message = |key, value| Some((Place::Message, Member { key, value }));
-    match *note {
-        Note::Signatures(value) => in_message(b"reasoning_details", value),
-        Note::Citations(value) => in_message(b"annotations", value),
-        Note::Field(place, member) => Some((place, member)),
-        _ => None,
-    }
-}
-
 impl PendingChoice {
     pub fn is_empty(&self) -> bool {
         self.delta.is_empty() && !self.has_notes
@@ -163,7 +151,7 @@ impl PendingChoice {
     /// Whether `event` would overwrite something that waits, which must then be sent first.
     pub fn clashes_with(&self, event: &ChoiceEvent<'_>) -> bool {
         let (ChoiceEvent::Note(note), Some(details)) = (event, &self.details) else { return false };
-        match as_member(note) {
+        match note.as_member() {
             Some((place, member)) => {
                 details.fields.get(&place).is_some_and(|members| members.contains(member.key))
             }
@@ -200,26 +188,18 @@ impl PendingChoice {
     }
 
     fn finish(&mut self, finish: &Finish<'_>, api: Api) {
-        let mut native_reason = finish.native_reason;
-        if api == Api::Completions && finish.is_for_calls() {
-            self.delta.finish_reason = Some("stop".into());
-            native_reason = native_reason.or(Some(finish.reason));
+        let spelled = finish.in_api(api);
+        if spelled.reason != finish.reason {
+            self.delta.finish_reason = Some(spelled.reason.into());
         }
-        let mut add = |key, write: &dyn Fn(&mut Vec<u8>)| {
-            let mut value = Vec::new();
-            write(&mut value);
+        let mut add = |key, value: Vec<u8>| {
             self.details.get_or_insert_default().finish.insert(Member { key, value: &value });
         };
-        if let Some(reason) = native_reason {
-            add(b"native_finish_reason", &|out| _ = out.string(reason));
+        if let Some(reason) = spelled.native_reason {
+            add(b"native_finish_reason", quoted(reason));
         }
-        match finish.stop_reason {
-            Some(StopReason::Text(text)) => add(b"stop_reason", &|out| _ = out.string(&**text)),
-            Some(StopReason::Token(id)) => add(b"stop_reason", &|out| _ = out.integer(*id)),
-            Some(StopReason::Tokens(ids)) => {
-                add(b"stop_reason", &|out| _ = out.integers(ids.iter().copied()));
-            }
-            None => {}
+        if let Some(reason) = spelled.stop_reason {
+            add(b"stop_reason", reason.to_json());
         }
     }
 
@@ -242,7 +222,7 @@ impl PendingChoice {
             Note::Logprobs(logprobs) => _ = details.logprobs.one_line(logprobs),
             Note::Role(role) => role.clone_into(&mut details.role),
             _ => {
-                let Some((place, member)) = as_member(note) else { return };
+                let Some((place, member)) = note.as_member() else { return };
                 if let Place::Call(number) | Place::Function(number) = place {
                     self.delta.call(number);
                 }

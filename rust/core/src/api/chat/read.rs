@@ -5,7 +5,7 @@ use super::cut_calls::CutCalls;
 use super::shapes::Shapes;
 use super::{merge, recognize};
 use crate::api::detect::detect;
-use crate::api::{Read, ReaderOptions, Reading, report};
+use crate::api::{Read, ReaderOptions, Reading, errors};
 use crate::model::event::{Api, Sink};
 use crate::model::response::{Builder, Response};
 use crate::syntax::body::Frame;
@@ -111,7 +111,7 @@ impl Read for Reader {
             }
             Err(error) => return Err(error),
         }
-        let has_error = report::is_reportable(chunk.error);
+        let has_error = errors::is_reportable(chunk.error);
         if frame.name == b"error" && !has_error {
             merge::usage(&chunk, builder);
             return Ok(Reading::Unknown);
@@ -149,6 +149,10 @@ impl Read for Reader {
 
     fn has_whole_response(&self) -> bool {
         self.has_whole_response
+    }
+
+    fn trusts_done(&self) -> bool {
+        true
     }
 
     fn check(&self) -> Result<(), Error> {

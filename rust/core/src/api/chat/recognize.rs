@@ -3,7 +3,7 @@
 
 use super::chunk::Chunk;
 use crate::Error;
-use crate::api::report::{is_reportable, read_error};
+use crate::api::errors::{is_reportable, read_error};
 use crate::model::event::Api;
 
 /// The error that `chunk`, parsed from `payload`, reports.

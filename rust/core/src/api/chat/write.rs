@@ -8,35 +8,17 @@ use std::sync::Arc;
 use super::custom_calls::CustomCalls;
 use super::layout::Layout;
 use super::pending::{Members, PROMPT_IDS, PendingChoice, write_token_ids};
+use crate::api::Style;
 use crate::model::conversation::Client;
 use crate::model::event::{
-    Api, Block, ChoiceEvent, ChoiceId, Event, Failure, Member, NativeEvent, Note, ReasoningKey,
-    state_of,
+    Api, Block, ChoiceEvent, ChoiceId, Event, Failure, Member, NativeEvent, Note, state_of,
 };
 use crate::syntax::json::write::Json;
 use crate::syntax::sse::{self, TextFrame};
 use crate::tokens::vocabulary::TokenId;
 
 /// The frame with which a stream ends.
-pub const DONE_FRAME: &str = "data: [DONE]\n\n";
-
-/// How a [`Writer`] spells its chunks.
-#[derive(Clone, Copy, Debug)]
-pub struct Style {
-    /// Chat or completions.
-    pub api: Api,
-    /// The key under which reasoning goes out, unless a note says.
-    pub reasoning_key: ReasoningKey,
-    /// The stream ends with a chunk of usage alone, if there is any usage. As with OpenAI, chunks
-    /// without usage then have `"usage":null`.
-    pub ends_with_usage: bool,
-    /// Usage goes out on the next chunk. If not, it waits for the end, so that the clients that add
-    /// up the usage of all chunks get it once.
-    pub has_running_usage: bool,
-    /// A choice that starts before lower ones is preceded by their roles, because the `openai`
-    /// package's streaming helper needs choices to appear in the order of their indexes.
-    pub announces_choices: bool,
-}
+const DONE_FRAME: &str = "data: [DONE]\n\n";
 
 /// The writer of one chat or completions stream.
 #[derive(Clone, Debug)]
@@ -68,6 +50,11 @@ impl Writer {
     pub fn new(style: Style) -> Self {
         let layout = Layout::new(style);
         Self { layout, choices: Vec::new(), has_pending_fields: false, response: Box::default() }
+    }
+
+    /// Chat or completions.
+    pub fn api(&self) -> Api {
+        self.layout.style.api
     }
 
     /// Makes the writer speak chat or completions. The next event must be a start.

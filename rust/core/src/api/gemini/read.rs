@@ -5,7 +5,7 @@ use super::chunk::Chunk;
 use super::fast_path::FastPath;
 use super::timestamp;
 use super::usage::Usage;
-use crate::api::{Read, ReaderOptions, Reading, report};
+use crate::api::{Read, ReaderOptions, Reading, errors};
 use crate::model::event::{Member, Sink};
 use crate::model::response::{Builder, Response};
 use crate::syntax::body::{Frame, Origin};
@@ -107,7 +107,7 @@ impl Read for Reader {
             }
             Err(error) => return Err(error),
         };
-        if report::is_reportable(chunk.error) {
+        if errors::is_reportable(chunk.error) {
             if chunk.is_recognized {
                 // The server's own report says more than any limit that the chunk also exceeds.
                 let _ = self.merge(&chunk, builder);
@@ -185,7 +185,7 @@ fn parse<'a>(payload: &'a [u8], number: u64, limits: &Limits) -> Result<Chunk<'a
 
 /// Google calls an error's type its `status`, such as `RESOURCE_EXHAUSTED`.
 fn read_error(report: &[u8], body: &[u8]) -> Error {
-    let mut error = report::read_error(report, body);
+    let mut error = errors::read_error(report, body);
     if let (Error::Upstream(upstream), Some(status)) = (&mut error, json::member(report, "status"))
     {
         upstream.kind.get_or_insert_with(|| status.to_vec());

@@ -7,7 +7,7 @@ use super::merge::{Message, is_beside_delta};
 use super::object::Object;
 use super::usage::Usage;
 use super::{CHOICE, native, stop_reason};
-use crate::api::{Read, ReaderOptions, Reading, report};
+use crate::api::{Read, ReaderOptions, Reading, errors};
 use crate::model::event::{Event, Finish, Member, NativeEvent, Place, Sink, StopReason};
 use crate::model::response::{Builder, Response};
 use crate::syntax::body::Frame;
@@ -269,7 +269,7 @@ impl Reader {
         let is_of_unknown_type = !matches!(&*event.kind, b"" | b"error" | b"message")
             && !is_within_message(&event.kind)
             && frame.name == &*event.kind;
-        if report::is_reportable(event.error) && !is_of_unknown_type {
+        if errors::is_reportable(event.error) && !is_of_unknown_type {
             Some(event.error)
         } else if *event.kind == *b"error" || (is_bare && has_words) {
             frame.data.map(<[u8]>::trim_ascii)
@@ -297,7 +297,7 @@ impl Read for Reader {
         };
         if let Some(report) = Self::reported_error(&event, frame) {
             self.usage.merge(event.usage, builder);
-            return Err(report::read_error(report, data.trim_ascii()));
+            return Err(errors::read_error(report, data.trim_ascii()));
         }
         if frame.name == b"error" {
             return Ok(Reading::Unknown);

@@ -1,7 +1,12 @@
 //! Stop reasons, to and from chat's finish reasons.
 
+use crate::api::edit;
 use crate::api::turns::Ending;
 use crate::model::event::Outcome;
+use crate::syntax::json;
+
+/// The stop reason of an answer that was cut short, as JSON.
+pub(super) const CUT: &[u8] = b"\"max_tokens\"";
 
 /// The stop reasons that Anthropic's SDK knows.
 const KNOWN: [&str; 8] = [
@@ -41,4 +46,15 @@ pub(super) fn from_chat(ending: &Ending, is_native: bool) -> Option<&str> {
 /// Chat's word for a stop reason. Some gateways leave chat's own word in place.
 pub(super) fn to_chat(stop_reason: &str) -> &str {
     Outcome::chat_word(stop_reason, matches!(stop_reason, "tool_use" | "tool_calls"))
+}
+
+/// A forwarded event or body with [`CUT`] as its stop reason, if it calls the answer finished.
+pub(super) fn as_cut(payload: &[u8]) -> Option<Vec<u8>> {
+    let change = |object: &[u8]| {
+        Outcome::is_finished(&json::text(json::member(object, "stop_reason")?))
+            .then(|| edit::with(object, &[("stop_reason", CUT)]))
+    };
+    change(payload)
+        .or_else(|| edit::in_member(payload, "delta", change))
+        .or_else(|| edit::in_member(payload, "message", change))
 }

@@ -10,9 +10,10 @@ use super::blocks::Blocks;
 use super::lifecycle::Lifecycle;
 use super::read::is_within_message;
 use super::{failure, native};
+use crate::api::WriteBlocks;
 use crate::api::turns::Sequencer;
 use crate::model::conversation::Client;
-use crate::model::event::{Block, ChoiceEvent, Event, Failure, Header, NativeEvent, Note};
+use crate::model::event::{Api, Block, ChoiceEvent, Event, Failure, Header, NativeEvent, Note};
 use crate::syntax::json::write::Json;
 use crate::syntax::sse::{self, TextFrame};
 use crate::{Error, Limits};
@@ -44,40 +45,6 @@ impl Writer {
             blocks: Blocks::default(),
             lifecycle: Lifecycle::default(),
         }
-    }
-
-    /// Learns the names of the client's tools, and the ids that its conversation has used.
-    pub fn set_client(&mut self, client: Arc<Client>) {
-        self.blocks.client = Some(client);
-    }
-
-    /// Appends the frames that `event` makes due to `out`. An error means that the event cannot be
-    /// written, and the caller then sends `Event::Error`.
-    #[inline(always)]
-    pub fn write(&mut self, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), Error> {
-        match event {
-            Event::Choice(_, ChoiceEvent::Flush) if self.stage == Stage::Started => {
-                self.blocks.frames.flush(out);
-            }
-            Event::Choice(_, ChoiceEvent::Text(block, text)) if self.is_streaming(block) => {
-                self.blocks.frames.text.push_str(text);
-            }
-            _ => return self.write_other(event, out),
-        }
-        Ok(())
-    }
-
-    /// See [`crate::api::Writer::text_frame`].
-    #[inline(always)]
-    pub fn text_frame<'a>(
-        &'a mut self,
-        block: Block,
-        text: &'a str,
-        may_need_escapes: bool,
-    ) -> Option<TextFrame<'a>> {
-        let frames = &self.blocks.frames;
-        (self.is_streaming(block) && frames.is_empty() && !text.is_empty())
-            .then(|| frames.text_frame(text, may_need_escapes))
     }
 
     #[inline(always)]
@@ -153,5 +120,46 @@ impl Writer {
         }
         failure::write(failure, out);
         self.stage = Stage::Ended;
+    }
+}
+
+impl WriteBlocks for Writer {
+    fn api(&self) -> Api {
+        Api::Messages
+    }
+
+    fn set_client(&mut self, client: Arc<Client>) {
+        self.blocks.client = Some(client);
+    }
+
+    #[inline(always)]
+    fn write(&mut self, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), Error> {
+        match event {
+            Event::Choice(_, ChoiceEvent::Flush) if self.stage == Stage::Started => {
+                self.blocks.frames.flush(out);
+            }
+            Event::Choice(_, ChoiceEvent::Text(block, text)) if self.is_streaming(block) => {
+                self.blocks.frames.text.push_str(text);
+            }
+            _ => return self.write_other(event, out),
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn text_frame<'a>(
+        &'a mut self,
+        block: Block,
+        text: &'a str,
+        may_need_escapes: bool,
+    ) -> Option<TextFrame<'a>> {
+        let frames = &self.blocks.frames;
+        (self.is_streaming(block) && frames.is_empty() && !text.is_empty())
+            .then(|| frames.text_frame(text, may_need_escapes))
+    }
+
+    #[inline(always)]
+    fn hold_text(&mut self, block: Block, text: &str) -> bool {
+        self.is_streaming(block).then(|| self.blocks.frames.text.push_str(text)).is_some()
     }
 }

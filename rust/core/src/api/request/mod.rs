@@ -43,7 +43,7 @@ pub struct Target<'a> {
 }
 
 /// How one API's requests are read and written.
-pub(super) trait Requests {
+pub(crate) trait Requests {
     /// The members that hold the turns and the tools.
     fn conversation_keys(&self) -> &'static [&'static str];
 

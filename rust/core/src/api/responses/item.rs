@@ -1,6 +1,7 @@
 //! The kinds of item and of part, and how they are spelled.
 
-use super::object::{LastText, write_with};
+use super::object::LastText;
+use crate::api::edit::write_with;
 use crate::syntax::json::{self, pick, quoted, text, write::Json};
 
 /// The type of an item.

@@ -1,7 +1,8 @@
 //! Moderation in this API's terms and in chat's. Here the input and the output each have one result
 //! or an error. Chat wraps the results in a list.
 
-use super::object::{list, write_with};
+use super::object::list;
+use crate::api::edit::write_with;
 use crate::syntax::json::{pick, text, write::Json};
 
 const SIDES: [&str; 2] = ["input", "output"];

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::syntax::json::{self, Reader, text, write::Json};
+use crate::syntax::json::{self, Reader, text};
 
 /// The members of a response that have a place of their own in chat, or only repeat the request.
 #[rustfmt::skip]
@@ -55,23 +55,4 @@ pub fn list(value: &[u8]) -> Vec<&[u8]> {
     let mut items = Vec::new();
     json::items(value, |item| items.push(item));
     items
-}
-
-/// Copies `object` on one line, with these members replaced or added. Their values must be on one
-/// line already.
-pub fn write_with(object: &[u8], changes: &[(&str, &[u8])], out: &mut Vec<u8>) {
-    let mut is_written = vec![false; changes.len()];
-    out.raw("{");
-    json::members(object, |key, value| {
-        let key = key.bytes();
-        match changes.iter().position(|(name, _)| name.as_bytes() == &*key) {
-            Some(position) if std::mem::replace(&mut is_written[position], true) => {}
-            Some(position) => _ = out.key(key).raw(changes[position].1),
-            None => _ = out.key(key).one_line(value),
-        }
-    });
-    for ((key, value), _) in changes.iter().zip(is_written).filter(|(_, is_written)| !is_written) {
-        out.key(key).raw(value);
-    }
-    out.raw("}");
 }

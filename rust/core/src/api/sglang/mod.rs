@@ -17,8 +17,45 @@ pub use frame::{Scored, scored};
 pub use read::Reader;
 pub use steps::StreamReader;
 
-use crate::model::event::StopReason;
+use crate::Limits;
+use crate::api::request::Requests;
+use crate::api::{self, Labels, Protocol, ReaderOptions, Style};
+use crate::model::event::{Failure, StopReason};
+use crate::syntax::json;
 use crate::tokens::vocabulary::TokenId;
+
+pub(super) struct Sglang;
+
+impl Protocol for Sglang {
+    fn full_title(&self) -> &'static str {
+        "SGLang's /generate API"
+    }
+
+    fn is_shown_by(&self, key: &[u8]) -> bool {
+        key == b"meta_info"
+    }
+
+    fn requests(&self) -> Option<&dyn Requests> {
+        None
+    }
+
+    fn reader(&self, options: ReaderOptions) -> api::Reader {
+        api::Reader::Sglang(Box::new(Reader::new(options)))
+    }
+
+    fn writer(&self, _: Style, _: Limits) -> Option<api::Writer> {
+        None
+    }
+
+    fn labels<'a>(&self, payload: &'a [u8], _: bool) -> Labels<'a> {
+        Labels::within(json::member(payload, "meta_info"))
+    }
+
+    /// There is no writer to put it in other words.
+    fn knows_overflow(&self, _: &Failure<'_>) -> bool {
+        true
+    }
+}
 
 /// What is new in one frame.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -7,7 +7,7 @@ use super::frame::{Frame, KEPT_LISTS};
 use super::sequences::Sequences;
 use super::{Output, Scored};
 use crate::Error;
-use crate::api::report::read_error;
+use crate::api::errors::read_error;
 use crate::api::{Read, ReaderOptions, Reading};
 use crate::model::event::{Block, ChoiceId, Finish, Member, Place, Sink, state_of};
 use crate::model::response::{Builder, Response, usage};
@@ -56,12 +56,6 @@ impl Reader {
             is_batch: false,
             is_streamed: false,
         }
-    }
-
-    /// Whether this is the stream of a batch. Nothing in one says how many sequences it has, so
-    /// only `[DONE]` shows that none is still to begin.
-    pub fn is_streamed_batch(&self) -> bool {
-        self.is_batch && self.is_streamed
     }
 
     /// The usage is the sum of the latest counts of all sequences.
@@ -175,6 +169,10 @@ impl Read for Reader {
 
     fn shortfall(&self, _: &Response, event_count: u64) -> Option<String> {
         self.sequences.shortfall(event_count)
+    }
+
+    fn needs_done(&self) -> bool {
+        self.is_batch && self.is_streamed
     }
 
     fn write_body(&self, response: &Response, out: &mut Vec<u8>) -> bool {

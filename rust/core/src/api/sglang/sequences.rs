@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Output;
 use super::frame::{Frame, Repeats};
 use super::sequence::{Mode, Sequence};
-use crate::api::report::read_error;
+use crate::api::errors::read_error;
 use crate::error::excerpt;
 use crate::syntax::json::{self, Fault, Reader};
 use crate::{Error, Limit, Limits};

@@ -20,6 +20,22 @@ pub enum Api {
     Sglang,
 }
 
+/// What the layers below `api` know of an API.
+struct Row {
+    name: &'static str,
+    title: &'static str,
+    id_prefix: &'static str,
+    stream: Stream,
+    is_plain_text: bool,
+}
+
+/// What an API's stream is made of.
+enum Stream {
+    Chunks,
+    Blocks,
+    OnlyRead,
+}
+
 impl Api {
     /// Every API, in the order in which messages list them.
     pub const ALL: [Self; 6] = [
@@ -31,67 +47,75 @@ impl Api {
         Self::Sglang,
     ];
 
+    #[inline(always)]
+    fn row(self) -> Row {
+        let (name, title, id_prefix, stream, is_plain_text) = match self {
+            Self::Chat => ("chat", "chat", "chatcmpl-", Stream::Chunks, false),
+            Self::Completions => ("completions", "completions", "cmpl-", Stream::Chunks, true),
+            Self::Messages => ("messages", "Messages", "msg_", Stream::Blocks, false),
+            Self::Responses => ("responses", "Responses", "resp_", Stream::Blocks, false),
+            Self::Gemini => ("gemini", "Gemini", "chatcmpl-", Stream::OnlyRead, false),
+            Self::Sglang => ("sglang", "SGLang", "cmpl-", Stream::OnlyRead, true),
+        };
+        Row { name, title, id_prefix, stream, is_plain_text }
+    }
+
     /// The name by which users ask for this API.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Chat => "chat",
-            Self::Completions => "completions",
-            Self::Messages => "messages",
-            Self::Responses => "responses",
-            Self::Gemini => "gemini",
-            Self::Sglang => "sglang",
-        }
+        self.row().name
     }
 
     /// The name by which a message calls this API.
     pub fn title(self) -> &'static str {
-        match self {
-            Self::Chat | Self::Completions => self.name(),
-            Self::Messages => "Messages",
-            Self::Responses => "Responses",
-            Self::Gemini => "Gemini",
-            Self::Sglang => "SGLang",
-        }
+        self.row().title
     }
 
     /// Whether this is chat or completions, whose streams are made of chunks.
+    #[inline]
     pub fn has_chunks(self) -> bool {
-        matches!(self, Self::Chat | Self::Completions)
+        matches!(self.row().stream, Stream::Chunks)
+    }
+
+    /// Whether its stream opens and closes blocks, and gives each piece of text its own event.
+    #[inline]
+    pub fn has_blocks(self) -> bool {
+        matches!(self.row().stream, Stream::Blocks)
     }
 
     /// Whether this API has no writer.
     pub fn is_only_read(self) -> bool {
-        matches!(self, Self::Gemini | Self::Sglang)
+        matches!(self.row().stream, Stream::OnlyRead)
     }
 
     /// Whether a response in this API is plain text, and so is a completion and not a chat.
     pub fn is_plain_text(self) -> bool {
-        matches!(self, Self::Completions | Self::Sglang)
+        self.row().is_plain_text
     }
 
     /// A new random id of the form that this API gives its responses.
     pub fn random_id(self) -> String {
-        crate::random_id(match self {
-            Self::Chat | Self::Gemini => "chatcmpl-",
-            Self::Completions | Self::Sglang => "cmpl-",
-            Self::Messages => "msg_",
-            Self::Responses => "resp_",
-        })
+        crate::random_id(self.row().id_prefix)
     }
 
     /// The API called `name`, which the argument `option` has asked to write.
     pub fn writable(option: &str, name: &str) -> Result<Self, Error> {
-        Self::among(&Self::ALL[..4], option, "", name)
+        Self::among(|api| !api.is_only_read(), option, "", name)
     }
 
     /// The API called `name`, which the argument `option` has asked to read. `auto` is none.
     pub fn readable(option: &str, name: &str) -> Result<Option<Self>, Error> {
-        (name != "auto").then(|| Self::among(&Self::ALL, option, "\"auto\", ", name)).transpose()
+        (name != "auto").then(|| Self::among(|_| true, option, "\"auto\", ", name)).transpose()
     }
 
-    fn among(known: &[Self], option: &str, others: &str, name: &str) -> Result<Self, Error> {
-        known.iter().copied().find(|api| api.name() == name).ok_or_else(|| {
-            let names: Vec<_> = known.iter().map(|api| format!("{:?}", api.name())).collect();
+    fn among(
+        fits: fn(&Self) -> bool,
+        option: &str,
+        others: &str,
+        name: &str,
+    ) -> Result<Self, Error> {
+        let known = || Self::ALL.into_iter().filter(fits);
+        known().find(|api| api.name() == name).ok_or_else(|| {
+            let names: Vec<_> = known().map(|api| format!("{:?}", api.name())).collect();
             let names = names.join(", ");
             Error::Argument(format!("{option} must be one of {others}{names}, not {name:?}"))
         })

@@ -122,6 +122,11 @@ impl<'a> Failure<'a> {
         json::as_text(self.code).unwrap_or_else(|| String::from_utf8_lossy(self.code))
     }
 
+    /// Whether it already has the code that [`in_openais_words`](Self::in_openais_words) gives.
+    pub fn has_openais_code(&self) -> bool {
+        self.code == self.in_openais_words().code
+    }
+
     /// This failure with the type and code by which OpenAI's clients know an overflow, if it is one.
     pub fn in_openais_words(&self) -> Self {
         let (kind, code) = ("invalid_request_error", b"\"context_length_exceeded\"");

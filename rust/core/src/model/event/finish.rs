@@ -2,6 +2,7 @@
 
 use super::Api;
 use crate::Error;
+use crate::syntax::json::write::Json;
 use crate::tokens::vocabulary::TokenId;
 
 /// The end of a choice.
@@ -19,6 +20,18 @@ impl Finish<'_> {
     /// Whether the choice ended so that the client would run its calls.
     pub fn is_for_calls(&self) -> bool {
         matches!(self.reason, "tool_calls" | "function_call")
+    }
+
+    /// The finish as `api` spells it. A completion has no calls, so it cannot end for them.
+    pub fn in_api(self, api: Api) -> Self {
+        match api == Api::Completions && self.is_for_calls() {
+            true => Self {
+                reason: "stop",
+                native_reason: self.native_reason.or(Some(self.reason)),
+                ..self
+            },
+            false => self,
+        }
     }
 
     /// What the two reasons mean together.
@@ -41,6 +54,11 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    /// Whether any API's word for an ending says that the model had no more to say.
+    pub fn is_finished(word: &str) -> bool {
+        !word.is_empty() && Self::of_word(word) == Some(Self::Finished)
+    }
+
     /// The outcome of a finish reason. Gateways say `stop` for endings that they have no word for,
     /// so a native reason that is known to be worse counts instead.
     pub fn of(reason: &str, native_reason: &str) -> Self {
@@ -200,4 +218,17 @@ pub enum StopReason {
     Token(TokenId),
     /// A sequence of ids, which Dynamo's SGLang worker reports.
     Tokens(Box<[TokenId]>),
+}
+
+impl StopReason {
+    /// The value of vLLM's `stop_reason`.
+    pub fn to_json(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        match self {
+            Self::Text(text) => out.string(&**text),
+            Self::Token(id) => out.integer(*id),
+            Self::Tokens(ids) => out.integers(ids.iter().copied()),
+        };
+        out
+    }
 }

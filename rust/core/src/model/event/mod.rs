@@ -153,6 +153,17 @@ impl<'a> Note<'a> {
             _ => Self::Field(Place::Message, member),
         }
     }
+
+    /// The place and member under which chat has this note, if it is a plain member there.
+    pub fn as_member(&self) -> Option<(Place, Member<'a>)> {
+        let in_message = |key, value| Some((Place::Message, Member { key, value }));
+        match *self {
+            Self::Signatures(value) => in_message(b"reasoning_details", value),
+            Self::Citations(value) => in_message(b"annotations", value),
+            Self::Field(place, member) => Some((place, member)),
+            _ => None,
+        }
+    }
 }
 
 /// The key under which a chat message has its reasoning.

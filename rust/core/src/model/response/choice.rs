@@ -41,8 +41,13 @@ pub struct Choice {
 impl Choice {
     /// Whether the choice ended because the model had no more to say.
     pub fn is_complete(&self) -> bool {
-        let reason = &*self.finish_reason;
-        !reason.is_empty() && Outcome::of_word(reason) == Some(Outcome::Finished)
+        Outcome::is_finished(&self.finish_reason)
+    }
+
+    /// Whether the choice has calls, and was cut short.
+    pub fn is_cut_with_calls(&self) -> bool {
+        self.finish_reason == "length"
+            && (!self.calls.is_empty() || self.message_extra.contains(b"function_call"))
     }
 
     /// The message's calls. A finished answer leaves out those that the server has taken back.

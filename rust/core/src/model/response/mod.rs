@@ -1,7 +1,7 @@
 //! The response that readers build. It has chat's shape, whichever API it came in.
 //!
-//! Readers change it only through a [`Builder`]. Everything that it keeps is counted, overhead
-//! included, so that `response_bytes` bounds it.
+//! Readers change it only through a [`Builder`], and a [`Collector`] builds one from events.
+//! Everything that it keeps is counted, overhead included, so that `response_bytes` bounds it.
 
 mod arguments;
 mod audio;
@@ -9,6 +9,7 @@ mod blocks;
 mod builder;
 mod calls;
 mod choice;
+mod collector;
 mod fields;
 pub mod rules;
 pub mod usage;
@@ -20,6 +21,7 @@ pub(crate) use blocks::OpenText;
 pub use builder::Builder;
 pub use calls::{Call, Calls};
 pub use choice::Choice;
+pub use collector::Collector;
 pub use fields::{Field, Fields};
 
 use std::borrow::Cow;
@@ -70,6 +72,11 @@ impl Response {
     /// What identifies the response.
     pub fn header(&self) -> Header<'_> {
         Header { api: self.api(), id: &self.id, model: &self.model, created: self.created }
+    }
+
+    /// Whether any choice has calls, and was cut short.
+    pub fn is_cut_with_calls(&self) -> bool {
+        self.choices.iter().any(Choice::is_cut_with_calls)
     }
 
     /// The choices in the order of their indexes.

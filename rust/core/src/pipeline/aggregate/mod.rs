@@ -286,11 +286,7 @@ impl Aggregator {
 
     /// The number that the upstream would give its next event.
     pub(crate) fn next_sequence_number(&self) -> u64 {
-        let Stream { reader, event_count, .. } = &self.stream;
-        match reader {
-            crate::api::Reader::Responses(reader) => reader.next_sequence_number(*event_count),
-            _ => *event_count,
-        }
+        self.stream.reader.next_sequence_number(self.stream.event_count)
     }
 
     pub(crate) fn is_json(&self) -> bool {

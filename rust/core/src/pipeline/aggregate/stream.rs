@@ -5,8 +5,8 @@
 
 use super::{Expected, OnError, Outcome, SideEvent};
 use crate::api::chat::parsing_room;
-use crate::api::detect::{Protocol, detect};
-use crate::api::{Read, Reader, ReaderOptions, Reading, report};
+use crate::api::detect::{Detected, detect};
+use crate::api::{Read, Reader, ReaderOptions, Reading, errors};
 use crate::model::event::{Api, Event, Failure, NativeEvent, Sink};
 use crate::model::response::{Builder, Response};
 use crate::syntax::body::{DONE, Frame, Origin, is_run_of_events};
@@ -70,7 +70,7 @@ impl Stream {
         };
         match (expected, found) {
             (Expected::Only(api), _) => found.require(Some(api), self.event_count + 1)?,
-            (_, Protocol::Other(api)) => self.use_reader_of(Some(api)),
+            (_, Detected::Other(api)) => self.use_reader_of(Some(api)),
             _ => {}
         }
         self.unconfirmed = None;
@@ -204,7 +204,7 @@ impl Stream {
         match self.call_reader(frame, sink) {
             Ok(Reading::Unknown) if is_error => {
                 let event = text();
-                self.fail(report::read_error_event(&event.data, &event.comments), sink)
+                self.fail(errors::read_error_event(&event.data, &event.comments), sink)
             }
             Ok(Reading::Unknown) => self.keep(text(), sink),
             Ok(_) if is_plain => Outcome::Read,

@@ -1,18 +1,15 @@
 //! Drives a decoder and a writer, so that an engine's steps go in and an API's frames come out.
 //!
-//! The decoder says what has happened and the writer spells it. This module decides when a frame is
-//! due, keeps the usage, and collects the frames of a response that is not streamed. It speaks to
-//! the writer in events, apart from one optional fast path for a plain token.
+//! The decoder says what has happened and the writer spells it. This file takes the engine's calls,
+//! `sending` decides when a frame is due, `usage` keeps the counts, and `unstreamed` gives the
+//! response of a generator that has no stream.
 //!
 //! A call that is refused changes nothing. Output for a choice that has ended is dropped.
 
-mod collector;
-mod ending;
-mod fast_path;
 mod prompt_logprobs;
 mod sending;
 mod settings;
-mod updates;
+mod unstreamed;
 mod usage;
 
 pub use crate::decode::{CallPiece, Halves, Step};
@@ -20,19 +17,22 @@ pub use settings::Settings;
 
 use std::sync::Arc;
 
-use crate::api::Writer;
+use crate::api::{Style, Writer};
 use crate::decode::{ChoiceDecoder, Rules};
 use crate::model::conversation::Client;
 use crate::model::event::{Api, Cause, Event, Failure, Header, Member, StopReason};
 use crate::model::response::Fields;
-use crate::syntax::json::write::Json;
+use crate::pipeline::aggregate::Aggregator;
+use crate::syntax::json::{self, write::Json};
 use crate::tokens::logprobs::Scores;
 use crate::tokens::vocabulary::TokenId;
-use crate::{Error, Limit};
-use collector::Collector;
-use fast_path::FastPath;
-use sending::ChoiceSink;
-use usage::{Overrides, Reported};
+use crate::{Error, Limit, Limits};
+use sending::{ChoiceSink, FastPath};
+use usage::{GivenCounts, Overrides, Reported};
+
+const RESPONSE_KEYS: [&str; 7] = ["id", "object", "created", "model", "choices", "usage", "error"];
+const CHOICE_KEYS: [&str; 8] =
+    ["index", "delta", "message", "text", "logprobs", "finish_reason", "stop_reason", "error"];
 
 /// Turns an engine's output for one request into frames or a response.
 #[derive(Debug)]
@@ -82,7 +82,10 @@ struct RequestState {
     usage_per_choice: bool,
     has_fingerprint: bool,
     interval: u64,
-    collector: Option<Box<Collector>>,
+    /// The limits on the response, if there is one instead of a stream.
+    body_limits: Option<Box<Limits>>,
+    /// Reads the frames back, if the writer cannot build that response itself.
+    frame_reader: Option<Box<Aggregator>>,
     failure: Option<Box<Error>>,
     is_closed: bool,
 }
@@ -148,7 +151,9 @@ impl Generator {
             usage_per_choice: settings.usage_per_choice,
             has_fingerprint: settings.system_fingerprint.is_some(),
             interval: settings.stream_interval.into(),
-            collector: (!settings.stream).then(|| Box::new(Collector::new(api, limits))),
+            body_limits: (!settings.stream).then(|| Box::new(limits)),
+            frame_reader: (!settings.stream && writer.response().is_none())
+                .then(|| Box::new(unstreamed::frame_reader(api, limits))),
             failure: None,
             is_closed: false,
         });
@@ -261,6 +266,67 @@ impl Generator {
         }))
     }
 
+    /// Merges checked JSON objects into the usage, and into the next chunk or its choice `index`.
+    /// Fields wait for the next frame, and never replace a member that the generator writes itself.
+    pub fn update(
+        &mut self,
+        index: Option<usize>,
+        usage: Option<&[u8]>,
+        extra: Option<&[u8]>,
+    ) -> Result<(), Error> {
+        index.map(|index| self.choice(index)).transpose()?;
+        let given = usage.map(GivenCounts::read).transpose()?.unwrap_or_default();
+        if let Some(extra) = extra {
+            self.check_extra(index, extra)?;
+            self.add_extra(index, extra);
+        }
+        let counted =
+            given.reasoning.map_or(0, |_| self.sum(|choice| choice.decoder.reasoning_tokens()));
+        let is_whole = index.is_none() || self.request.prompts.len() == 1;
+        self.merge_usage(index, given, usage.unwrap_or_default());
+        self.request.overrides.update(given, is_whole, counted);
+        Ok(())
+    }
+
+    /// Like [`step`](Self::step), with the engine's usage for that choice so far.
+    pub fn step_with_usage(
+        &mut self,
+        step: &Step<'_>,
+        usage: &[u8],
+        out: &mut Vec<u8>,
+    ) -> Result<bool, Error> {
+        self.check(step)?;
+        let given = GivenCounts::read(usage)?;
+        self.merge_usage(Some(step.index), given, usage);
+        let prompt = self.prompt_tokens_of(step.index);
+        let elsewhere =
+            self.sum(|choice| choice.decoder.tokens()) - self.choices[step.index].decoder.tokens();
+        Ok(self.run_step(step, out, |choice| choice.report(given, prompt, elsewhere)))
+    }
+
+    /// Puts the logprobs of the prompt of choice `index` into the next chunk, if they are wanted.
+    /// `ranks` has a rank for each row of `scores`, where anything below 1 is unknown.
+    pub fn prompt_logprobs(
+        &mut self,
+        index: usize,
+        scores: &Scores<'_>,
+        ranks: Option<&[i64]>,
+    ) -> Result<(), Error> {
+        self.choice(index)?;
+        let Some(k) = self.rules.output().prompt_logprobs else { return Ok(()) };
+        let prompt = &self.prompt_of(index).ids;
+        if prompt.is_empty() {
+            return refuse("prompt_logprobs needs a generator with a prompt");
+        }
+        scores.check_for_prompt(prompt.len())?;
+        if ranks.is_some_and(|ranks| ranks.len() != scores.values.len()) {
+            return refuse("ranks must have one value for each of logprobs");
+        }
+        let field = prompt_logprobs::field(&self.rules, prompt, scores, ranks, k);
+        self.add_extra((!self.has_prompt_on_top()).then_some(index), &field);
+        Ok(())
+    }
+
     /// Gives the prompt of a generator that was made before the engine had tokenized it.
     pub fn set_prompt(&mut self, ids: Vec<TokenId>) {
         if let [prompt] = &mut *self.request.prompts {
@@ -331,6 +397,28 @@ impl Generator {
         self.fail(&failure, out);
     }
 
+    /// Merges a JSON object into the next chunk, or into its choice `index`.
+    fn add_extra(&mut self, index: Option<usize>, extra: &[u8]) {
+        let fields = match index {
+            Some(index) => &mut self.choices[index].extra,
+            None => &mut self.request.extra,
+        };
+        fields.merge_deeply(extra, |_| true);
+        self.fast_path = FastPath::Closed;
+    }
+
+    fn check_extra(&self, index: Option<usize>, extra: &[u8]) -> Result<(), Error> {
+        let ids: &[&str] =
+            if self.rules.output().token_ids { &["token_ids", "prompt_token_ids"] } else { &[] };
+        let fingerprint = self.request.has_fingerprint.then_some(&"system_fingerprint");
+        let own = if index.is_some() { &CHOICE_KEYS[..] } else { &RESPONSE_KEYS };
+        let mut reserved = own.iter().chain(ids).chain(fingerprint);
+        match reserved.find(|key| json::member(extra, key).is_some()) {
+            Some(key) => refuse(format!("extra must not hold {key:?}, which the generator writes")),
+            None => Ok(()),
+        }
+    }
+
     fn refuse_for_completions(&self, method: &str) -> Result<(), Error> {
         match self.rules.api() {
             Api::Completions => refuse(format!("{method} needs api=\"chat\"")),
@@ -348,10 +436,16 @@ fn started_writer(settings: &Settings, id: &str) -> Writer {
         model: &settings.model,
         created: settings.created.unwrap_or_else(crate::now),
     };
-    let (mut writer, nothing) = (
-        Writer::for_generator(api, reasoning_key, include_usage, settings.limits),
-        &mut Vec::new(),
-    );
+    // Choices are numbered from 0, and may start in any order.
+    let style = Style {
+        api,
+        wants_body: !settings.stream,
+        reasoning_key,
+        ends_with_usage: include_usage,
+        has_running_usage: true,
+        announces_choices: true,
+    };
+    let (mut writer, nothing) = (Writer::new(style, settings.limits), &mut Vec::new());
     writer.write(Event::Start(header), nothing);
     if let Some(fingerprint) = &settings.system_fingerprint {
         let mut value = Vec::new();

@@ -1,49 +1,29 @@
 //! vLLM's `prompt_logprobs`: for each token of the prompt, a map from ids to their logprobs.
 
-use super::{Generator, refuse};
-use crate::Error;
+use crate::decode::Rules;
 use crate::syntax::json::write::Json;
 use crate::tokens::logprobs::{ScoredToken, Scores};
 use crate::tokens::vocabulary::{TokenId, Vocabulary};
 
-impl Generator {
-    /// Puts the logprobs of the prompt of choice `index` into the next chunk, if they are wanted.
-    /// `ranks` has a rank for each row of `scores`, where anything below 1 is unknown.
-    pub fn prompt_logprobs(
-        &mut self,
-        index: usize,
-        scores: &Scores<'_>,
-        ranks: Option<&[i64]>,
-    ) -> Result<(), Error> {
-        self.choice(index)?;
-        let Some(k) = self.rules.output().prompt_logprobs else { return Ok(()) };
-        let prompt = &self.prompt_of(index).ids;
-        if prompt.is_empty() {
-            return refuse("prompt_logprobs needs a generator with a prompt");
-        }
-        scores.check_for_prompt(prompt.len())?;
-        if ranks.is_some_and(|ranks| ranks.len() != scores.values.len()) {
-            return refuse("ranks must have one value for each of logprobs");
-        }
-        let (vocabulary, mut field) = (self.rules.vocabulary(), Vec::new());
-        field.raw("{\"prompt_logprobs\":[null");
-        let first_row = scores.values.len() + 1 - prompt.len();
-        for (row, &id) in (first_row..).zip(&prompt[1..]) {
-            let token = ScoredToken {
-                id,
-                scores,
-                row: Some(row),
-                k,
-                offset: 0,
-                speller: self.rules.speller(),
-            };
-            let rank = ranks.and_then(|ranks| usize::try_from(ranks[row]).ok());
-            write_position(field.comma(), vocabulary, &token, rank.filter(|&rank| rank > 0));
-        }
-        field.raw("]}");
-        self.add_extra((!self.has_prompt_on_top()).then_some(index), &field);
-        Ok(())
+/// An object with that one member, for checked scores, with `k` alternatives for each token.
+pub(super) fn field(
+    rules: &Rules,
+    prompt: &[TokenId],
+    scores: &Scores<'_>,
+    ranks: Option<&[i64]>,
+    k: usize,
+) -> Vec<u8> {
+    let (vocabulary, mut field) = (rules.vocabulary(), Vec::new());
+    field.raw("{\"prompt_logprobs\":[null");
+    let first_row = scores.values.len() + 1 - prompt.len();
+    for (row, &id) in (first_row..).zip(&prompt[1..]) {
+        let token =
+            ScoredToken { id, scores, row: Some(row), k, offset: 0, speller: rules.speller() };
+        let rank = ranks.and_then(|ranks| usize::try_from(ranks[row]).ok());
+        write_position(field.comma(), vocabulary, &token, rank.filter(|&rank| rank > 0));
     }
+    field.raw("]}");
+    field
 }
 
 /// As with vLLM, the prompt's own token comes first, whether or not it is among the best.

@@ -1,17 +1,43 @@
-//! Decides when a choice's events become a frame.
+//! Decides when a choice's events become a frame, and how the stream ends.
 //!
 //! A choice's first and last frames go out at once, and those between them at the interval. The
 //! caller's fields, the prompt's ids and continuous usage join the events just before a flush.
+//!
+//! The fast path makes the frame of a plain token from the writer's lead and tail, without any
+//! event. The frame is byte for byte the one that [`Generator::step`] would write. A token that
+//! needs more is declined, and nothing has then changed.
+//!
+//! Whether a stream is closed or fails, the text that was held or waiting is sent first, and only
+//! the first ending counts. A stream whose choices have not all ended never looks complete.
 
-use super::{FastPath, Generator};
+use super::{Choice, Generator};
+use crate::Error;
 use crate::api::Writer;
-use crate::decode::{ChoiceDecoder, Rules};
-use crate::model::event::{Api, ChoiceEvent, ChoiceId, Event, Member, Note, Place, Sink};
+use crate::api::errors::read_error;
+use crate::decode::{ChoiceDecoder, PlainToken, Rules};
+use crate::model::event::{
+    Api, Cause, ChoiceEvent, ChoiceId, Event, Failure, Member, Note, Place, Sink,
+};
 use crate::model::response::Fields;
 use crate::syntax::json::{self, write::Json};
+use crate::syntax::sse::TextFrame;
+use crate::tokens::vocabulary::TokenId;
 
-/// Without a stream to keep lively, frames are made this many tokens at a time.
+/// Without a stream to keep lively, a choice is flushed once in this many tokens.
 const COLLECTED_INTERVAL: u64 = 256;
+
+/// What the frame of a plain token holds, once its choice has sent a first frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum FastPath {
+    /// Its text and nothing else.
+    BareText,
+    /// Its text, and then its id, the usage, or both.
+    TextAndNumbers,
+    /// There is no stream, and its text only waits for the next flush.
+    Collected,
+    /// It holds logprobs or the caller's fields, or a token has no frame of its own.
+    Closed,
+}
 
 /// Passes one choice's events to the writer, and remembers whether they call for a flush.
 pub(super) struct ChoiceSink<'a> {
@@ -39,7 +65,7 @@ impl Sink for ChoiceSink<'_> {
 impl Generator {
     /// Appends what tells a waiting client that its stream is alive.
     pub fn keep_alive(&mut self, out: &mut Vec<u8>) {
-        if !self.request.is_closed && self.request.collector.is_none() {
+        if !self.request.is_closed && self.request.body_limits.is_none() {
             self.announce_usage(0, out);
             self.writer.write(Event::KeepAlive, out);
         }
@@ -92,7 +118,7 @@ impl Generator {
             return ended;
         }
         let has_extra = !self.request.extra.is_empty() || !choice.extra.is_empty();
-        let interval = match self.request.collector {
+        let interval = match self.request.body_limits {
             Some(_) if !has_extra => COLLECTED_INTERVAL,
             _ => self.request.interval,
         };
@@ -108,7 +134,7 @@ impl Generator {
     }
 
     /// Flushes a choice, if it has anything to say.
-    pub(super) fn send(&mut self, index: usize, out: &mut Vec<u8>) {
+    fn send(&mut self, index: usize, out: &mut Vec<u8>) {
         let (choice, id) = (&self.choices[index], ChoiceId::at(index));
         if !choice.has_unsent && choice.extra.is_empty() {
             return;
@@ -163,16 +189,205 @@ impl Generator {
         }
     }
 
-    /// With `stream=False`, moves the frames from `start` on into the response.
+    /// If frames are read back, moves those from `start` on into the response.
     #[inline]
-    pub(super) fn collect(&mut self, out: &mut Vec<u8>, start: usize) {
-        if let Some(collector) = &mut self.request.collector {
-            collector.feed(&out[start..]);
+    fn collect(&mut self, out: &mut Vec<u8>, start: usize) {
+        if let Some(reader) = &mut self.request.frame_reader {
+            reader.feed(&out[start..]);
             out.truncate(start);
-            if collector.has_failed() {
+            if reader.has_failed() {
                 self.unfinished = 0;
             }
+        } else if self.writer.failure().is_some() {
+            self.unfinished = 0;
         }
+    }
+
+    /// Decodes one id, for which the engine may give its own `text`, if all that it calls for is a
+    /// frame of its text. A step that is declined may go to [`step`](Self::step), which takes any.
+    #[inline(always)]
+    pub fn try_plain_step<'a>(
+        &'a mut self,
+        index: usize,
+        id: TokenId,
+        text: Option<&'a str>,
+    ) -> Option<TextFrame<'a>> {
+        if self.fast_path != FastPath::BareText {
+            return None;
+        }
+        let choice = self.choices.get_mut(index)?;
+        let PlainToken { block, text, may_need_escapes } =
+            choice.peek_plain(&self.rules, id, text)?;
+        let frame = self.writer.text_frame(ChoiceId::at(index), block, text, may_need_escapes)?;
+        choice.decoder.count_plain();
+        Some(frame)
+    }
+
+    /// Like [`try_plain_step`](Self::try_plain_step), for a stream whose frames also hold the id or
+    /// the usage. The caller lends the empty buffer `tail`, so that no stream holds one of its own.
+    #[inline]
+    pub fn try_step_with_numbers<'a>(
+        &'a mut self,
+        index: usize,
+        id: TokenId,
+        text: Option<&'a str>,
+        tail: &'a mut Vec<u8>,
+    ) -> Option<TextFrame<'a>> {
+        let (FastPath::TextAndNumbers, Writer::Chat(writer)) = (self.fast_path, &mut self.writer)
+        else {
+            return None;
+        };
+        let choice = self.choices.get_mut(index)?;
+        let token = choice.peek_plain(&self.rules, id, text)?;
+        if !writer.prepare_lead(ChoiceId::at(index), token.block) {
+            return None;
+        }
+        choice.decoder.count_plain();
+        let id = choice.decoder.shows_id(&self.rules, id).then_some(id);
+        let request = &*self.request;
+        let counts = request.continuous_usage.then(|| self.running_counts(index));
+        let write_usage =
+            counts.map(|counts| move |out: &mut _| request.write_running_usage(counts, out));
+        let Writer::Chat(writer) = &mut self.writer else { unreachable!("it was matched above") };
+        Some(writer.text_frame_with(token.text, token.may_need_escapes, id, write_usage, tail))
+    }
+
+    /// Like [`try_plain_step`](Self::try_plain_step), for a generator that does not stream, and so
+    /// has no frame to give. Returns whether it has taken the token.
+    #[inline(always)]
+    pub fn try_collected_step(&mut self, index: usize, id: TokenId, text: Option<&str>) -> bool {
+        if self.fast_path != FastPath::Collected {
+            return false;
+        }
+        let is_early =
+            |it: &&mut Choice| it.decoder.tokens() - it.sent_tokens + 1 < COLLECTED_INTERVAL;
+        let Some(choice) = self.choices.get_mut(index).filter(is_early) else { return false };
+        let Some(token) = choice.peek_plain(&self.rules, id, text) else { return false };
+        let shown = choice.decoder.shows_id(&self.rules, id).then_some(id);
+        if !self.writer.hold_token(ChoiceId::at(index), token.block, token.text, shown) {
+            return false;
+        }
+        choice.decoder.count_plain();
+        choice.has_unsent = true;
+        true
+    }
+
+    /// Whether a step of one id, with no logprobs, is sure to pass [`check`](Self::check).
+    #[inline]
+    pub fn accepts(&self, index: usize, id: TokenId) -> bool {
+        self.fast_path != FastPath::Closed
+            && id >= 0
+            && index < self.choices.len()
+            && self.rules.vocabulary().is_some()
+    }
+
+    /// Follows a flush, which has taken the caller's top-level fields with it.
+    #[inline]
+    fn update_fast_path(&mut self) {
+        let (request, output) = (&self.request, self.rules.output());
+        self.fast_path = if output.logprobs.is_some() {
+            FastPath::Closed
+        } else if request.body_limits.is_some() {
+            FastPath::Collected
+        } else if request.interval > 1 {
+            FastPath::Closed
+        } else if output.token_ids || request.continuous_usage {
+            FastPath::TextAndNumbers
+        } else {
+            FastPath::BareText
+        };
+    }
+
+    /// Ends the stream with the held text and an error.
+    pub fn fail(&mut self, failure: &Failure<'_>, out: &mut Vec<u8>) {
+        if self.request.is_closed {
+            return;
+        }
+        let start = out.len();
+        for choice in self.choices.iter_mut().filter(|choice| !choice.decoder.has_ended()) {
+            let sink = &mut ChoiceSink::new(&mut self.writer, out, &mut choice.has_unsent);
+            choice.decoder.end(&self.rules, Cause::Error(failure.message.into()), None, sink);
+        }
+        self.collect(out, start);
+        self.unfinished = 0;
+        self.end_with(Event::Error(*failure), out);
+        if self.request.body_limits.is_some() {
+            self.request.failure = Some(Box::new(self.as_upstream_error(failure)));
+        }
+    }
+
+    /// Ends the stream, with the usage if that was asked for. With unfinished choices it fails.
+    pub fn close(&mut self, out: &mut Vec<u8>) {
+        if self.request.is_closed {
+            return;
+        }
+        match self.truncation(out) {
+            Some(truncation) => {
+                self.fail(&Failure::new(&truncation.to_string()), out);
+                self.request.failure = Some(Box::new(truncation));
+            }
+            None => self.end_with(Event::End, out),
+        }
+    }
+
+    /// The error for a choice that has not ended. One that may have no tokens ends here instead.
+    pub(super) fn truncation(&mut self, out: &mut Vec<u8>) -> Option<Error> {
+        if self.rules.allows_no_tokens() {
+            for index in 0..self.choices.len() {
+                self.advance(index, out, |decoder, rules, sink| decoder.end_if_full(rules, sink));
+            }
+        }
+        let index = self.choices.iter().position(|choice| !choice.decoder.has_ended())?;
+        Some(Error::Truncated(format!("the engine ended before choice {index} had finished")))
+    }
+
+    pub(super) fn send_all(&mut self, out: &mut Vec<u8>) {
+        let start = out.len();
+        (0..self.choices.len()).for_each(|index| self.send(index, out));
+        self.collect(out, start);
+    }
+
+    fn end_with(&mut self, last: Event<'_>, out: &mut Vec<u8>) {
+        self.request.is_closed = true;
+        self.send_all(out);
+        // A collected response gets its fields and usage when it is read.
+        if self.request.body_limits.is_none() {
+            drain_members(&mut self.request.extra, |member| {
+                self.writer.write(Event::Field(member), out)
+            });
+            if self.request.include_usage {
+                let usage = self.usage();
+                self.writer.write(Event::Usage(&usage), out);
+            }
+            self.writer.write(last, out);
+        }
+    }
+
+    /// The error that a client would make of the stream's error frame.
+    fn as_upstream_error(&self, failure: &Failure<'_>) -> Error {
+        let (mut report, mut body) = (Vec::new(), Vec::new());
+        failure.write(&mut report);
+        body.raw("{\"error\":").raw(&report);
+        if self.request.include_usage {
+            body.key("usage").raw(self.usage());
+        }
+        read_error(&report, body.raw("}"))
+    }
+}
+
+impl Choice {
+    /// The decoder's plain token, unless the choice's next frame must hold more.
+    #[inline(always)]
+    fn peek_plain<'r>(
+        &self,
+        rules: &'r Rules,
+        id: TokenId,
+        text: Option<&'r str>,
+    ) -> Option<PlainToken<'r>> {
+        if !(self.has_sent && self.extra.is_empty()) {
+            return None;
+        }
+        self.decoder.peek_plain(rules, id, text)
     }
 }
 

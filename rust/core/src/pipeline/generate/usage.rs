@@ -120,6 +120,20 @@ impl Generator {
         given.filter(|_| self.request.prompts.len() == 1).unwrap_or(self.prompt_of(index).tokens)
     }
 
+    /// Keeps the prompt's count, and the members that are not counts.
+    pub(super) fn merge_usage(&mut self, index: Option<usize>, given: GivenCounts, usage: &[u8]) {
+        let request = &mut *self.request;
+        match (index, given.prompt) {
+            (Some(index), Some(tokens)) if request.prompts.len() > 1 => {
+                request.prompts[index / request.n].tokens = tokens;
+            }
+            (_, Some(tokens)) => request.overrides.counts.prompt = Some(tokens),
+            (_, None) => {}
+        }
+        let is_count = |key: &[u8]| COUNT_KEYS.iter().any(|count| count.as_bytes() == key);
+        request.usage_additions.merge_deeply(usage, |key| !is_count(key));
+    }
+
     pub(super) fn sum(&self, count: impl Fn(&Choice) -> u64) -> u64 {
         self.choices.iter().map(count).fold(0, u64::saturating_add)
     }
@@ -189,11 +203,6 @@ impl GivenCounts {
             .and_then(|value| Reader::trusted(value).integer().ok());
         Ok(Self { prompt: prompt?, completion: completion?, total: total?, reasoning })
     }
-}
-
-/// Keeps the members of `usage` other than the three counts.
-pub(super) fn merge_additions(additions: &mut Fields, usage: &[u8]) {
-    additions.merge_deeply(usage, |key| !COUNT_KEYS.iter().any(|count| count.as_bytes() == key));
 }
 
 impl Counts {

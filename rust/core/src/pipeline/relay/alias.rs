@@ -277,9 +277,9 @@ impl Alias {
                 ChoiceEvent::Note(Note::Field(Place::Choice | Place::Message, member)),
             ) => (member.key, member.value),
             Event::Choice(_, ChoiceEvent::Note(Note::Native(Member { key, value }))) => {
-                let is_envelope =
+                let is_top_level =
                     key.starts_with(b"message") || matches!(key, b"response" | b"ending");
-                (if is_envelope { &b""[..] } else { b"content" }, value)
+                (if is_top_level { &b""[..] } else { b"content" }, value)
             }
             _ => return write(event),
         };

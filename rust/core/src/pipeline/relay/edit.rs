@@ -6,13 +6,13 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::Options;
 use super::alias::{Alias, changed, span_of};
-use super::echo::Echo;
-use super::endings::Endings;
-use super::objects::in_member;
 use crate::Limits;
+use crate::api::{Forwarded, Labels, Protocol, protocol};
+use crate::model::conversation::Client;
 use crate::model::event::{Api, Event, Header};
 use crate::model::response::Response;
 use crate::model::response::rules::Rule;
@@ -40,9 +40,7 @@ impl Label {
     }
 }
 
-const LABEL_KEYS: [&str; 2] = ["id", "model"];
-
-/// What takes the place of some bytes of an event. The numbers are positions in `LABEL_KEYS`.
+/// What takes the place of some bytes of an event. The numbers are positions in `Labels::KEYS`.
 #[derive(Clone, Debug)]
 enum Replacement {
     Value(usize),
@@ -57,8 +55,10 @@ type Edit = (Range<usize>, Replacement);
 pub(super) struct Editor {
     labels: [Option<Label>; 2],
     alias: Option<Alias>,
-    pub echo: Option<Box<Echo>>,
-    endings: Endings,
+    to: Option<Api>,
+    pub client: Option<Arc<Client>>,
+    /// The API's own word that the ending was changed to, as JSON.
+    native_reason: Option<&'static [u8]>,
     /// The bytes at the end of the template that are the same in every event.
     end_margin: usize,
     hides_usage: bool,
@@ -76,12 +76,13 @@ impl Editor {
         let label = |key, text: &Option<String>| text.as_ref().map(|text| Label::new(key, text));
         let include_usage = options.include_usage.filter(|_| !options.wants_body);
         Self {
-            labels: [label(LABEL_KEYS[0], &options.id), label(LABEL_KEYS[1], &options.model)],
+            labels: [label(Labels::KEYS[0], &options.id), label(Labels::KEYS[1], &options.model)],
             hides_usage: include_usage == Some(false),
             notes_usage: include_usage.is_some(),
             alias: options.model.as_deref().map(Alias::new),
-            echo: None,
-            endings: Endings::default(),
+            to: options.to,
+            client: None,
+            native_reason: None,
             end_margin: 0,
             edits: Vec::new(),
             remembered: None,
@@ -137,21 +138,28 @@ impl Editor {
 
     /// Writes any whole event, and says whether it was sent at all.
     pub fn write(&mut self, event: &[u8], upstream: &Aggregator, out: &mut Vec<u8>) -> bool {
-        let amended = self.may_amend(upstream).then(|| self.amended_event(event, upstream));
+        let amended = self.may_amend(event, upstream).then(|| self.amended_event(event, upstream));
         self.write_values(amended.flatten().as_deref().unwrap_or(event), upstream, out)
     }
 
-    /// Whether the event that has just been read may need more than new values.
+    /// The API of the events, and what it must know to amend one.
     #[inline]
-    fn may_amend(&self, upstream: &Aggregator) -> bool {
-        self.echo.is_some() || Endings::may_change(upstream.response())
+    fn forwarded<'a>(&'a self, upstream: &'a Aggregator) -> (&'static dyn Protocol, Forwarded<'a>) {
+        let (response, is_body) = (upstream.response(), upstream.is_json());
+        let echo = self.client.as_ref().map(|client| &client.echo[..]);
+        let api = upstream.api().or(self.to).unwrap_or(response.api());
+        (protocol(api), Forwarded { response, echo, is_body })
+    }
+
+    /// Whether the event or body that has just been read may need more than new values.
+    #[inline]
+    fn may_amend(&self, bytes: &[u8], upstream: &Aggregator) -> bool {
+        let (protocol, forwarded) = self.forwarded(upstream);
+        protocol.may_amend(bytes, &forwarded)
     }
 
     /// The event with a true ending and the client's own request, if it lacks either.
     fn amended_event(&mut self, event: &[u8], upstream: &Aggregator) -> Option<Vec<u8>> {
-        if upstream.api() == Some(Api::Responses) && !has_item_or_response(event) {
-            return None;
-        }
         let mut changes = Vec::new();
         for (count, data) in payloads_of(event).enumerate() {
             let Ok(payload) = json::check(data, upstream.limits()) else {
@@ -176,13 +184,10 @@ impl Editor {
     }
 
     fn amended(&mut self, payload: &[u8], upstream: &Aggregator) -> Option<Vec<u8>> {
-        let ended = self.endings.changed(payload, upstream.response());
-        let payload = ended.as_deref().unwrap_or(payload);
-        let echoed = self.echo.as_ref().and_then(|echo| match upstream.is_json() {
-            true => echo.in_response(payload),
-            false => in_member(payload, "response", |it| echo.in_response(it)),
-        });
-        echoed.or(ended)
+        let (protocol, forwarded) = self.forwarded(upstream);
+        let amended = protocol.amend(payload, &forwarded)?;
+        self.native_reason = amended.native_reason.or(self.native_reason);
+        Some(amended.payload)
     }
 
     fn write_values(&mut self, event: &[u8], upstream: &Aggregator, out: &mut Vec<u8>) -> bool {
@@ -240,7 +245,7 @@ impl Editor {
         if let Some(alias) = &self.alias {
             alias.in_response(response.to_mut());
         }
-        if let Some(word) = self.endings.native_reason {
+        if let Some(word) = self.native_reason {
             let extra = &mut response.to_mut().choices[0].extra;
             extra.merge(b"native_finish_reason", word, Rule::Last, &mut (usize::MAX / 2));
         }
@@ -250,8 +255,10 @@ impl Editor {
     pub fn edited_body(&mut self, body: &[u8], upstream: &Aggregator) -> Vec<u8> {
         let (mut edits, mut out) = (Vec::new(), Vec::with_capacity(body.len()));
         let body = body.strip_prefix(BYTE_ORDER_MARK).unwrap_or(body);
-        let amended =
-            self.may_amend(upstream).then(|| self.amended(body.trim_ascii(), upstream)).flatten();
+        let amended = self
+            .may_amend(body, upstream)
+            .then(|| self.amended(body.trim_ascii(), upstream))
+            .flatten();
         let body = amended.as_deref().unwrap_or(body);
         if !self.is_idle() {
             self.scan(body, body.trim_ascii(), upstream, &mut edits);
@@ -295,7 +302,7 @@ impl Editor {
                 edits.push((span(value), Replacement::Null));
             }
             key => {
-                let label = LABEL_KEYS.iter().position(|known| known.as_bytes() == key);
+                let label = Labels::KEYS.iter().position(|known| known.as_bytes() == key);
                 if let Some(label) = label.filter(|&label| self.labels[label].is_some()) {
                     has_label[label] = true;
                     edits.push((span(value), Replacement::Value(label)));
@@ -327,19 +334,7 @@ impl Editor {
         payload: &'a [u8],
         is_body: bool,
     ) -> Vec<(usize, &'a [u8])> {
-        let (object, keys) = match api {
-            Api::Gemini => (Some(payload), ["responseId", "modelVersion"]),
-            Api::Sglang => (json::member(payload, "meta_info"), LABEL_KEYS),
-            _ if is_body => (Some(payload), LABEL_KEYS),
-            Api::Messages => match json::member(payload, "content_block") {
-                // Clients take the model from the block that says which one took over.
-                Some(block) if json::member(block, "type") == Some(b"\"fallback\"") => {
-                    (json::member(block, "to"), LABEL_KEYS)
-                }
-                _ => (json::member(payload, "message"), LABEL_KEYS),
-            },
-            _ => (json::member(payload, "response"), LABEL_KEYS),
-        };
+        let Labels { object, keys } = protocol(api).labels(payload, is_body);
         let mut found = Vec::new();
         json::members(object.unwrap_or_default(), |key, value| {
             let label = keys.iter().position(|known| *known.as_bytes() == *key.bytes());
@@ -414,13 +409,6 @@ fn hide_model<'a>(
     });
     edits.extend(changes.into_iter().map(|(span, new)| (span, Replacement::Other(new))));
     edits.sort_by_key(|(span, _)| span.start);
-}
-
-/// Whether an event of Responses may hold an item or the response.
-fn has_item_or_response(event: &[u8]) -> bool {
-    ["\"item\"", "\"response\""]
-        .iter()
-        .any(|key| memchr::memmem::find(event, key.as_bytes()).is_some())
 }
 
 /// An event whose JSON is spread over several `data` lines, with those joined.

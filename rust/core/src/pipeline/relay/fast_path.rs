@@ -10,11 +10,8 @@ use crate::pipeline::aggregate::Aggregator;
 /// Whether the fast path can be taken between these APIs. A chat chunk must hold all that its
 /// source's event had, so for a chat client nothing may follow the text in that event.
 pub(super) fn exists(upstream: Option<Api>, client: Option<Api>) -> bool {
-    matches!(
-        (upstream, client),
-        (Some(Api::Messages | Api::Responses), Some(Api::Chat))
-            | (_, Some(Api::Messages | Api::Responses))
-    )
+    client.is_some_and(Api::has_blocks)
+        || (client == Some(Api::Chat) && upstream.is_some_and(Api::has_blocks))
 }
 
 /// The block that the latest events have given text to, if they have done nothing else since.

@@ -27,13 +27,15 @@ pub(super) struct TextFilter {
     /// The rules without parsers, in case the client turns out to get completions, which have no
     /// place for what a parser finds.
     for_completions: Option<TextRules>,
-    is_completions: bool,
+    /// The upstream's API.
+    source: Api,
     choices: Vec<FilteredChoice>,
 }
 
 #[derive(Debug)]
 struct FilteredChoice {
     id: ChoiceId,
+    source: Api,
     text: TextState,
     /// The numbers that the upstream's own calls have among the parsed ones.
     call_numbers: BTreeMap<usize, usize>,
@@ -82,7 +84,7 @@ impl TextFilter {
         let filter = Self {
             rules: rules(parsers)?,
             for_completions,
-            is_completions: false,
+            source: Api::Chat,
             choices: Vec::new(),
         };
         Ok(is_needed.then_some(filter))
@@ -99,16 +101,17 @@ impl TextFilter {
             Event::Choice(id, event) => {
                 // A reader announces each choice before its other events, in order of position.
                 if id.position == self.choices.len() {
-                    if let Some(rules) = self.for_completions.take().filter(|_| self.is_completions)
+                    if let Some(rules) =
+                        self.for_completions.take().filter(|_| self.source == Api::Completions)
                     {
                         self.rules = rules;
                     }
-                    self.choices.push(FilteredChoice::new(id, &self.rules));
+                    self.choices.push(FilteredChoice::new(id, self.source, &self.rules));
                 }
                 self.choices[id.position].pass(event, &self.rules, sink);
             }
             Event::Start(header) => {
-                self.is_completions = header.api == Api::Completions;
+                self.source = header.api;
                 sink.event(event);
             }
             Event::Error(_) | Event::End => {
@@ -125,11 +128,12 @@ impl TextFilter {
 }
 
 impl FilteredChoice {
-    fn new(id: ChoiceId, rules: &TextRules) -> Self {
+    fn new(id: ChoiceId, source: Api, rules: &TextRules) -> Self {
         let (text, call_numbers) = (TextState::new(rules, None), BTreeMap::new());
         let (open_calls, finish_fields) = (BTreeMap::new(), Vec::new());
         Self {
             id,
+            source,
             text,
             call_numbers,
             open_calls,
@@ -308,7 +312,7 @@ impl FilteredChoice {
         };
         match renumbered {
             ChoiceEvent::Note(note) if rules.hides_reasoning() => {
-                send_without_reasoning(note, self.id, sink)
+                send_without_reasoning(note, self.source, self.id, sink)
             }
             _ => sink.choice(self.id, renumbered),
         }

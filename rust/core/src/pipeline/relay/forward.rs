@@ -8,7 +8,8 @@
 use super::Options;
 use super::edit::Editor;
 use super::values::Values;
-use crate::api::{Writer, needs_rewording};
+use crate::api::errors::needs_rewording;
+use crate::api::{Writer, protocol};
 use crate::model::event::{
     Api, ChoiceEvent, ChoiceId, Discard, Event, Failure, Finish, Header, Sink,
 };
@@ -292,7 +293,7 @@ impl Forwarder {
     fn writer(&self, upstream: &Aggregator) -> Writer {
         let api = upstream.api().or(self.to).unwrap_or(Api::Chat);
         let header = self.editor.relabel(Header { api, ..upstream.response().header() });
-        Writer::resuming(&header, upstream.next_sequence_number())
+        protocol(api).resuming_writer(&header, upstream.next_sequence_number())
     }
 
     fn write_ending(

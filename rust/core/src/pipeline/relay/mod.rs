@@ -10,14 +10,11 @@
 //! failure, after all that came before it.
 
 mod alias;
-mod echo;
 mod edit;
-mod endings;
 mod fast_path;
 mod filter;
 mod forward;
 mod held;
-mod objects;
 mod reasoning;
 mod rewrite;
 mod scored;
@@ -26,7 +23,7 @@ mod values;
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use crate::api::{ReaderOptions, messages};
+use crate::api::{ReaderOptions, chat, protocol};
 use crate::decode::StopConditions;
 use crate::markup::Parsers;
 use crate::model::conversation::Client;
@@ -34,7 +31,6 @@ use crate::model::event::{Api, Block, Discard, Failure};
 use crate::model::response::Response;
 use crate::pipeline::aggregate::{Aggregator, Expected, OnError};
 use crate::{Error, Limits};
-use echo::Echo;
 use fast_path::FastPath;
 use filter::TextFilter;
 use forward::Forwarder;
@@ -67,15 +63,6 @@ enum Mode {
     Rewrite,
 }
 
-/// The body that a client gets if it does not stream.
-#[derive(Debug)]
-pub enum Body<'a> {
-    /// These bytes.
-    Bytes(Vec<u8>),
-    /// This response, in the wire form of its own API.
-    Response(Cow<'a, Response>),
-}
-
 /// Passes one response from an upstream to a client.
 #[derive(Debug)]
 pub struct Relay {
@@ -84,7 +71,8 @@ pub struct Relay {
     forwarder: Forwarder,
     rewriter: Box<Rewriter>,
     /// Reads the client's stream back, if that is more than the upstream's under other labels.
-    /// So the response that a relay reports is, by construction, the one that the client has.
+    /// So the response that a relay reports is, by construction, the one that the client has. A
+    /// rewritten body of chat or completions has no stream, and its writer has the response.
     client: Option<Box<Aggregator>>,
     options: Box<Options>,
     /// The block whose next text can take the fast path.
@@ -136,12 +124,8 @@ impl Relay {
             self.mode = Mode::Rewrite;
             self.read_client_stream();
         }
-        if self.options.to == Some(Api::Responses) {
-            let echo = Echo::of_request(&client.echo);
-            self.forwarder.editor.echo = Some(Box::new(echo.clone()));
-            self.rewriter.set_echo(echo);
-        }
-        self.rewriter.writer().set_client(client);
+        self.forwarder.editor.client = self.options.to.map(|_| client.clone());
+        self.rewriter.set_client(client);
     }
 
     /// The reader of the upstream, which has the usage and the first error.
@@ -240,8 +224,9 @@ impl Relay {
         if has_ended || self.upstream.has_seen_end() || self.options.wants_body {
             return;
         }
-        // Responses numbers its events, so after one of ours the upstream's cannot be forwarded.
-        if self.mode == Mode::Undecided && self.options.to == Some(Api::Responses) {
+        // If events are numbered, then after one of ours the upstream's cannot be forwarded.
+        let is_numbered = self.options.to.is_some_and(|api| protocol(api).numbers_events());
+        if self.mode == Mode::Undecided && is_numbered {
             self.mode = Mode::Rewrite;
             self.read_client_stream();
         }
@@ -293,8 +278,8 @@ impl Relay {
             let is_translated = client.api() != self.upstream.api();
             if self.options.wants_body
                 && is_translated
-                && client.api() == Some(Api::Messages)
-                && let Err(error) = messages::check_inputs(client.response())
+                && let Some(api) = client.api()
+                && let Err(error) = protocol(api).check_body(client.response())
             {
                 self.upstream.conclude(Err(error), &mut Discard);
             }
@@ -345,6 +330,9 @@ impl Relay {
 
     /// What the client has been told so far.
     pub fn response(&self) -> Cow<'_, Response> {
+        if let Some(built) = self.rewriter.response().filter(|_| self.mode == Mode::Rewrite) {
+            return Cow::Borrowed(built);
+        }
         if let Some(client) = self.client.as_ref().filter(|_| !self.forwards_body()) {
             return Cow::Borrowed(client.response());
         }
@@ -372,11 +360,11 @@ impl Relay {
     }
 
     /// The body for a client that does not stream, once the relay has been closed without error.
-    pub fn body(&self) -> Body<'_> {
+    pub fn body(&self) -> Vec<u8> {
         if self.forwards_body() {
-            return Body::Bytes(self.forwarder.body().to_vec());
+            return self.forwarder.body().to_vec();
         }
         let body = self.client.as_ref().and_then(|client| client.body());
-        body.map_or_else(|| Body::Response(self.response()), Body::Bytes)
+        body.unwrap_or_else(|| chat::write_body(&self.response()))
     }
 }

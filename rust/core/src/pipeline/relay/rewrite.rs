@@ -4,20 +4,21 @@
 //! API understands are dropped, and the ids and time that clients need are made up if it gave none.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
 
 use super::Options;
 use super::alias::Alias;
-use super::echo::Echo;
-use super::endings;
 use super::fast_path::Run;
 use super::filter::TextFilter;
 use super::held::Held;
-use crate::api::Writer;
 use crate::api::detect::detect;
+use crate::api::{Style, Writer, protocol};
+use crate::model::conversation::Client;
 use crate::model::event::{
     Api, Block, CallHead, ChoiceEvent, ChoiceId, Event, Failure, Finish, Header, Member, Note,
     Outcome, Place, Sink, state_of,
 };
+use crate::model::response::Response;
 use crate::pipeline::aggregate::Expected;
 use crate::syntax::json::{self, Reader};
 use crate::tokens::logprobs::{Budget, Logprobs, Shape};
@@ -39,7 +40,8 @@ struct Output {
     id: Option<String>,
     model: Option<String>,
     alias: Option<Alias>,
-    echo: Option<Box<Echo>>,
+    /// The client's request, if it is known to be in the API of the answer.
+    client: Option<Arc<Client>>,
     /// The top-level members that have come before any choice, until it is clear that they are an
     /// answer's and not those of some proxy's error page.
     early_fields: Option<Vec<[Vec<u8>; 2]>>,
@@ -94,13 +96,23 @@ impl Rewriter {
         // A body always has its usage.
         let include_usage = options.include_usage.filter(|_| !options.wants_body);
         let api = options.to.or(options.api.api()).unwrap_or(Api::Chat);
+        let ends_with_usage = include_usage == Some(true);
+        let style = Style {
+            wants_body: options.wants_body,
+            ends_with_usage,
+            has_running_usage: !ends_with_usage,
+            ..Style::for_relay(api)
+        };
+        // The limits on the upstream already bound all that a body can hold.
+        let limits =
+            if style.wants_body && api.has_chunks() { Limits::NONE } else { options.limits };
         let output = Output {
-            writer: Writer::for_relay(api, include_usage == Some(true), options.limits),
+            writer: Writer::new(style, limits),
             to: options.to,
             id: options.id.clone(),
             model: options.model.clone(),
             alias: options.model.as_deref().map(Alias::new),
-            echo: None,
+            client: None,
             early_fields: Some(Vec::new()),
             hides_usage: include_usage == Some(false),
             wants_body: options.wants_body,
@@ -130,14 +142,21 @@ impl Rewriter {
         &mut self.output.writer
     }
 
-    pub fn set_echo(&mut self, echo: Echo) {
-        self.output.echo = Some(Box::new(echo));
+    /// The response so far, if the writer builds one instead of frames, and it has more than labels.
+    pub fn response(&self) -> Option<&Response> {
+        let response = self.output.writer.response()?;
+        let is_bare = response.choices.is_empty() && response.usage.is_empty();
+        (!(is_bare && response.extra.is_empty())).then_some(response)
+    }
+
+    pub fn set_client(&mut self, client: Arc<Client>) {
+        self.output.client = self.output.to.map(|_| client.clone());
+        self.output.writer.set_client(client);
     }
 
     pub fn keep_alive(&mut self, out: &mut Vec<u8>) {
         self.output.run = Run::default();
-        // Responses allows no event before the one that names the response.
-        if matches!(self.output.writer, Writer::Responses(_)) {
+        if self.output.writer.api().is_some_and(|api| protocol(api).numbers_events()) {
             self.output.start_early(out);
         }
         self.output.writer.write(Event::KeepAlive, out);
@@ -156,10 +175,10 @@ impl Rewriter {
         *writer = unused;
         if let Error::Upstream(report) = error
             && let Some(body) = &report.body
-            && json::member(body, "type").and_then(json::as_text).as_deref() == Some("error")
+            && let Some(api) =
+                Api::ALL.into_iter().find(|&it| protocol(it).is_own_error_event(body))
         {
-            let is_numbered = json::member(body, "sequence_number").is_some();
-            writer.switch_to(if is_numbered { Api::Responses } else { Api::Messages }, *limits);
+            writer.switch_to(api, *limits);
         }
         Failure::of_error(error, |failure| match alias {
             Some(alias) => alias.in_event(Event::Error(failure), |event| writer.write(event, out)),
@@ -229,7 +248,7 @@ impl Output {
     }
 
     fn write(&mut self, event: Event<'_>, out: &mut Vec<u8>) {
-        let is_for_chunks = matches!(self.writer, Writer::Chat(_));
+        let is_for_chunks = self.writer.api().is_some_and(Api::has_chunks);
         match (event, &mut self.translation) {
             (Event::Error(_), _) if self.follows_any_api && !self.has_started => {
                 // What comes after the failure must not be written before it.
@@ -252,15 +271,12 @@ impl Output {
             (Event::Native(native), None)
                 if !self.has_started && detect(native.data.as_bytes(), &self.limits).is_some() => {}
             (Event::Native(_) | Event::Choice(_, ChoiceEvent::Note(Note::Native(_))), Some(_)) => {}
-            (
-                Event::Choice(choice, ChoiceEvent::Note(Note::Native(Member { key, value }))),
-                None,
-            ) if matches!(key, b"response" | b"ending" | b"done") => {
-                let ended = endings::in_native_note(key, value);
-                let value = ended.as_deref().unwrap_or(value);
-                let echo = self.echo.as_ref().filter(|_| key != b"done");
-                let echoed = echo.and_then(|echo| echo.in_response(value));
-                let note = Note::Native(Member { key, value: echoed.as_deref().unwrap_or(value) });
+            (Event::Choice(choice, ChoiceEvent::Note(Note::Native(member))), None) => {
+                let echo = self.client.as_ref().map(|client| &client.echo[..]);
+                let amended =
+                    self.writer.api().and_then(|it| protocol(it).amend_note(member, echo));
+                let value = amended.as_deref().unwrap_or(member.value);
+                let note = Note::Native(Member { value, ..member });
                 self.writer.write(Event::Choice(choice, ChoiceEvent::Note(note)), out);
             }
             (Event::Choice(choice, event), Some(translation)) => {
@@ -281,11 +297,7 @@ impl Output {
 
     /// Starts a writer of blocks before the upstream has. Missing labels are made up, and then kept.
     fn start_early(&mut self, out: &mut Vec<u8>) {
-        let api = match self.writer {
-            Writer::Messages(_) => Api::Messages,
-            Writer::Responses(_) => Api::Responses,
-            Writer::Chat(_) | Writer::Failed(_) => return,
-        };
+        let Some(api) = self.writer.api().filter(|api| api.has_blocks()) else { return };
         if !self.has_started {
             let id = self.id.get_or_insert_with(|| api.random_id());
             let model = self.model.as_deref().unwrap_or_default();
@@ -297,7 +309,7 @@ impl Output {
     fn start<'a>(&'a mut self, mut header: Header<'a>, out: &mut Vec<u8>) {
         let to = self.to.unwrap_or(header.api);
         if to.is_only_read() {
-            let owner = if to == Api::Gemini { "Gemini" } else { "SGLang" };
+            let owner = to.title();
             let message = format!(
                 "{owner}'s API is only read, so this needs an API to write, such as to=\"chat\""
             );

@@ -239,6 +239,12 @@ impl Logprobs {
         self.sections = checkpoint.sections;
     }
 
+    /// Drops everything, and keeps the memory.
+    pub fn clear(&mut self) {
+        self.restore(Checkpoint { rows: 0, offsets: 0, sections: [false; 3] });
+        self.offsets_restart = false;
+    }
+
     /// Adds the rows of `other` after these.
     pub fn append(&mut self, other: &Self) {
         let shift = self.top.len() as u32;

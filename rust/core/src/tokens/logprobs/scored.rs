@@ -1,10 +1,12 @@
 //! An engine's logprobs, and the entries that are written from them.
 //!
-//! An entry becomes JSON as soon as its token arrives, so nothing of the engine's arrays is kept.
+//! An entry becomes JSON, or a row of columns, as soon as its token arrives, so nothing of the
+//! engine's arrays is kept.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
-use super::{finite, spell, write_top_map};
+use super::{Entry, Logprobs, finite, spell, write_top_map};
 use crate::Error;
 use crate::syntax::json::write::Json;
 use crate::tokens::vocabulary::{Fragment, Fragments, TokenId, Vocabulary};
@@ -112,6 +114,17 @@ impl<'a> Speller<'a> {
             .or(self.vocabulary.map(|_| &[][..]))
     }
 
+    /// A token's spelling, and its bytes.
+    #[inline]
+    fn token(self, id: TokenId, spelled: Option<&'a [u8]>) -> (Cow<'a, str>, Option<&'a [u8]>) {
+        let bytes = self.bytes(id, spelled);
+        let token = match bytes {
+            Some(bytes) if !self.as_ids || id >= PLACEHOLDER_IDS => spell(bytes),
+            _ => format!("token_id:{id}").into(),
+        };
+        (token, bytes)
+    }
+
     #[inline(always)]
     fn fragment<'s>(
         self,
@@ -134,11 +147,7 @@ impl<'a> Speller<'a> {
         spelled: Option<&'a [u8]>,
         scratch: &'s mut Vec<u8>,
     ) -> Fragment<'s> {
-        let bytes = self.bytes(id, spelled);
-        let token = match bytes {
-            Some(bytes) if !self.as_ids || id >= PLACEHOLDER_IDS => spell(bytes),
-            _ => format!("token_id:{id}").into(),
-        };
+        let (token, bytes) = self.token(id, spelled);
         scratch.clear();
         Fragment::write(scratch, &token, bytes)
     }
@@ -196,6 +205,13 @@ impl<'a> ScoredToken<'a> {
         }
     }
 
+    /// The entries of the legacy map. As with OpenAI, it also holds the sampled token.
+    fn legacy_map(&self) -> impl Iterator<Item = Candidate<'a>> + use<'a> {
+        let sampled = Candidate { id: self.id, logprob: self.logprob(), spelled: self.spelled() };
+        let is_absent = self.legacy_alternatives().all(|other| other.id != self.id);
+        self.legacy_alternatives().chain((is_absent && self.row.is_some()).then_some(sampled))
+    }
+
     /// The first `count` within the row's first `columns`, without padding and repeats.
     #[inline]
     fn candidates(
@@ -219,6 +235,35 @@ impl<'a> ScoredToken<'a> {
             logprob: finite(top_values[at].max(f64::NEG_INFINITY)),
             spelled: top_spelled.get(at).and_then(Option::as_deref),
         })
+    }
+}
+
+impl Logprobs {
+    /// Adds the row that a client would read from the token's entry in this shape.
+    pub fn push_scored(&mut self, shape: Shape, token: &ScoredToken<'_>) {
+        fn entry<'a>(token: &'a str, logprob: f64, bytes: Option<&'a [u8]>) -> Entry<'a> {
+            let logprob = Some(logprob).filter(|it| !it.is_nan());
+            Entry { token: token.as_bytes(), logprob, bytes, ..Entry::default() }
+        }
+        let (text, bytes) = token.speller.token(token.id, token.spelled());
+        if shape == Shape::Chat {
+            for other in token.alternatives() {
+                let (text, bytes) = token.speller.token(other.id, other.spelled);
+                self.push_alternative(&entry(&text, other.logprob, bytes));
+            }
+            return self.push_sampled(&entry(&text, token.logprob(), bytes), true);
+        }
+        let mut map: Vec<(Cow<'_, str>, f64)> = Vec::with_capacity(8);
+        for other in token.legacy_map() {
+            let (key, _) = token.speller.token(other.id, other.spelled);
+            match map.iter_mut().find(|(known, _)| *known == key) {
+                Some((_, best)) => *best = best.max(other.logprob),
+                None => map.push((key, other.logprob)),
+            }
+        }
+        map.iter().for_each(|(key, logprob)| self.push_alternative(&entry(key, *logprob, None)));
+        self.offsets.push(token.offset as i64);
+        self.push_sampled(&entry(&text, token.logprob(), None), token.row.is_some());
     }
 }
 
@@ -266,22 +311,18 @@ impl PendingEntries {
         out.raw("]}");
     }
 
-    /// As with OpenAI, the map also holds the sampled token.
     fn push_legacy(&mut self, speller: Speller<'_>, token: &ScoredToken<'_>) {
         let (tokens, scratch) = (&mut self.first, &mut Vec::new());
         let [values, maps, offsets] = &mut **self.others.get_or_insert_default();
-        let sampled =
-            Candidate { id: token.id, logprob: token.logprob(), spelled: token.spelled() };
-        tokens.comma().raw(speller.fragment(sampled.id, sampled.spelled, scratch).token());
-        values.comma().float(sampled.logprob);
+        tokens.comma().raw(speller.fragment(token.id, token.spelled(), scratch).token());
+        values.comma().float(token.logprob());
         offsets.comma().integer(token.offset);
         if token.row.is_none() {
             maps.comma().raw("null");
             return;
         }
-        let absent = token.legacy_alternatives().all(|other| other.id != token.id);
         let (mut keys, mut ends) = (Vec::with_capacity(256), Vec::with_capacity(token.k + 1));
-        for other in token.legacy_alternatives().chain(absent.then_some(sampled)) {
+        for other in token.legacy_map() {
             let start = keys.len();
             keys.raw(speller.fragment(other.id, other.spelled, scratch).token());
             ends.push((start..keys.len(), other.logprob));

@@ -2,7 +2,7 @@
 
 use super::{CHOICE, Reader, merge};
 use crate::Error;
-use crate::api::report;
+use crate::api::errors;
 use crate::api::responses::native::Native;
 use crate::api::responses::object::{is_standard_member, list};
 use crate::api::responses::{moderation, usage};
@@ -91,13 +91,13 @@ impl Reader {
         self.read_running(response, builder)?;
         let own_status = text(response.status);
         let has = |wanted: &str| status == wanted || own_status == wanted;
-        if report::is_reportable(response.error) {
-            return Err(report::read_error(response.error, data));
+        if errors::is_reportable(response.error) {
+            return Err(errors::read_error(response.error, data));
         } else if has("cancelled") {
             return Err(Error::upstream_text("the response was cancelled"));
         } else if has("failed") {
             return Err(match pick(data, ["error"]) {
-                [error] if report::is_reportable(error) => report::read_error(error, data),
+                [error] if errors::is_reportable(error) => errors::read_error(error, data),
                 _ => Error::upstream_text("the response failed, and the server did not say why"),
             });
         }

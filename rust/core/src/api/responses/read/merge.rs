@@ -4,8 +4,8 @@
 //! then made of the items that were streamed.
 
 use super::items::Item;
+use crate::api::edit::write_with;
 use crate::api::responses::item::{Part, write_item};
-use crate::api::responses::object::write_with;
 use crate::syntax::json::{self, pick, write::Json};
 
 /// The body for a stream with these items, all of them done, whose last event had `response`.

@@ -16,7 +16,7 @@ use super::item::{Kind, PartKind};
 use super::native::Native;
 use super::object::{LastText, integer};
 use crate::Error;
-use crate::api::{Read, ReaderOptions, Reading, report};
+use crate::api::{Read, ReaderOptions, Reading, errors};
 use crate::model::event::{Block, ChoiceId, Event, NativeEvent, Sink};
 use crate::model::response::{Builder, Response};
 use crate::syntax::body::{Frame, Origin};
@@ -86,12 +86,6 @@ impl Reader {
             is_unstreamed: false,
             body: Vec::new(),
         }
-    }
-
-    /// The `sequence_number` that is due after `event_count` known events. It differs from that
-    /// count after unknown events, and in a stream that was resumed.
-    pub fn next_sequence_number(&self, event_count: u64) -> u64 {
-        event_count.saturating_add_signed(self.numbering_lead)
     }
 
     fn read_delta(
@@ -232,7 +226,7 @@ impl Reader {
             }
             _ if is_bare && event.is_response => self.read_body(data, builder)?,
             _ if is_bare && event.kind.is_empty() => {
-                if report::is_reportable(event.error) || !event.message.is_empty() {
+                if errors::is_reportable(event.error) || !event.message.is_empty() {
                     return Err(reported_error(event, data));
                 } else if !matches!(frame.origin, Origin::Event(_)) {
                     return malformed("a response, or an event with a type");
@@ -272,8 +266,8 @@ impl Reader {
 
 /// The error in an event or a body, which has its members under `error` or else at the top.
 fn reported_error(event: &WireEvent<'_>, data: &[u8]) -> Error {
-    let report = if report::is_reportable(event.error) { event.error } else { data };
-    let mut error = report::read_error(report, data);
+    let report = if errors::is_reportable(event.error) { event.error } else { data };
+    let mut error = errors::read_error(report, data);
     if let Error::Upstream(upstream) = &mut error {
         // That is the type of the event, and says nothing of the error.
         upstream.kind.take_if(|kind| Meaning::of_type(&json::text(kind)) == Meaning::Error);
@@ -333,6 +327,10 @@ impl Read for Reader {
         let plural = if event_count == 1 { "" } else { "s" };
         (!self.has_ended)
             .then(|| format!("after {event_count} event{plural}, before response.completed"))
+    }
+
+    fn next_sequence_number(&self, event_count: u64) -> u64 {
+        event_count.saturating_add_signed(self.numbering_lead)
     }
 
     fn write_body(&self, _: &Response, out: &mut Vec<u8>) -> bool {

@@ -1,7 +1,8 @@
 //! Chat's annotations, which count characters in the whole answer, as those of one part.
 
 use super::output::Output;
-use crate::api::responses::object::{integer, write_with};
+use crate::api::edit::write_with;
+use crate::api::responses::object::integer;
 use crate::syntax::json::{self, pick, quoted, text};
 
 #[derive(Clone, Debug, Default)]

@@ -15,9 +15,10 @@ mod same_api;
 use std::sync::Arc;
 
 use super::native::Native;
+use crate::api::WriteBlocks;
 use crate::api::turns::Sequencer;
 use crate::model::conversation::Client;
-use crate::model::event::{Block, ChoiceEvent, Event, Failure, Header, Note, Outcome};
+use crate::model::event::{Api, Block, ChoiceEvent, Event, Failure, Header, Note, Outcome};
 use crate::syntax::json::write::Json;
 use crate::syntax::sse::TextFrame;
 use crate::{Error, Limit, Limits};
@@ -62,42 +63,6 @@ impl Writer {
         writer.output.response.label(header, false);
         writer.output.sequence_number = sequence_number;
         writer
-    }
-
-    /// Learns what the response repeats of the request, and what the client's tools are called.
-    pub fn set_client(&mut self, client: Arc<Client>) {
-        self.output.response.echo(&client.echo);
-        self.blocks.client = Some(client);
-    }
-
-    /// Appends the frames that `event` makes due to `out`. An error means that the event cannot be
-    /// written, and the caller then sends `Event::Error`.
-    #[inline]
-    pub fn write(&mut self, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), Error> {
-        match event {
-            _ if self.has_ended => return Ok(()),
-            Event::Choice(_, ChoiceEvent::Flush) => {
-                self.output.logprobs.end_chunk();
-                self.output.flush(out);
-            }
-            Event::Choice(_, ChoiceEvent::Text(block, text)) if self.is_streaming(block) => {
-                self.output.push_text(text);
-            }
-            _ => self.write_other(event, out)?,
-        }
-        let retained = if self.has_ended { 0 } else { self.output.retained_bytes };
-        self.limits.check(Limit::ResponseBytes, retained)
-    }
-
-    /// Passes on another API's ping. The SDK has no type for `keepalive`, and Anthropic pings in every
-    /// stream, so this is only a comment unless nothing has been sent since the last ping.
-    pub fn ping(&mut self, out: &mut Vec<u8>) {
-        if self.last_ping == Some(self.output.sequence_number) {
-            let _ = self.write(Event::KeepAlive, out);
-        } else if !self.has_ended {
-            out.raw(": keep-alive\n\n");
-        }
-        self.last_ping = Some(self.output.sequence_number);
     }
 
     /// Whether more text of `block` only has to be added to the current part.
@@ -179,10 +144,48 @@ impl Writer {
         self.output.end("failed", b"null", &failure::response_error(failure), out);
         self.has_ended = true;
     }
+}
 
-    /// See [`crate::api::Writer::text_frame`].
+impl WriteBlocks for Writer {
+    fn api(&self) -> Api {
+        Api::Responses
+    }
+
+    fn set_client(&mut self, client: Arc<Client>) {
+        self.output.response.echo(&client.echo);
+        self.blocks.client = Some(client);
+    }
+
+    #[inline]
+    fn write(&mut self, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), Error> {
+        match event {
+            _ if self.has_ended => return Ok(()),
+            Event::Choice(_, ChoiceEvent::Flush) => {
+                self.output.logprobs.end_chunk();
+                self.output.flush(out);
+            }
+            Event::Choice(_, ChoiceEvent::Text(block, text)) if self.is_streaming(block) => {
+                self.output.push_text(text);
+            }
+            _ => self.write_other(event, out)?,
+        }
+        let retained = if self.has_ended { 0 } else { self.output.retained_bytes };
+        self.limits.check(Limit::ResponseBytes, retained)
+    }
+
+    /// Passes on another API's ping. The SDK has no type for `keepalive`, and Anthropic pings in every
+    /// stream, so this is only a comment unless nothing has been sent since the last ping.
+    fn ping(&mut self, out: &mut Vec<u8>) {
+        if self.last_ping == Some(self.output.sequence_number) {
+            let _ = self.write(Event::KeepAlive, out);
+        } else if !self.has_ended {
+            out.raw(": keep-alive\n\n");
+        }
+        self.last_ping = Some(self.output.sequence_number);
+    }
+
     #[inline(always)]
-    pub fn text_frame<'a>(
+    fn text_frame<'a>(
         &'a mut self,
         block: Block,
         text: &'a str,
@@ -193,5 +196,10 @@ impl Writer {
             return None;
         }
         self.output.text_frame(text, may_need_escapes)
+    }
+
+    #[inline(always)]
+    fn hold_text(&mut self, block: Block, text: &str) -> bool {
+        (!self.has_ended && self.is_streaming(block)).then(|| self.output.push_text(text)).is_some()
     }
 }

@@ -5,8 +5,8 @@
 
 use super::logprobs::PendingLogprobs;
 use super::response::ResponseObject;
+use crate::api::edit::write_with;
 use crate::api::responses::item::{Kind, Part, PartKind, write_item};
-use crate::api::responses::object::write_with;
 use crate::syntax::json::{quoted, write::Json};
 use crate::syntax::sse::{TextFrame, write_event};
 

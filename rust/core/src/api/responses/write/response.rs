@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use crate::api::responses::object::{is_standard_member, write_with};
+use crate::api::edit::write_with;
+use crate::api::responses::object::is_standard_member;
 use crate::api::responses::{moderation, usage};
 use crate::model::event::{Api, Header, Member};
 use crate::syntax::json::{self, pick, quoted, text, write::Json};
