@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from tokenwire import __version__
-from tokenwire._cli import aggregate, calibrate, convert, load, mock
+from tokenwire._cli import aggregate, calibrate, convert, load, mock, serve
 from tokenwire._cli.terminal import INTERRUPTED, CommandError, complain, escape_controls
 
 # argparse quotes what it cannot place, which may be a key or a URL with a password.
@@ -29,13 +29,13 @@ class _Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(
         prog="tokenwire",
-        description="Read, translate, mock and measure the streams of LLM servers.",
+        description="Serve, read, translate, mock and measure the streams of LLM servers.",
     )
     parser.add_argument("--version", action="version", version=f"tokenwire {__version__}")
     commands = parser.add_subparsers(
         required=True, metavar="COMMAND", help="the command to run, which has a --help of its own"
     )
-    for module in (aggregate, convert, mock, load, calibrate):
+    for module in (serve, aggregate, convert, mock, load, calibrate):
         module.add_commands(commands.add_parser)
     arguments, unknown = parser.parse_known_args(argv)
     if unknown:

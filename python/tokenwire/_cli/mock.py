@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import argparse
 import json
-import logging
 import os
 from typing import TYPE_CHECKING, Any
 
 from tokenwire._calls.extras import require_extra
+from tokenwire._cli.server import hide_expected_logs, open_listener, run_server
 from tokenwire._cli.terminal import AddCommand, CommandError, emit, escape_controls
 from tokenwire._cli.values import within
 from tokenwire._types.limits import Limits
-from tokenwire.loadgen._open_files import allow_open_files
 from tokenwire.protocol import CalibrationResults, PerformanceModel
 
 if TYPE_CHECKING:
-    from socket import socket
-
     from starlette.applications import Starlette
 
 # Workers are new interpreters, so they get the app's settings from the environment.
@@ -92,43 +89,16 @@ def _run(arguments: argparse.Namespace) -> int:
         require_extra("serve", "starlette", "uvicorn")
     except ImportError as error:
         raise CommandError(str(error)) from None
-    import uvicorn
-
-    from tokenwire.testing._serve import BACKLOG, listen
-
     settings = {name: getattr(arguments, name) for name in _APP_SETTINGS}
     settings["fit"] = _read_fit(arguments)
     app = _create_app(**settings)
-    allow_open_files()
-    try:
-        listener, url = listen(arguments.host, arguments.port)
-    except (OSError, TypeError) as error:
-        raise CommandError(f"cannot listen on {arguments.host}:{arguments.port}: {error}") from None
+    listener, url = open_listener(arguments.host, arguments.port)
     emit(escape_controls(f"Serving the model {arguments.model!r} at {url}") + "\n")
-    options: dict[str, Any] = {
-        "log_level": "warning",
-        "access_log": False,
-        "lifespan": "off",
-        "ws": "none",
-        "backlog": BACKLOG,
-        "timeout_graceful_shutdown": 1,
-    }
-    with listener:
-        if arguments.workers == 1:
-            uvicorn.Server(uvicorn.Config(app, **options)).run([listener])
-        else:
-            os.environ[_SETTINGS_VARIABLE] = json.dumps(settings)
-            _run_workers(listener, options | {"workers": arguments.workers})
+    if arguments.workers > 1:
+        os.environ[_SETTINGS_VARIABLE] = json.dumps(settings)
+    options = {"lifespan": "off", "timeout_graceful_shutdown": 1}
+    run_server(listener, app, _worker_app, arguments.workers, **options)
     return 0
-
-
-def _run_workers(listener: socket, options: dict[str, Any]) -> None:
-    """`uvicorn.run` takes a socket only as `fd=`, which it opens as a Unix socket."""
-    import uvicorn
-    from uvicorn.supervisors import Multiprocess
-
-    config = uvicorn.Config(f"{__name__}:{_worker_app.__name__}", factory=True, **options)
-    Multiprocess(config, sockets=[listener]).run()
 
 
 def _read_fit(arguments: argparse.Namespace) -> Any:
@@ -145,14 +115,6 @@ def _read_fit(arguments: argparse.Namespace) -> Any:
         raise CommandError(f"cannot read {path}: {error.strerror}") from None
     except ValueError as error:
         raise CommandError(f"{path} is not a calibration: {error}") from None
-
-
-def _is_unexpected(record: logging.LogRecord) -> bool:
-    """uvicorn cancels the open streams when it is stopped, and logs each as a bug."""
-    import asyncio
-
-    cancelled = record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError)
-    return not (cancelled or "graceful shutdown exceeded" in str(record.msg))
 
 
 def _worker_app() -> Starlette:
@@ -172,8 +134,7 @@ def _create_app(
     from tokenwire.testing import MockEngine
     from tokenwire.testing._app import create_test_app
 
-    # Here, since each worker has a logger of its own.
-    logging.getLogger("uvicorn.error").addFilter(_is_unexpected)
+    hide_expected_logs()
     try:
         vocabulary = None if tokenizer is None else Vocabulary.from_file(tokenizer)
     except (OSError, ValueError, TokenwireError) as error:

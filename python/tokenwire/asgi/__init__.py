@@ -5,5 +5,7 @@ from tokenwire._calls.extras import require_extra
 require_extra("serve", "starlette")
 
 from tokenwire.asgi._app import create_app  # noqa: E402
+from tokenwire.asgi._bill import Bill  # noqa: E402
+from tokenwire.asgi._upstream import Upstream  # noqa: E402
 
-__all__ = ["create_app"]
+__all__ = ["Bill", "Upstream", "create_app"]

@@ -5,14 +5,17 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from tokenwire._calls.request import Request
-from tokenwire._native import DeltaGenerator
+from tokenwire._native import DeltaAggregator, DeltaGenerator
+from tokenwire._types.errors import StreamError
 from tokenwire._types.responses import ChatCompletion, Completion
 from tokenwire.asgi._annotations import annotation_frames
+from tokenwire.asgi._bill import Tally, tally_of
 from tokenwire.asgi._chunks import ChunkWriter
 from tokenwire.asgi._client_api import END_OF_CHUNKS, KEEP_ALIVE_COMMENT, error_chunk
 from tokenwire.asgi._failure import Failure
@@ -38,6 +41,9 @@ class EngineAnswer(ABC):
         self.request = request
         self.finished = False
         self.stopped = stopped
+        self.headers: Mapping[str, str] = {}
+        # Set if there will be a bill. It reads the chunks and bytes, which no generator counts.
+        self.meter: DeltaAggregator | None = None
         self._steps = StepWriter(request, generator_options, stopped)
         self._chunks: ChunkWriter | None = None
         self._raw = RawBytes(request.stream)
@@ -67,12 +73,36 @@ class EngineAnswer(ABC):
             return self._push_annotated(item)
         if isinstance(item, bytes):
             self._direct = None
+            self._measure(item)
             return self._push_bytes(item)
         if hasattr(item, "model_dump"):
             item = item.model_dump(mode="json", exclude_unset=True)
         elif isinstance(item, (ChatCompletion, Completion)):
             item = item.to_dict()
-        return self._push_chunk(item) if isinstance(item, dict) else self._push_step(item)
+        if not isinstance(item, dict):
+            return self._push_step(item)
+        self._measure(item)
+        return self._push_chunk(item)
+
+    def _measure(self, item: bytes | dict[str, Any]) -> None:
+        if (meter := self.meter) is not None:
+            with suppress(StreamError):
+                meter.feed(item) if isinstance(item, bytes) else meter.push(item)
+
+    def tally(self) -> Tally:
+        if (generator := self._steps.generator) is not None:
+            choices = range(self.request.n * (len(self.request.prompts) or 1))
+            ends = [generator.status(index).finish_reason or "error" for index in choices]
+            has_failed = any(end.startswith("error") for end in ends)
+            return Tally(generator.usage, error="engine_error" if has_failed else None)
+        meter = self.meter
+        if meter is None or not (self._steps.prologues or meter.api or meter.usage):
+            return Tally()
+        tally = tally_of(
+            meter.usage, meter.api != "messages" or meter.done, self.request, meter.snapshot
+        )
+        tally.error = "engine_error" if meter.error else None
+        return tally
 
     @property
     @abstractmethod

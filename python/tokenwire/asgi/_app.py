@@ -2,30 +2,32 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
-from starlette.routing import Match, Route
+from starlette.routing import Match, Route, WebSocketRoute
 from starlette.types import Receive, Scope, Send
+from starlette.websockets import WebSocket
 
 from tokenwire._calls.engine import Engine
-from tokenwire._calls.request_parsing import parse_request
-from tokenwire._native import DeltaGenerator, Vocabulary, dumps
+from tokenwire._calls.extras import require_extra
+from tokenwire._calls.request_parsing import load_object, parse_request
+from tokenwire._native import Vocabulary, dumps
 from tokenwire._types.apis import WrittenApi
 from tokenwire._types.errors import InvalidRequestError
 from tokenwire._types.limits import Limits
-from tokenwire.asgi._answer import ChunkAnswer, EngineAnswer
+from tokenwire.asgi._bill import Bill
 from tokenwire.asgi._client_api import error_response
-from tokenwire.asgi._endpoint import Endpoint, Gatekeeper
-from tokenwire.asgi._failure import Failure
-from tokenwire.asgi._stopped import StoppedChoices
-from tokenwire.asgi._translated import TranslatedAnswer
+from tokenwire.asgi._endpoint import Endpoint, Gatekeeper, read_body
+from tokenwire.asgi._exchange import Answer
+from tokenwire.asgi._failure import Failure, GatewayError
+from tokenwire.asgi._ledger import Ledger
+from tokenwire.asgi._models import Model, Models
 from tokenwire.protocol import ParsingOptions
 
 # Claude Code sends HEAD to one of these to see whether the server is there.
@@ -33,9 +35,9 @@ _PROBED_PATHS = ("", "/", "/api/hello")
 
 
 def create_app(
-    engine: Engine,
+    engine: Engine | Mapping[str, Engine],
     *,
-    model: str | Sequence[str],
+    model: str | Sequence[str] | None = None,
     vocabulary: Vocabulary | None = None,
     eos: Sequence[int] = (),
     reasoning_parser: str | None = None,
@@ -45,6 +47,8 @@ def create_app(
     keep_alive: float | None = 15.0,
     any_model: bool = False,
     max_logprobs: int = 20,
+    on_usage: Callable[[Bill], object] | None = None,
+    metrics: bool = False,
 ) -> Starlette:
     """Returns an ASGI app that serves an engine over OpenAI's and Anthropic's HTTP APIs.
 
@@ -52,8 +56,10 @@ def create_app(
     it with a server such as uvicorn, or mount it in Starlette or FastAPI. See docs/serving.md.
 
     Args:
-        engine: What makes the tokens: any object with the `generate` method of `Engine`.
-        model: The name to serve, or a list of names.
+        engine: What makes the tokens: any object with the `generate` method of `Engine`, such as
+            an `Upstream`. It may also be a mapping from the names of models to their engines.
+        model: The name to serve, or a list of names. A mapping has its own, and an `Upstream`
+            without a name is served under its server's.
         vocabulary: The model's tokens. The default is the engine's attribute of this name.
         eos: The ids with which the model ends an answer.
         reasoning_parser: The name of the format in which the model marks its reasoning.
@@ -64,58 +70,82 @@ def create_app(
             keep-alives are sent.
         any_model: Whether requests for other model names are accepted too.
         max_logprobs: The most alternatives that a request may ask for at each token.
+        on_usage: Is called once with the `Bill` of each request that reaches an engine, however it
+            ends. It may be async.
+        metrics: Whether to serve Prometheus metrics at `/metrics`.
 
     Raises:
         TypeError: The engine has no `generate` method, or an option has the wrong type.
         ValueError: An option has a wrong value, such as an unknown parser.
     """
-    if not isinstance(engine, Engine):
-        raise TypeError(f"engine must have a generate method; {type(engine).__name__} has none")
-    stop_choice = getattr(engine, "stop_choice", None)
-    if stop_choice is not None and not callable(stop_choice):
-        raise TypeError(f"engine.stop_choice must be a method, not {type(stop_choice).__name__}")
     if keep_alive is not None and not keep_alive > 0:
         raise ValueError(f"keep_alive must be above 0 seconds, or None, not {keep_alive}")
-    if vocabulary is None and isinstance(own := getattr(engine, "vocabulary", None), Vocabulary):
-        vocabulary = own
+    if on_usage is not None and not callable(on_usage):
+        raise TypeError(f"on_usage must be callable, not {type(on_usage).__name__}")
     limits = Limits() if limits is None else limits
     gatekeeper = Gatekeeper(api_key)
-    models = _Models([model] if isinstance(model, str) else list(model), any_model, gatekeeper)
-    options: dict[str, Any] = {
-        "vocabulary": vocabulary,
-        "eos": eos,
-    }
+    options: dict[str, Any] = {"vocabulary": vocabulary, "eos": eos}
     if reasoning_parser is not None or tool_call_parser is not None:
         options["parsing"] = ParsingOptions(reasoning_parser, tool_call_parser)
+    serving = partial(Model, options=options, limits=limits, is_billed=bool(on_usage or metrics))
+    models = Models(engine, model, any_model, serving)
     # A bad option should fail now, not on each request.
-    DeltaGenerator("", limits=limits, **options)
     parse_request({"model": "m", "prompt": "p"}, api="completions", max_logprobs=max_logprobs)
+    ledger = Ledger(on_usage, None)
 
-    def begin(api: WrittenApi, body: bytearray) -> EngineAnswer:
+    def begin(
+        api: WrittenApi, body: bytearray, headers: Mapping[str, str]
+    ) -> tuple[Answer, Engine]:
         request = parse_request(body, api=api, limits=limits, max_logprobs=max_logprobs)
-        models.check(request.model)
-        request._check_chat_form()
-        stopped = None
-        if stop_choice is not None and (request.n > 1 or len(request.prompts) > 1):
-            stopped = StoppedChoices(request, stop_choice)
-        return (ChunkAnswer if api == request.api else TranslatedAnswer)(request, options, stopped)
+        return models.named(request.model).begin(request, headers)
 
     def generating(path: str, api: WrittenApi) -> Route:
-        endpoint = Endpoint(partial(begin, api), api, engine, gatekeeper, limits, keep_alive)
+        endpoint = Endpoint(partial(begin, api), api, ledger, gatekeeper, limits, keep_alive)
         return Route(path, endpoint, methods=["POST"], name=api)
 
-    return _App(
-        routes=[
-            generating("/v1/chat/completions", "chat"),
-            generating("/v1/completions", "completions"),
-            generating("/v1/messages", "messages"),
-            generating("/v1/responses", "responses"),
-            Route("/v1/models", models.listing),
-            Route("/v1/models/{name:path}", models.retrieve),
-            Route("/health", _health),
-        ],
-        exception_handlers={HTTPException: _refuse, InvalidRequestError: _refuse},
-    )
+    async def list_models(incoming: Request) -> Response:
+        gatekeeper.check(incoming, api := _likely_api(incoming))
+        return _json(await models.listing(api))
+
+    async def retrieve_model(incoming: Request) -> Response:
+        gatekeeper.check(incoming, api := _likely_api(incoming))
+        models.named(name := incoming.path_params["name"])
+        return _json(models.card(name, api))
+
+    async def count_tokens(incoming: Request) -> Response:
+        gatekeeper.check(incoming, "messages")
+        # A count has no limit on the answer, which a request must have.
+        body = load_object(await read_body(incoming, limits), limits) | {"max_tokens": 1}
+        request = parse_request(body, api="messages", limits=limits)
+        count = await models.named(request.model).count_tokens(request, incoming.headers)
+        return _json({"input_tokens": count})
+
+    routes = [
+        generating("/v1/chat/completions", "chat"),
+        generating("/v1/completions", "completions"),
+        generating("/v1/messages", "messages"),
+        generating("/v1/responses", "responses"),
+        Route("/v1/models", list_models),
+        Route("/v1/models/{name:path}", retrieve_model),
+        Route("/health", _health),
+        WebSocketRoute("/v1/responses", _refuse_websocket),
+    ]
+    if models.can_count:
+        routes.append(Route("/v1/messages/count_tokens", count_tokens, methods=["POST"]))
+    if metrics:
+        require_extra("serve", "prometheus_client")
+        from tokenwire.asgi._metrics import Metrics
+
+        ledger.metrics = kept = Metrics(models.names)
+
+        async def show_metrics(incoming: Request) -> Response:
+            gatekeeper.check(incoming)
+            return kept.response()
+
+        routes.append(Route("/metrics", show_metrics))
+    refused = (HTTPException, InvalidRequestError, GatewayError, ClientDisconnect)
+    handlers: dict[Any, Any] = dict.fromkeys(refused, _refuse)
+    return _App(routes=routes, exception_handlers=handlers, lifespan=ledger.lifespan)
 
 
 class _App(Starlette):
@@ -139,42 +169,6 @@ class _App(Starlette):
         return None
 
 
-class _Models:
-    def __init__(self, names: list[str], any_name: bool, gatekeeper: Gatekeeper) -> None:
-        if not names or not all(name and isinstance(name, str) for name in names):
-            raise ValueError(f"model must be a name or a list of names, not {names}")
-        self._names = names
-        self._any_name = any_name
-        self._gatekeeper = gatekeeper
-        self._created = int(time.time())
-
-    def check(self, name: str) -> None:
-        if name not in self._names and not self._any_name:
-            served = ", ".join(self._names)
-            message = f"the model {name[:200]!r} does not exist; this server has {served}"
-            raise InvalidRequestError(message, "model", code="model_not_found", status=404)
-
-    async def listing(self, request: Request) -> Response:
-        self._gatekeeper.check(request, api := _likely_api(request))
-        cards = [self._card(name, api) for name in self._names]
-        if api != "messages":
-            return _json({"object": "list", "data": cards})
-        first, last = self._names[0], self._names[-1]
-        return _json({"data": cards, "has_more": False, "first_id": first, "last_id": last})
-
-    async def retrieve(self, request: Request) -> Response:
-        self._gatekeeper.check(request, api := _likely_api(request))
-        self.check(name := request.path_params["name"])
-        return _json(self._card(name, api))
-
-    def _card(self, name: str, api: str) -> dict[str, Any]:
-        if api == "messages":
-            created = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self._created))
-            card = {"id": name, "type": "model", "display_name": name}
-            return card | {"created_at": created, "lifecycle": "active"}
-        return {"id": name, "object": "model", "created": self._created, "owned_by": "tokenwire"}
-
-
 async def _health(request: Request) -> Response:
     return _json({"status": "ok"})
 
@@ -193,8 +187,12 @@ def _likely_api(request: Request) -> str:
 
 async def _refuse(request: Request, error: Exception) -> Response:
     api = _likely_api(request)
+    if isinstance(error, ClientDisconnect):
+        return Response(status_code=499)
     if not isinstance(error, HTTPException):
         return error_response(api, Failure.of(error))
+    if request.headers.get("upgrade", "").lower() == "websocket":
+        return _no_websockets()
     # This is not a route, which would hide one that is added to the app later.
     if (request.method, error.status_code) == ("HEAD", 404) and _path(request) in _PROBED_PATHS:
         return Response()
@@ -202,6 +200,16 @@ async def _refuse(request: Request, error: Exception) -> Response:
     headers = error.headers or {}
     failure = Failure(error.status_code, message, "invalid_request_error", headers=headers)
     return error_response(api, failure)
+
+
+def _no_websockets() -> Response:
+    """On this status Codex falls back to HTTP at once. On others it first retries for seconds."""
+    message = "this server has no WebSockets; use HTTP"
+    return error_response("responses", Failure(426, message, "invalid_request_error"))
+
+
+async def _refuse_websocket(websocket: WebSocket) -> None:
+    await websocket.send_denial_response(_no_websockets())
 
 
 def _json(value: object) -> Response:

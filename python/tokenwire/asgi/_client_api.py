@@ -29,7 +29,7 @@ def in_terms_of(api: str, failure: Failure) -> Failure:
 
 
 def error_response(api: str, failure: Failure) -> Response:
-    status, body = _http_error(api, failure)
+    status, body = (failure.status, failure.body) if failure.body else _http_error(api, failure)
     return Response(body, status, failure.headers, "application/json")
 
 

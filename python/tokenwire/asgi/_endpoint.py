@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import hmac
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from starlette.requests import ClientDisconnect, Request
@@ -17,6 +17,7 @@ from tokenwire._types.limits import Limits
 from tokenwire.asgi._client_api import error_response
 from tokenwire.asgi._exchange import Answer, Exchange, answer_nobody
 from tokenwire.asgi._failure import Failure
+from tokenwire.asgi._ledger import Ledger
 
 
 class Gatekeeper:
@@ -43,11 +44,11 @@ class Gatekeeper:
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
-    """An ASGI app. `begin` reads a request's body and says how to answer it."""
+    """An ASGI app. `begin` reads a request's body and headers, and says how to answer it."""
 
-    begin: Callable[[bytearray], Answer]
+    begin: Callable[[bytearray, Mapping[str, str]], tuple[Answer, Engine]]
     api: str
-    engine: Engine
+    ledger: Ledger
     gatekeeper: Gatekeeper
     limits: Limits
     keep_alive: float | None
@@ -56,21 +57,25 @@ class Endpoint:
         request = Request(scope, receive)
         try:
             self.gatekeeper.check(request, self.api)
-            answer = self.begin(await self._body(request))
+            answer, engine = self.begin(await read_body(request, self.limits), request.headers)
         except InvalidRequestError as error:
+            if metrics := self.ledger.metrics:
+                metrics.count_refusal(self.api, error.status)
             await error_response(self.api, Failure.of(error))(scope, receive, send)
         except ClientDisconnect:
             await answer_nobody(scope, receive, send)
         else:
-            await Exchange(answer, self.api, scope, receive, send).run(self.engine, self.keep_alive)
+            exchange = Exchange(answer, self.api, self.ledger, scope, receive, send)
+            await exchange.run(engine, self.keep_alive)
 
-    async def _body(self, request: Request) -> bytearray:
-        declared = request.headers.get("content-length", "")
-        if declared.isdecimal() and float(declared) > self.limits.request_bytes:
-            raise too_large(self.limits)
-        body = bytearray()
-        async for data in request.stream():
-            if len(body) + len(data) > self.limits.request_bytes:
-                raise too_large(self.limits)
-            body += data
-        return body
+
+async def read_body(request: Request, limits: Limits) -> bytearray:
+    declared = request.headers.get("content-length", "")
+    if declared.isdecimal() and float(declared) > limits.request_bytes:
+        raise too_large(limits)
+    body = bytearray()
+    async for data in request.stream():
+        if len(body) + len(data) > limits.request_bytes:
+            raise too_large(limits)
+        body += data
+    return body

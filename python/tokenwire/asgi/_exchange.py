@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import suppress
+from time import monotonic
 from typing import Any, Protocol
 
 from starlette.responses import Response
@@ -14,8 +15,10 @@ from starlette.types import Receive, Scope, Send
 from tokenwire._calls.engine import Engine
 from tokenwire._calls.request import Request
 from tokenwire._types.errors import DroppedConnectionError
+from tokenwire.asgi._bill import Tally
 from tokenwire.asgi._client_api import error_response
-from tokenwire.asgi._failure import Failure, log
+from tokenwire.asgi._failure import Failure, GatewayError, log
+from tokenwire.asgi._ledger import Entry, Ledger
 from tokenwire.asgi._stopped import StoppedChoices
 
 _STREAM_HEADERS = (
@@ -29,6 +32,8 @@ _JSON_HEADERS = ((b"content-type", b"application/json"),)
 _ITEMS_A_TURN = 64
 # How long an engine that has given its whole answer may go on after the client has left.
 _CLEANUP_SECONDS = 5.0
+# How long a client gets to take the news that the server is stopping.
+_FAREWELL_SECONDS = 1.0
 
 
 class Answer(Protocol):
@@ -39,6 +44,8 @@ class Answer(Protocol):
     finished: bool
     # Set if there are several choices, and the engine can stop one of them.
     stopped: StoppedChoices | None
+    # What the response carries beside the usual headers, if it has status 200.
+    headers: Mapping[str, str]
 
     @property
     def may_be_complete(self) -> bool:
@@ -56,6 +63,9 @@ class Answer(Protocol):
     def keep_alive(self) -> bytes:
         """What a silent stream sends: nothing, while its bytes may end inside a frame."""
 
+    def tally(self) -> Tally:
+        """What has been used so far."""
+
 
 class Exchange:
     """Runs a request in three tasks: one pumps items, one sees a disconnect, one sends the end.
@@ -65,14 +75,16 @@ class Exchange:
     """
 
     def __init__(
-        self, answer: Answer, api: str, scope: Scope, receive: Receive, send: Send
+        self, answer: Answer, api: str, ledger: Ledger, scope: Scope, receive: Receive, send: Send
     ) -> None:
+        self._entry = Entry(ledger, answer.request, answer.tally)
         self._api = api
         self._answer = answer
         self._scope = scope
         self._receive = receive
         self._send = send
         self._started = False
+        self._is_ending = False
         self._quiet = False
         # Responses numbers its keep-alive events too, so two sends must never overtake each other.
         self._sending = False
@@ -80,6 +92,26 @@ class Exchange:
         self._interruptible = True
 
     async def run(self, engine: Engine, keep_alive: float | None) -> None:
+        try:
+            await self._run(engine, keep_alive)
+        except asyncio.CancelledError:
+            await self._end_cancelled()
+            raise
+        finally:
+            # An answer that reached its end has been billed by now.
+            self._entry.bill(200 if self._started else 499, "client_left")
+            await self._entry.close()
+
+    async def _end_cancelled(self) -> None:
+        """A server that is stopping cancels the requests that it will not wait for."""
+        self._entry.bill(200 if self._started else 503, "cancelled")
+        if not self._is_ending:
+            failure = Failure(503, "The server is shutting down.", "server_error")
+            with suppress(OSError):
+                async with asyncio.timeout(_FAREWELL_SECONDS):
+                    await self._end(b"", GatewayError(failure, "cancelled"))
+
+    async def _run(self, engine: Engine, keep_alive: float | None) -> None:
         pump = asyncio.create_task(self._respond(engine))
         watch = asyncio.create_task(self._interrupt_on_disconnect(pump))
         try:
@@ -150,7 +182,8 @@ class Exchange:
                         await ending
 
     async def _end(self, last: bytes, error: Exception | None = None) -> None:
-        answer = self._answer
+        """The bill comes before the last bytes, so a client that has its answer has been billed."""
+        answer, bill, self._is_ending = self._answer, self._entry.bill, True
         if self._keep_alive_sent:
             await self._keep_alive_sent.wait()
         if error is None:
@@ -160,21 +193,30 @@ class Exchange:
                 error = late
         if isinstance(error, DroppedConnectionError):
             # Returning in mid-response is how an ASGI app hangs up.
+            bill(200, _reason(error))
             await self._start()
         elif error is not None and self._started:
-            await self._write(last + answer.fail(Failure.of(error)), more=False)
+            last += answer.fail(Failure.of(error))
+            bill(200, _reason(error))
+            await self._write(last, more=False)
         elif error is not None:
-            await self._reply(error_response(self._api, Failure.of(error)))
+            response = error_response(self._api, Failure.of(error))
+            bill(response.status_code, _reason(error))
+            await self._reply(response)
         elif answer.request.stream:
+            self._entry.first_event = self._entry.first_event or monotonic()
+            bill(200, None)
             await self._start()
             await self._write(last, more=False)
         else:
-            await self._reply(Response(last, media_type="application/json"))
+            bill(200, None)
+            await self._reply(Response(last, 200, answer.headers or None, "application/json"))
 
     async def _pump(self, items: AsyncIterator[Any]) -> bytes:
         """The frames that finish the answer are left unsent."""
         answer, send, stopped = self._answer, self._send, self._answer.stopped
         push, unstarted, turn = answer.push, answer.request.stream, _ITEMS_A_TURN
+        entry = self._entry
         async for item in items:
             frames = push(item)
             if answer.finished:
@@ -185,6 +227,8 @@ class Exchange:
                     await self._start()
                 if frames:
                     self._sending = True
+                    if entry.first_event is None:
+                        entry.first_event = monotonic()
                     if self._keep_alive_sent:
                         await self._keep_alive_sent.wait()
                     await send({"type": "http.response.body", "body": frames, "more_body": True})
@@ -203,6 +247,7 @@ class Exchange:
     async def _start(self) -> None:
         if not self._started:
             headers = list(_STREAM_HEADERS if self._answer.request.stream else _JSON_HEADERS)
+            headers += [(name.encode(), it.encode()) for name, it in self._answer.headers.items()]
             await self._send({"type": "http.response.start", "status": 200, "headers": headers})
             self._started = True
 
@@ -212,6 +257,11 @@ class Exchange:
     async def _reply(self, response: Response) -> None:
         self._started = True
         await response(self._scope, self._receive, self._send)
+
+
+def _reason(error: Exception) -> str:
+    """An exception's own text may quote the prompt."""
+    return error.reason if isinstance(error, GatewayError) else "engine_error"
 
 
 async def answer_nobody(scope: Scope, receive: Receive, send: Send) -> None:

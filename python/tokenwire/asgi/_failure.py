@@ -27,6 +27,8 @@ class Failure:
     code: int | str | None = None
     param: str | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
+    # The HTTP error's body, if it is already written in the client's API.
+    body: bytes | None = None
 
     @classmethod
     def of(cls, error: BaseException) -> Failure:
@@ -35,6 +37,8 @@ class Failure:
             return cls(
                 error.status, error.message, "invalid_request_error", error.code, error.param
             )
+        if isinstance(error, GatewayError):
+            return error.failure
         if isinstance(error, UpstreamError):
             return cls._of_upstream(error)
         log.error("The engine failed", exc_info=error)
@@ -60,6 +64,15 @@ class Failure:
     def frame_code(self) -> int | str | None:
         """Once a stream has begun, only the error's `code` can tell its status."""
         return self.status if self.code is None and self.status != 500 else self.code
+
+
+class GatewayError(UpstreamError):
+    """An `Upstream` failed. `reason` is a word of our own, so that a log may hold it."""
+
+    def __init__(self, failure: Failure, reason: str) -> None:
+        super().__init__(failure.message, failure.type, failure.code or failure.status)
+        self.failure = failure
+        self.reason = reason
 
 
 def dynamo_error(body: object) -> dict[str, Any] | None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from starlette.applications import Starlette
@@ -18,7 +18,9 @@ from tokenwire.testing._generate import BatchEngine, GenerateAnswer
 from tokenwire.testing._mock import MockEngine
 
 
-def create_test_app(engine: Engine, *, incremental: bool = False, **options: Any) -> Starlette:
+def create_test_app(
+    engine: Engine | Mapping[str, Engine], *, incremental: bool = False, **options: Any
+) -> Starlette:
     """`create_app`, with SGLang's `/generate` and with `/stats` for a mock engine."""
     app = create_app(engine, **options)
     if isinstance(engine, MockEngine):
@@ -28,13 +30,12 @@ def create_test_app(engine: Engine, *, incremental: bool = False, **options: Any
             for route in app.routes
             if isinstance(route, Route) and isinstance(route.endpoint, Endpoint)
         )
-        begin = partial(
-            GenerateAnswer,
-            vocabulary=engine.vocabulary,
-            limits=sibling.limits,
-            incremental=incremental,
-        )
-        endpoint = replace(sibling, begin=begin, engine=BatchEngine(engine))
+
+        def begin(body: bytearray, headers: object) -> tuple[GenerateAnswer, Engine]:
+            answer = GenerateAnswer(body, engine.vocabulary, sibling.limits, incremental)
+            return answer, BatchEngine(engine)
+
+        endpoint = replace(sibling, begin=begin)
         app.routes.append(Route("/generate", endpoint, methods=["POST"]))
 
         async def stats(request: Request) -> Response:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from typing import Any
@@ -15,6 +15,8 @@ from tokenwire._calls.request_parsing import load_object, parse_request
 from tokenwire._native import DeltaAggregator, DeltaGenerator, Vocabulary, dumps
 from tokenwire._types.errors import InvalidRequestError
 from tokenwire._types.limits import Limits
+from tokenwire._types.responses import CompletionUsage
+from tokenwire.asgi._bill import Tally
 from tokenwire.asgi._client_api import END_OF_CHUNKS, KEEP_ALIVE_COMMENT, error_chunk
 from tokenwire.asgi._failure import Failure
 from tokenwire.asgi._stopped import StoppedChoices
@@ -64,6 +66,7 @@ class GenerateAnswer:
             self.request = _request(fields, {"n": self._parts[0].n}, limits)
             self.request.body[_PARTS] = self._parts
         self.finished = False
+        self.headers: Mapping[str, str] = {}
         self._options = _logprob_options(fields, batch)
         self._spell = bool(optional(fields, "return_text_in_logprobs", bool))
         self._ids = _request_ids(fields, batch)
@@ -100,6 +103,11 @@ class GenerateAnswer:
 
     def keep_alive(self) -> bytes:
         return KEEP_ALIVE_COMMENT
+
+    def tally(self) -> Tally:
+        prompts = sum(len(it.metadata.prompt_tokens) for it in self._choices[:: self.request.n])
+        sampled = sum(len(choice.ids) for choice in self._choices)
+        return Tally(CompletionUsage(prompts, sampled, prompts + sampled))
 
     def _add_prompt(self, ids: list[int]) -> None:
         number = len(self._choices) // self.request.n

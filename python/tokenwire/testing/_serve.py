@@ -6,7 +6,7 @@ import asyncio
 import logging
 import socket
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any
 
@@ -18,7 +18,12 @@ BACKLOG = 65535
 _CLEANUP_SECONDS = 10
 
 
-def serve(engine: Engine, *, model: str | Sequence[str] | None = None, **options: Any) -> Server:
+def serve(
+    engine: Engine | Mapping[str, Engine],
+    *,
+    model: str | Sequence[str] | None = None,
+    **options: Any,
+) -> Server:
     """Serves an engine on a free loopback port, in a thread of its own, for the length of a test.
 
     Args:
@@ -38,7 +43,7 @@ def serve(engine: Engine, *, model: str | Sequence[str] | None = None, **options
     require_extra("serve", "starlette", "uvicorn")
     from tokenwire.testing._app import create_test_app
 
-    if model is None:
+    if model is None and not isinstance(engine, Mapping):
         model, options = "mock", {"any_model": True} | options
     return Server(create_test_app(engine, model=model, **options))
 

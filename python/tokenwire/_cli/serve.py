@@ -1,0 +1,194 @@
+"""`tokenwire serve`."""
+
+from __future__ import annotations
+
+import argparse
+import ipaddress
+import json
+import logging
+import os
+import signal
+import socket
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from tokenwire._calls.extras import require_extra
+from tokenwire._cli.serve_settings import ModelSettings, Settings, read_settings
+from tokenwire._cli.server import hide_expected_logs, open_listener, run_server
+from tokenwire._cli.terminal import AddCommand, CommandError, emit, escape_controls
+
+if TYPE_CHECKING:
+    from starlette.applications import Starlette
+
+    from tokenwire.asgi import Bill, Upstream
+
+_SETTINGS_VARIABLE = "TOKENWIRE_SERVE_SETTINGS"
+# Longer than a load balancer keeps an idle connection, so that it never reuses a closed one.
+_IDLE_CONNECTION_SECONDS = 75
+
+
+def add_commands(add: AddCommand) -> None:
+    summary = "serve other servers' models to clients of chat, Messages and Responses"
+    parser = add("serve", help=summary, description=summary)
+    option = parser.add_argument
+    option(
+        "--upstream",
+        action="append",
+        metavar="URL",
+        help="a server's base URL, with or without /v1; several are tried in order",
+    )
+    option("--api", help="the upstream's API: chat, messages or responses (default: chat)")
+    option(
+        "--server",
+        metavar="NAME",
+        help="the kind of upstream, such as openai, anthropic, vllm, sglang or llama.cpp",
+    )
+    option(
+        "--model",
+        action="append",
+        metavar="OURS[=THEIRS]",
+        help="a name to serve, and the upstream's name for it (default: any of the upstream's)",
+    )
+    option("--upstream-key-env", metavar="NAME", help="the variable that has the upstream's key")
+    option(
+        "--timeout",
+        type=float,
+        metavar="SECONDS",
+        help="the longest that an upstream may be silent (default: 600)",
+    )
+    option("--config", metavar="FILE", help="read the models and the settings from this TOML file")
+    option("--host", help="the address to listen on (default: 127.0.0.1)")
+    option("--port", type=int, help="the port to listen on, or 0 for any free one (default: 8080)")
+    option(
+        "--api-key-env",
+        metavar="NAME",
+        help="the variable that has the key that clients must send; needed beyond loopback",
+    )
+    option("--usage-log", metavar="FILE", help="add a line of JSON to this file for each request")
+    option("--workers", type=int, metavar="N", help="how many processes to run (default: 1)")
+    option(
+        "--keep-alive",
+        type=float,
+        metavar="SECONDS",
+        help="the longest silence in a stream, or 0 for no keep-alives (default: 15)",
+    )
+    option(
+        "--shutdown-timeout",
+        type=float,
+        metavar="SECONDS",
+        help="how long open requests may go on after SIGTERM (default: 25)",
+    )
+    parser.set_defaults(run=_run)
+
+
+def build_app(settings: Settings) -> Starlette:
+    from tokenwire.asgi import create_app
+
+    engines: dict[Any, Upstream] = {it.name: _upstream(settings, it) for it in settings.models}
+    return create_app(
+        engines.get(None, engines),
+        api_key=settings.key_in(settings.api_key_env, settings.place("api_key_env")),
+        keep_alive=settings.keep_alive or None,
+        on_usage=_usage_log(settings),
+        metrics=True,
+    )
+
+
+def _upstream(settings: Settings, model: ModelSettings) -> Upstream:
+    from tokenwire.asgi import Upstream
+
+    key = settings.key_in(model.upstream_key_env, settings.place("upstream_key_env", model))
+    renamed = {"upstream": ("url", model.upstream), "upstream_key_env": ("api_key", key)}
+    arguments: dict[str, Any] = {}
+    # The settings are added one at a time, so that an error can name the one that is wrong.
+    for name in ("upstream", "api", "server", "model", "upstream_key_env", "timeout"):
+        arguments.update([renamed.get(name, (name, getattr(model, name)))])
+        try:
+            upstream = Upstream(**arguments)
+        except ValueError as error:
+            raise CommandError(f"{settings.place(name, model)}: {error}") from None
+    return upstream
+
+
+def _usage_log(settings: Settings) -> Callable[[Bill], None] | None:
+    if settings.usage_log is None:
+        return None
+    try:
+        file = os.open(settings.usage_log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+    except OSError as error:
+        place = settings.place("usage_log")
+        raise CommandError(f"{place}: cannot open {settings.usage_log}: {error.strerror}") from None
+
+    def write(bill: Bill) -> None:
+        # One unbuffered append, so that workers share the file and a crash loses no line.
+        line = rest = bill.to_json() + b"\n"
+        try:
+            while rest:
+                rest = rest[os.write(file, rest) :]
+        except OSError as error:
+            message = "Cannot write to the usage log (%s): %s"
+            logging.getLogger("tokenwire.asgi").error(
+                message, error.strerror, line.decode().strip()
+            )
+
+    return write
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        found = socket.getaddrinfo(host, None)
+    except (OSError, UnicodeError):
+        return False
+    return all(ipaddress.ip_address(address[0]).is_loopback for *_, address in found)
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    settings = read_settings(arguments)
+    if settings.api_key_env is None and not _is_loopback(settings.host):
+        needed = "--api-key-env" if settings.config is None else "api_key_env"
+        raise CommandError(
+            f"{settings.host} is not a loopback address, so clients need an API key; give {needed}"
+        )
+    with ExitStack() as stack:
+        if settings.workers > 1:
+            os.environ[_SETTINGS_VARIABLE] = json.dumps(asdict(settings))
+            # The workers' metrics meet in these files. prometheus_client reads this on import.
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tokenwire-"))
+            os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
+        try:
+            require_extra("serve", "starlette", "uvicorn", "aiohttp", "prometheus_client")
+        except ImportError as error:
+            raise CommandError(str(error)) from None
+        app = _process_app(settings)
+        listener, url = open_listener(settings.host, settings.port)
+        # uvicorn raises the signal again once it has stopped, which would look like a crash.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+        names = ", ".join(each.name or "the upstream's models" for each in settings.models)
+        emit(escape_controls(f"Serving {names} at {url}") + "\n")
+        run_server(
+            listener,
+            app,
+            _worker_app,
+            settings.workers,
+            lifespan="on",
+            proxy_headers=False,
+            timeout_keep_alive=_IDLE_CONNECTION_SECONDS,
+            timeout_graceful_shutdown=settings.shutdown_timeout,
+        )
+    return 0
+
+
+def _worker_app() -> Starlette:
+    stored = json.loads(os.environ[_SETTINGS_VARIABLE])
+    models = [ModelSettings(**each) for each in stored["models"]]
+    return _process_app(Settings(**stored | {"models": models}))
+
+
+def _process_app(settings: Settings) -> Starlette:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    hide_expected_logs()
+    return build_app(settings)

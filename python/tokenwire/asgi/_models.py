@@ -1,0 +1,117 @@
+"""The models that an app serves, and how each of them answers."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tokenwire._calls.engine import Engine
+from tokenwire._calls.request import Request
+from tokenwire._native import DeltaAggregator, DeltaGenerator, Vocabulary
+from tokenwire._types.errors import InvalidRequestError
+from tokenwire._types.limits import Limits
+from tokenwire.asgi._answer import ChunkAnswer
+from tokenwire.asgi._exchange import Answer
+from tokenwire.asgi._relayed import RelayedAnswer
+from tokenwire.asgi._stopped import StoppedChoices
+from tokenwire.asgi._translated import TranslatedAnswer
+from tokenwire.asgi._upstream import Upstream
+
+
+class Model:
+    """An engine, with the options of the generators that write its answers."""
+
+    def __init__(
+        self, engine: Engine, options: Mapping[str, Any], limits: Limits, is_billed: bool
+    ) -> None:
+        if not isinstance(engine, Engine):
+            raise TypeError(f"engine must have a generate method; {type(engine).__name__} has none")
+        self._stop_choice = stop = getattr(engine, "stop_choice", None)
+        if stop is not None and not callable(stop):
+            raise TypeError(f"engine.stop_choice must be a method, not {type(stop).__name__}")
+        self.upstream = engine if isinstance(engine, Upstream) else None
+        self._engine = engine
+        self._is_billed = is_billed
+        # A subclass with a `generate` of its own is served like any other engine.
+        self._relays = getattr(type(engine), "generate", None) is Upstream.generate
+        self._options = dict(options)
+        own = getattr(engine, "vocabulary", None)
+        if options["vocabulary"] is None and isinstance(own, Vocabulary):
+            self._options["vocabulary"] = own
+        # A bad option should fail now, not on each request.
+        DeltaGenerator("", limits=limits, **self._options)
+
+    def begin(self, request: Request, headers: Mapping[str, str]) -> tuple[Answer, Engine]:
+        if self.upstream and self._relays:
+            relayed = RelayedAnswer(self.upstream._servers, request, headers, self._options.get("parsing"))
+            return relayed, relayed
+        request._check_chat_form()
+        stopped = None
+        if self._stop_choice is not None and (request.n > 1 or len(request.prompts) > 1):
+            stopped = StoppedChoices(request, self._stop_choice)
+        kind = ChunkAnswer if request.client_api == request.api else TranslatedAnswer
+        answer = kind(request, self._options, stopped)
+        if self._is_billed:
+            answer.meter = DeltaAggregator(limits=request.limits)
+        return answer, self._engine
+
+    async def count_tokens(self, request: Request, headers: Mapping[str, str]) -> int:
+        if self.upstream is None:
+            raise InvalidRequestError("this model's tokens cannot be counted", "model", status=404)
+        return await self.upstream._count_tokens(request, headers)
+
+
+class Models:
+    def __init__(
+        self,
+        engine: Engine | Mapping[str, Engine],
+        model: str | Sequence[str] | None,
+        any_model: bool,
+        serving: Callable[[Engine], Model],
+    ) -> None:
+        self._created = int(time.time())
+        # The model that answers to every other name.
+        self._other: Model | None = None
+        if isinstance(engine, Mapping):
+            if model is not None or any_model:
+                raise ValueError("a mapping of engines takes neither model nor any_model")
+            self._by_name = {name: serving(each) for name, each in engine.items()}
+        else:
+            only = serving(engine)
+            if model is None and only.upstream is None:
+                raise TypeError("model is required, unless engine is a mapping or an Upstream")
+            self._by_name = dict.fromkeys([model] if isinstance(model, str) else model or (), only)
+            self._other = only if any_model or model is None else None
+        self.names = names = list(self._by_name)
+        is_unnamed = model is None and self._other is not None
+        if not (is_unnamed or (names and all(name and isinstance(name, str) for name in names))):
+            raise ValueError(f"model must be a name or a list of names, not {names}")
+
+    @property
+    def can_count(self) -> bool:
+        return any(each and each.upstream for each in (self._other, *self._by_name.values()))
+
+    def named(self, name: str) -> Model:
+        if (found := self._by_name.get(name, self._other)) is None:
+            served = ", ".join(self.names)
+            message = f"the model {name[:200]!r} does not exist; this server has {served}"
+            raise InvalidRequestError(message, "model", code="model_not_found", status=404)
+        return found
+
+    async def listing(self, api: str) -> dict[str, Any]:
+        names = self.names
+        if not names and self._other and self._other.upstream:
+            names = await self._other.upstream._model_names()
+        cards = [self.card(name, api) for name in names]
+        if api != "messages":
+            return {"object": "list", "data": cards}
+        first, last = (names[0], names[-1]) if names else (None, None)
+        return {"data": cards, "has_more": False, "first_id": first, "last_id": last}
+
+    def card(self, name: str, api: str) -> dict[str, Any]:
+        if api == "messages":
+            created = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self._created))
+            card = {"id": name, "type": "model", "display_name": name}
+            return card | {"created_at": created, "lifecycle": "active"}
+        return {"id": name, "object": "model", "created": self._created, "owned_by": "tokenwire"}
