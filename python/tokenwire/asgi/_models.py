@@ -44,7 +44,9 @@ class Model:
 
     def begin(self, request: Request, headers: Mapping[str, str]) -> tuple[Answer, Engine]:
         if self.upstream and self._relays:
-            relayed = RelayedAnswer(self.upstream._servers, request, headers, self._options.get("parsing"))
+            relayed = RelayedAnswer(
+                self.upstream._servers, request, headers, self._options.get("parsing")
+            )
             return relayed, relayed
         request._check_chat_form()
         stopped = None

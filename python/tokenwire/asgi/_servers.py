@@ -90,7 +90,15 @@ def _base_url(url: str) -> URL:
 class Servers:
     """The servers, in the order in which they are tried. Logs name each by its position."""
 
-    def __init__(self, urls: Sequence[str], api: str, server: str | None, model: str | None, api_key: str | None, timeout: float) -> None:
+    def __init__(
+        self,
+        urls: Sequence[str],
+        api: str,
+        server: str | None,
+        model: str | None,
+        api_key: str | None,
+        timeout: float,
+    ) -> None:
         if not urls:
             raise ValueError("an upstream needs at least one URL")
         self._bases = [_base_url(url) for url in urls]
@@ -156,8 +164,7 @@ class Servers:
             url = self._urls[number, path] = base.with_path(whole, keep_query=True)
         return url
 
-    async def refusal(
-self, reply: Reply, request: Request | None    ) -> GatewayError:
+    async def refusal(self, reply: Reply, request: Request | None) -> GatewayError:
         """An HTTP error in the client's own form."""
         status, body = reply.status, b""
         if status == 401:
