@@ -11,6 +11,7 @@ from tokenwire._calls.reading import (
     convert,
     parse_output,
 )
+from tokenwire._calls.renderer import Renderer
 from tokenwire._calls.request import Request
 from tokenwire._calls.request_parsing import parse_request
 from tokenwire._native import (
@@ -99,6 +100,7 @@ __all__ = [
     "ParsingOptions",
     "PromptTokensDetails",
     "Relay",
+    "Renderer",
     "Request",
     "RolloutBatch",
     "SSEDecoder",

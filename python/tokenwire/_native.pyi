@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from types import GenericAlias
 from typing import Any, ClassVar, Generic, Literal, Self, SupportsIndex, TypeAlias, final, overload
@@ -16,10 +16,13 @@ from tokenwire.protocol import BackendOutput, OutputOptions, ParsingOptions, Sto
 
 __all__ = [
     "VERSION",
+    "ChatTemplate",
     "Conversation",
     "DeltaAggregator",
     "DeltaGenerator",
     "Detokenizer",
+    "Encoder",
+    "Jinja",
     "Logprobs",
     "Relay",
     "SSEDecoder",
@@ -35,6 +38,7 @@ __all__ = [
     "load_logprobs",
     "load_vocabulary",
     "loads",
+    "parser_names",
     "read_extra",
     "rollout_rows",
     "step_batch",
@@ -948,6 +952,10 @@ class Conversation:
     @property
     def has_legacy_functions(self) -> bool: ...
     @property
+    def has_tools(self) -> bool: ...
+    @property
+    def may_call(self) -> bool: ...
+    @property
     def is_forced(self) -> bool: ...
     def chat_form(self) -> dict[str, Any]: ...
     def typed_messages(self) -> list[dict[str, Any]] | None: ...
@@ -961,3 +969,34 @@ class Conversation:
         self, api: str, model: str | None, server: str | None, adapts: bool = False
     ) -> bytes: ...
     def dropped(self, api: str, server: str | None) -> list[str]: ...
+
+@final
+class Jinja:
+    def __new__(cls, source: str) -> Self: ...
+    def render(self, variables: dict[str, Any]) -> str: ...
+
+@final
+class ChatTemplate:
+    def __new__(cls, source: str, tokens: list[tuple[str, str]]) -> Self: ...
+    @property
+    def shows_tools(self) -> bool: ...
+    @property
+    def writes_calls(self) -> bool: ...
+    def set_call_text(self, before: str, after: str, is_list: bool) -> None: ...
+    def render(self, request: Conversation, guard: Encoder | None = None) -> str: ...
+    def encode(
+        self, request: Conversation, encoder: Encoder, is_trusted: bool, salt: str
+    ) -> bytearray: ...
+
+@final
+class Encoder:
+    def __new__(
+        cls,
+        added: list[tuple[str, int, bool, bool, bool]],
+        tokenize: Callable[[list[tuple[str, str, bool]]], list[list[int]]],
+        cuts: bool,
+        cache_bytes: int,
+    ) -> Self: ...
+    def encode(self, text: str, salt: str) -> bytearray: ...
+
+def parser_names() -> tuple[list[str], list[str]]: ...

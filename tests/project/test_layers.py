@@ -20,6 +20,7 @@ LAYERS = [
     "model",
     "markup",
     "decode",
+    "prompt",
     "api",
     "pipeline",
 ]

@@ -30,6 +30,7 @@ class Limits:
         request_tools: The number of tools in a request.
         request_messages: The number of messages or items in a request.
         request_blocks: The number of blocks, parts and calls within a request's messages.
+        prompt_cache_bytes: The memory in which a `Renderer` keeps the ids of text that it has seen.
 
     Raises:
         TypeError: A limit is not an int.
@@ -48,6 +49,7 @@ class Limits:
     request_tools: int = 8192
     request_messages: int = 100_000
     request_blocks: int = 500_000
+    prompt_cache_bytes: int = 256 << 20
 
     def __post_init__(self) -> None:
         for name in (field.name for field in fields(self)):

@@ -106,6 +106,19 @@ impl Conversation {
         self.request.conversation().has_legacy_functions
     }
 
+    /// Whether the request offers tools.
+    #[getter]
+    fn has_tools(&self) -> bool {
+        !self.request.conversation().tools.is_empty()
+    }
+
+    /// Whether the model may call a tool.
+    #[getter]
+    fn may_call(&self) -> bool {
+        let choice = self.request.conversation().tool_choice.as_ref();
+        self.has_tools() && choice.is_none_or(|(it, _)| it.mode() != "none")
+    }
+
     /// Whether the request demands a call.
     #[getter]
     fn is_forced(&self) -> bool {

@@ -12,6 +12,7 @@ mod generator;
 mod imports;
 mod loads;
 mod logprobs;
+mod prompt;
 mod records;
 mod relay;
 mod response;
@@ -36,6 +37,7 @@ mod _native {
         generator::{DeltaGenerator, step_batch, wire_finish_reason},
         loads::loads,
         logprobs::{Logprobs, load_logprobs},
+        prompt::{ChatTemplate, Encoder, Jinja, parser_names},
         relay::Relay,
         rollouts::rollout_rows,
         sglang::StreamReader,

@@ -11,6 +11,7 @@ mod limits;
 pub mod markup;
 pub mod model;
 pub mod pipeline;
+pub mod prompt;
 pub mod syntax;
 pub mod tokens;
 

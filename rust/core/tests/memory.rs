@@ -6,8 +6,8 @@ use allocation_counter::{AllocationInfo, measure};
 use tokenwire_core::Limits;
 use tokenwire_core::api::Request;
 use tokenwire_core::api::request::Target;
-use tokenwire_core::model::event::Api;
 use tokenwire_core::decode::{OutputOptions, Step, StopConditions};
+use tokenwire_core::model::event::Api;
 use tokenwire_core::pipeline::aggregate::{Aggregator, OnError};
 use tokenwire_core::pipeline::generate::{Generator, Settings};
 use tokenwire_core::tokens::logprobs::Scores;
@@ -174,7 +174,8 @@ fn crowded_requests(size: usize) -> [(Api, String); 5] {
         "n".repeat(64)
     );
     let choice = format!(r#""tool_choice":{{"type":"allowed_tools","tools":[{tools}]}}"#);
-    let call = format!(r#"{{"type":"function_call","call_id":"a","name":"f","arguments":"{long}"}}"#);
+    let call =
+        format!(r#"{{"type":"function_call","call_id":"a","name":"f","arguments":"{long}"}}"#);
     let outputs = many(r#"{"type":"function_call_output","call_id":"a","output":"x"}"#);
     let calls = many(r#"{"id":"a","function":{"name":"f"}}"#);
     let deep = |inner: String| {
@@ -192,7 +193,10 @@ fn crowded_requests(size: usize) -> [(Api, String); 5] {
         (Api::Responses, format!(r#""input":[{call},{outputs}]"#)),
         (Api::Chat, format!(r#""messages":[{{"role":"assistant","tool_calls":[{calls}]}}]"#)),
         (Api::Messages, in_messages(r#"{"type":"text","text":"x"}"#, &schema)),
-        (Api::Messages, in_messages(&format!(r#"{{"type":"mcp_tool_result","a":{secrets}}}"#), "{}")),
+        (
+            Api::Messages,
+            in_messages(&format!(r#"{{"type":"mcp_tool_result","a":{secrets}}}"#), "{}"),
+        ),
     ]
     .map(|(api, members)| (api, format!(r#"{{"model":"m",{members}}}"#)))
 }

@@ -28,7 +28,7 @@ pub use emitter::Emitter;
 pub use input::End;
 pub use options::{ParserOptions, Parsers};
 pub use prompt::prompt_end_of_tokens;
-pub use table::{reasoning_parser_names, tool_call_parser_names};
+pub use table::{format_names, reasoning_parser_names, tool_call_parser_names};
 
 use crate::model::event::Block;
 use crate::tokens::classes::{ByteClasses, ByteSet};

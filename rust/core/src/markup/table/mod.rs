@@ -246,6 +246,14 @@ pub fn tool_call_parser_names() -> impl Iterator<Item = &'static str> {
     own_names_first(tools::ROWS.iter().map(|row| row.names))
 }
 
+/// One name for each format of reasoning, and one for each format of calls.
+pub fn format_names() -> (Vec<&'static str>, Vec<&'static str>) {
+    (
+        reasoning_parser_names().take(reasoning::ROWS.len()).collect(),
+        tool_call_parser_names().take(tools::ROWS.len()).collect(),
+    )
+}
+
 /// Every name of a format of reasoning.
 pub fn reasoning_parser_names() -> impl Iterator<Item = &'static str> {
     own_names_first(reasoning::ROWS.iter().map(|row| row.names))
