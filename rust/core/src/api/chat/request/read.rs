@@ -90,6 +90,7 @@ fn settings<'a>(reading: &mut Reading<'a>, body: Value<'a>) -> Result<()> {
         _ => false,
     };
     reading.conversation.unread.extract_if(start.., is_default).for_each(drop);
+    Field::of(body, "max_tokens").optional(Kind::Number)?;
     for (setting, key) in [(Setting::MaxTokens, "max_tokens"), (Setting::Stop, "stop")] {
         let Some(value) = body.get(key).filter(|it| !it.is_unset()) else { continue };
         match reading.conversation.settings.get(setting) {
