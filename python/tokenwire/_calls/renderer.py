@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import warnings
 from pathlib import Path
@@ -41,6 +42,9 @@ class Renderer:
     _encoder: TextEncoder
     # For requests without tools, and for those with tools.
     _templates: tuple[ChatTemplate, ChatTemplate]
+    # The usual template's text, and the texts of `bos_token` and the like.
+    _source: str
+    _named_tokens: dict[str, str]
     _is_trusted: bool
     _has_unread_calls: bool
 
@@ -92,6 +96,7 @@ class Renderer:
             source: ChatTemplate(source, [*tokens.items()]) for source in {usual, with_tools}
         }
         self._templates = compiled[usual], compiled[with_tools]
+        self._source, self._named_tokens = usual, tokens
         self._is_trusted, self.context_length = trust_special_tokens, files.context_length()
 
         ends = [text for text, id in special.items() if id in files.end_ids()]
@@ -156,6 +161,12 @@ class Renderer:
         conversation = request._conversation()
         template, encoder = self._answerable(conversation), self._encoder.native
         return as_ids(template.encode(conversation, encoder, self._is_trusted, salt_of(request)))
+
+    def _with_calls_read(self) -> Self:
+        """This renderer for a caller that has a parser of its own for the model's calls."""
+        other = copy.copy(self)
+        other._has_unread_calls = False
+        return other
 
     def _encode_prompt(self, prompt: str | list[int], request: Request) -> NDArray[np.int64]:
         """One prompt of a completions request."""

@@ -15,6 +15,10 @@ from tokenwire._types.options import RequestParsing
 from tokenwire._types.pickling import Source, restore
 from tokenwire.protocol import OutputOptions, ParsingOptions, SamplingOptions, StopConditions
 
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
 Api = Literal["chat", "completions"]
 ClientApi = Literal["chat", "completions", "messages", "responses"]
 
@@ -60,6 +64,9 @@ class Request:
     _source: _native.Conversation | None = field(default=None, kw_only=True)
     # The chat form without its messages and tools, until `body` is made.
     _unread: dict[str, Any] | None = field(default=None, init=False)
+    # From an app with a renderer: each prompt's ids, and how many tokens the context has left.
+    _prompt_ids: tuple[Any, ...] = field(default=(), init=False)
+    _room: int | None = field(default=None, init=False)
 
     @classmethod
     def _of(
@@ -74,6 +81,7 @@ class Request:
         self.api, self.model, self.prompt, self.stream = "chat", settings["model"], None, stream
         self.limits, self.max_logprobs = limits, max_logprobs
         self._source, self._unread = source, settings
+        self._prompt_ids, self._room = (), None
         return self
 
     if not TYPE_CHECKING:
@@ -183,6 +191,22 @@ class Request:
         return [prompt] if isinstance(prompt, str) or isinstance(prompt[0], int) else list(prompt)
 
     @property
+    def prompt_token_ids(self) -> "NDArray[np.int64] | None":
+        """The prompt's ids, if the request comes from an app with a renderer.
+
+        If it has several prompts, this raises `InvalidRequestError`, so that an engine which does
+        not read `all_prompt_token_ids` refuses it.
+        """
+        if (count := len(self._prompt_ids)) > 1:
+            raise InvalidRequestError(f"prompt must be one prompt, not {count}", "prompt")
+        return self._prompt_ids[0] if count else None
+
+    @property
+    def all_prompt_token_ids(self) -> "list[NDArray[np.int64]]":
+        """The ids of each prompt, if the request comes from an app with a renderer."""
+        return list(self._prompt_ids)
+
+    @property
     def n(self) -> int:
         """The number of choices for each prompt."""
         return int(self._settings().get("n") or 1)
@@ -203,8 +227,14 @@ class Request:
         return extract.sampling_options(self._settings(), schema)
 
     def stop_conditions(self) -> StopConditions:
-        """Returns when a choice should end. What the request leaves unset is `None`."""
-        return extract.stop_conditions(self._settings(), self.echo, self.limits)
+        """Returns when a choice should end. What the request leaves unset is `None`.
+
+        In an app with a renderer, `max_tokens` is at most what the context has room for.
+        """
+        stop = extract.stop_conditions(self._settings(), self.echo, self.limits)
+        if (room := self._room) is not None and (stop.max_tokens is None or stop.max_tokens > room):
+            stop.max_tokens, stop.min_tokens = room, stop.min_tokens and min(stop.min_tokens, room)
+        return stop
 
     def output_options(self) -> OutputOptions:
         """Returns what the response should hold. What the request leaves unset is `None`."""
@@ -308,7 +338,7 @@ class Request:
         if self.api == "chat" and output.logprobs and settings.get("top_logprobs") is None:
             # The engine is asked for one alternative, as by Dynamo, but the client wants none.
             output.logprobs = 0
-        prompts = [[] if isinstance(prompt, str) else prompt for prompt in self.prompts]
+        prompts = self._known_prompts()
         arguments: dict[str, Any] = {
             "api": self.client_api,
             "vocabulary": vocabulary,
@@ -358,6 +388,10 @@ class Request:
         if self.api == "chat":
             relay._set_request(self._source or self._conversation())
         return relay
+
+    def _known_prompts(self) -> list[Any]:
+        """Each prompt's ids, which are empty for a text that has not been encoded."""
+        return [*self._prompt_ids] or [[] if isinstance(it, str) else it for it in self.prompts]
 
     def _refuse_unwritable(self) -> None:
         """Not part of parsing, because an engine that relays another server may honour these."""

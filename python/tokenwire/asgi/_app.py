@@ -16,19 +16,20 @@ from starlette.websockets import WebSocket
 
 from tokenwire._calls.engine import Engine
 from tokenwire._calls.extras import require_extra
-from tokenwire._calls.request_parsing import load_object, parse_request
-from tokenwire._native import Vocabulary, dumps
+from tokenwire._calls.renderer import Renderer
+from tokenwire._calls.request_parsing import parse_request
+from tokenwire._native import Vocabulary
 from tokenwire._types.apis import WrittenApi
 from tokenwire._types.errors import InvalidRequestError
 from tokenwire._types.limits import Limits
 from tokenwire.asgi._bill import Bill
-from tokenwire.asgi._client_api import error_response
-from tokenwire.asgi._endpoint import Endpoint, Gatekeeper, read_body
+from tokenwire.asgi._client_api import error_response, json_response
+from tokenwire.asgi._endpoint import Endpoint, Gatekeeper
 from tokenwire.asgi._exchange import Answer
 from tokenwire.asgi._failure import Failure, GatewayError
 from tokenwire.asgi._ledger import Ledger
 from tokenwire.asgi._models import Model, Models
-from tokenwire.protocol import ParsingOptions
+from tokenwire.asgi._token_routes import TokenRoutes
 
 # Claude Code sends HEAD to one of these to see whether the server is there.
 _PROBED_PATHS = ("", "/", "/api/hello")
@@ -38,8 +39,9 @@ def create_app(
     engine: Engine | Mapping[str, Engine],
     *,
     model: str | Sequence[str] | None = None,
+    renderer: Renderer | None = None,
     vocabulary: Vocabulary | None = None,
-    eos: Sequence[int] = (),
+    eos: Sequence[int] | None = None,
     reasoning_parser: str | None = None,
     tool_call_parser: str | None = None,
     api_key: str | None = None,
@@ -60,6 +62,9 @@ def create_app(
             an `Upstream`. It may also be a mapping from the names of models to their engines.
         model: The name to serve, or a list of names. A mapping has its own, and an `Upstream`
             without a name is served under its server's.
+        renderer: The model's template and tokenizer. The engine then gets `prompt_token_ids`, and
+            the next four arguments default to the renderer's. The default is the engine's
+            attribute of this name.
         vocabulary: The model's tokens. The default is the engine's attribute of this name.
         eos: The ids with which the model ends an answer.
         reasoning_parser: The name of the format in which the model marks its reasoning.
@@ -84,20 +89,22 @@ def create_app(
         raise TypeError(f"on_usage must be callable, not {type(on_usage).__name__}")
     limits = Limits() if limits is None else limits
     gatekeeper = Gatekeeper(api_key)
+    if renderer is not None and not isinstance(renderer, Renderer):
+        raise TypeError(f"renderer must be a Renderer, not {type(renderer).__name__}")
     options: dict[str, Any] = {"vocabulary": vocabulary, "eos": eos}
-    if reasoning_parser is not None or tool_call_parser is not None:
-        options["parsing"] = ParsingOptions(reasoning_parser, tool_call_parser)
-    serving = partial(Model, options=options, limits=limits, is_billed=bool(on_usage or metrics))
+    options |= {"reasoning_parser": reasoning_parser, "tool_call_parser": tool_call_parser}
+    is_billed = bool(on_usage or metrics)
+    serving = partial(Model, renderer=renderer, options=options, limits=limits, is_billed=is_billed)
     models = Models(engine, model, any_model, serving)
     # A bad option should fail now, not on each request.
     parse_request({"model": "m", "prompt": "p"}, api="completions", max_logprobs=max_logprobs)
     ledger = Ledger(on_usage, None)
 
-    def begin(
+    async def begin(
         api: WrittenApi, body: bytearray, headers: Mapping[str, str]
     ) -> tuple[Answer, Engine]:
         request = parse_request(body, api=api, limits=limits, max_logprobs=max_logprobs)
-        return models.named(request.model).begin(request, headers)
+        return await models.named(request.model).begin(request, headers, len(body))
 
     def generating(path: str, api: WrittenApi) -> Route:
         endpoint = Endpoint(partial(begin, api), api, ledger, gatekeeper, limits, keep_alive)
@@ -105,20 +112,12 @@ def create_app(
 
     async def list_models(incoming: Request) -> Response:
         gatekeeper.check(incoming, api := _likely_api(incoming))
-        return _json(await models.listing(api))
+        return json_response(await models.listing(api))
 
     async def retrieve_model(incoming: Request) -> Response:
         gatekeeper.check(incoming, api := _likely_api(incoming))
         models.named(name := incoming.path_params["name"])
-        return _json(models.card(name, api))
-
-    async def count_tokens(incoming: Request) -> Response:
-        gatekeeper.check(incoming, "messages")
-        # A count has no limit on the answer, which a request must have.
-        body = load_object(await read_body(incoming, limits), limits) | {"max_tokens": 1}
-        request = parse_request(body, api="messages", limits=limits)
-        count = await models.named(request.model).count_tokens(request, incoming.headers)
-        return _json({"input_tokens": count})
+        return json_response(models.card(name, api))
 
     routes = [
         generating("/v1/chat/completions", "chat"),
@@ -130,8 +129,7 @@ def create_app(
         Route("/health", _health),
         WebSocketRoute("/v1/responses", _refuse_websocket),
     ]
-    if models.can_count:
-        routes.append(Route("/v1/messages/count_tokens", count_tokens, methods=["POST"]))
+    routes += TokenRoutes(models, gatekeeper, limits).routes()
     if metrics:
         require_extra("serve", "prometheus_client")
         from tokenwire.asgi._metrics import Metrics
@@ -170,7 +168,7 @@ class _App(Starlette):
 
 
 async def _health(request: Request) -> Response:
-    return _json({"status": "ok"})
+    return json_response({"status": "ok"})
 
 
 def _path(request: Request) -> str:
@@ -210,7 +208,3 @@ def _no_websockets() -> Response:
 
 async def _refuse_websocket(websocket: WebSocket) -> None:
     await websocket.send_denial_response(_no_websockets())
-
-
-def _json(value: object) -> Response:
-    return Response(dumps(value), media_type="application/json")

@@ -28,6 +28,10 @@ def in_terms_of(api: str, failure: Failure) -> Failure:
     return replace(failure, type=loads(_http_error(api, failure)[1])["error"]["type"])
 
 
+def json_response(value: object) -> Response:
+    return Response(dumps(value), media_type="application/json")
+
+
 def error_response(api: str, failure: Failure) -> Response:
     status, body = (failure.status, failure.body) if failure.body else _http_error(api, failure)
     return Response(body, status, failure.headers, "application/json")

@@ -4,26 +4,37 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from tokenwire._calls.engine import Engine
+from tokenwire._calls.renderer import Renderer
 from tokenwire._calls.request import Request
 from tokenwire._native import DeltaAggregator, DeltaGenerator, Vocabulary
 from tokenwire._types.errors import InvalidRequestError
 from tokenwire._types.limits import Limits
 from tokenwire.asgi._answer import ChunkAnswer
 from tokenwire.asgi._exchange import Answer
+from tokenwire.asgi._prompts import encode_prompts, without_blocking
 from tokenwire.asgi._relayed import RelayedAnswer
 from tokenwire.asgi._stopped import StoppedChoices
 from tokenwire.asgi._translated import TranslatedAnswer
 from tokenwire.asgi._upstream import Upstream
+from tokenwire.protocol import ParsingOptions
+
+_PARSERS = ("reasoning_parser", "tool_call_parser")
 
 
 class Model:
     """An engine, with the options of the generators that write its answers."""
 
     def __init__(
-        self, engine: Engine, options: Mapping[str, Any], limits: Limits, is_billed: bool
+        self,
+        engine: Engine,
+        renderer: Renderer | None,
+        options: Mapping[str, Any],
+        limits: Limits,
+        is_billed: bool,
     ) -> None:
         if not isinstance(engine, Engine):
             raise TypeError(f"engine must have a generate method; {type(engine).__name__} has none")
@@ -35,20 +46,27 @@ class Model:
         self._is_billed = is_billed
         # A subclass with a `generate` of its own is served like any other engine.
         self._relays = getattr(type(engine), "generate", None) is Upstream.generate
-        self._options = dict(options)
-        own = getattr(engine, "vocabulary", None)
-        if options["vocabulary"] is None and isinstance(own, Vocabulary):
-            self._options["vocabulary"] = own
+        if renderer is None and isinstance(own := getattr(engine, "renderer", None), Renderer):
+            renderer = own
+        if renderer is not None and options["tool_call_parser"] is not None:
+            renderer = renderer._with_calls_read()
+        self.renderer = renderer
+        # A server that is relayed makes its own prompts, and parses its own answers.
+        self._options = _generator_options(options, engine, None if self._relays else renderer)
         # A bad option should fail now, not on each request.
         DeltaGenerator("", limits=limits, **self._options)
 
-    def begin(self, request: Request, headers: Mapping[str, str]) -> tuple[Answer, Engine]:
+    async def begin(
+        self, request: Request, headers: Mapping[str, str], body_bytes: int
+    ) -> tuple[Answer, Engine]:
         if self.upstream and self._relays:
             relayed = RelayedAnswer(
                 self.upstream._servers, request, headers, self._options.get("parsing")
             )
             return relayed, relayed
         request._check_chat_form()
+        if self.renderer is not None:
+            await without_blocking(body_bytes, partial(encode_prompts, request, self.renderer))
         stopped = None
         if self._stop_choice is not None and (request.n > 1 or len(request.prompts) > 1):
             stopped = StoppedChoices(request, self._stop_choice)
@@ -58,10 +76,31 @@ class Model:
             answer.meter = DeltaAggregator(limits=request.limits)
         return answer, self._engine
 
-    async def count_tokens(self, request: Request, headers: Mapping[str, str]) -> int:
+    async def count_tokens(
+        self, request: Request, headers: Mapping[str, str], body_bytes: int
+    ) -> int:
+        if self.renderer is not None:
+            return len(await without_blocking(body_bytes, partial(self.renderer.encode, request)))
         if self.upstream is None:
             raise InvalidRequestError("this model's tokens cannot be counted", "model", status=404)
         return await self.upstream._count_tokens(request, headers)
+
+
+def _generator_options(
+    given: Mapping[str, Any], engine: Engine, renderer: Renderer | None
+) -> dict[str, Any]:
+    """Each option as it was given, or else as the engine or the renderer has it."""
+    known: dict[str, Any] = {"eos": ()}
+    if renderer is not None:
+        known = {"vocabulary": renderer.vocabulary, "eos": renderer.eos}
+        known |= {name: getattr(renderer.parsing, name, None) for name in _PARSERS}
+    if isinstance(own := getattr(engine, "vocabulary", None), Vocabulary):
+        known["vocabulary"] = own
+    options = {name: known.get(name) if it is None else it for name, it in given.items()}
+    reasoning, calls = map(options.pop, _PARSERS)
+    if reasoning is not None or calls is not None:
+        options["parsing"] = ParsingOptions(reasoning, calls)
+    return options
 
 
 class Models:
@@ -92,7 +131,11 @@ class Models:
 
     @property
     def can_count(self) -> bool:
-        return any(each and each.upstream for each in (self._other, *self._by_name.values()))
+        return any(each.upstream or each.renderer for each in self.all)
+
+    @property
+    def all(self) -> list[Model]:
+        return [*dict.fromkeys(filter(None, (self._other, *self._by_name.values())))]
 
     def named(self, name: str) -> Model:
         if (found := self._by_name.get(name, self._other)) is None:

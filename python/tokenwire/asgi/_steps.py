@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +13,7 @@ from tokenwire.asgi._annotations import annotation_frames
 from tokenwire.asgi._client_api import in_terms_of
 from tokenwire.asgi._echo import Echo, scored_ids, wants_prompt_logprobs
 from tokenwire.asgi._failure import Failure
+from tokenwire.asgi._prompts import spell
 from tokenwire.asgi._stopped import StoppedChoices
 from tokenwire.protocol import Epilogue, Prologue, StreamingCompletionResponse, StreamingResponse
 
@@ -59,7 +60,7 @@ class StepWriter:
             return b""
         if self.generator is None:
             self.generator = self._make_generator(step)
-            frames = annotation_frames(self._request, self.generator.id, self.prologues)
+            frames = annotation_frames(self._request, self.generator.id, self._told_prompts())
         generator = self.generator
         if echo and not (isinstance(step, Prologue | Epilogue) or _failed(step)):
             frames += echo.before(step, generator)
@@ -80,6 +81,12 @@ class StepWriter:
         told = in_terms_of(self._request.client_api, failure)
         return generator.error(told.message, type=told.type, code=told.frame_code, param=told.param)
 
+    def _told_prompts(self) -> Iterator[Prologue]:
+        """The engine's prologues, or else what the app knows of the prompts."""
+        yield from self.prologues
+        for ids in () if self.prologues else self._request._prompt_ids:
+            yield Prologue(spell(ids, self._options["vocabulary"]), ids.tolist())
+
     def _pass_weight_version(self, step: Any, generator: DeltaGenerator) -> None:
         """A trainer needs to know which weights made a rollout."""
         if (version := _reported(step, "weight_version")) is not None:
@@ -89,7 +96,7 @@ class StepWriter:
                 generator.update(index=index, extra={"weight_version": version})
 
     def _make_generator(self, step: object) -> DeltaGenerator:
-        prompts = [[] if isinstance(each, str) else each for each in self._request.prompts] or [[]]
+        prompts = self._request._known_prompts() or [[]]
         for number, prologue in enumerate(self.prologues[: len(prompts)]):
             if prologue.input_token_ids is not None:
                 prompts[number] = prologue.input_token_ids
