@@ -22,8 +22,6 @@ from tokenwire.asgi._translated import TranslatedAnswer
 from tokenwire.asgi._upstream import Upstream
 from tokenwire.protocol import ParsingOptions
 
-_PARSERS = ("reasoning_parser", "tool_call_parser")
-
 
 class Model:
     """An engine, with the options of the generators that write its answers."""
@@ -93,11 +91,12 @@ def _generator_options(
     known: dict[str, Any] = {"eos": ()}
     if renderer is not None:
         known = {"vocabulary": renderer.vocabulary, "eos": renderer.eos}
-        known |= {name: getattr(renderer.parsing, name, None) for name in _PARSERS}
+        known["reasoning_parser"] = renderer._prompted_reasoning
+        known["tool_call_parser"] = renderer.parsing and renderer.parsing.tool_call_parser
     if isinstance(own := getattr(engine, "vocabulary", None), Vocabulary):
         known["vocabulary"] = own
     options = {name: known.get(name) if it is None else it for name, it in given.items()}
-    reasoning, calls = map(options.pop, _PARSERS)
+    reasoning, calls = options.pop("reasoning_parser"), options.pop("tool_call_parser")
     if reasoning is not None or calls is not None:
         options["parsing"] = ParsingOptions(reasoning, calls)
     return options
