@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from tokenwire import __version__
-from tokenwire._cli import aggregate, calibrate, convert, load, mock, serve
+from tokenwire._cli import aggregate, calibrate, convert, load, mock, prompt, serve
 from tokenwire._cli.terminal import INTERRUPTED, CommandError, complain, escape_controls
 
 # argparse quotes what it cannot place, which may be a key or a URL with a password.
@@ -35,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(
         required=True, metavar="COMMAND", help="the command to run, which has a --help of its own"
     )
-    for module in (serve, aggregate, convert, mock, load, calibrate):
+    for module in (serve, aggregate, convert, prompt, mock, load, calibrate):
         module.add_commands(commands.add_parser)
     arguments, unknown = parser.parse_known_args(argv)
     if unknown:
