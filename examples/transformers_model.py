@@ -1,8 +1,8 @@
-"""A real model on the CPU behind the OpenAI routes. Needs `pip install torch transformers`.
+"""Serves a real model on the CPU. Needs `pip install torch transformers` and the `prompts` extra.
 
     python examples/transformers_model.py
 
-Of the sampling options it follows `temperature` and `seed`, and refuses the others.
+The engine only samples. It follows `temperature` and `seed`, and refuses the other options.
 """
 
 import asyncio
@@ -11,11 +11,11 @@ import random
 
 import torch
 import uvicorn
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM
 
 import tokenwire as tw
 from tokenwire.asgi import create_app
-from tokenwire.protocol import BackendOutput, Prologue, TopTokenLogprob
+from tokenwire.protocol import BackendOutput, TopTokenLogprob
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -23,64 +23,66 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 UNSUPPORTED = {
     "top_p": 1, "top_k": -1, "min_p": 0, "frequency_penalty": 0, "presence_penalty": 0,
     "repetition_penalty": 1, "length_penalty": 1, "best_of": 1, "use_beam_search": False,
-    "logit_bias": {}, "tools": [], "response_format": {"type": "text"}, "structured_outputs": {},
+    "logit_bias": {}, "response_format": {"type": "text"}, "structured_outputs": {},
     "guided_json": None, "guided_regex": None, "guided_choice": None, "guided_grammar": None,
 }  # fmt: skip
 
 
+# This model's own template shows no tools, so this one adds them. Most models need none.
+TEMPLATE = """\
+{% set has_system = messages[0].role == 'system' %}
+<|im_start|>system
+{{ messages[0].content if has_system
+   else 'You are a helpful AI assistant named SmolLM, trained by Hugging Face' }}
+{%- if tools %}
+
+
+You have these tools: {{ tools | map(attribute='function') | list | tojson }}
+To use one, write <tool_call>{"name": ..., "arguments": {...}}</tool_call>
+{%- endif %}<|im_end|>
+{% for message in (messages[1:] if has_system else messages) %}
+<|im_start|>{{ message.role }}
+{{ message.content }}<|im_end|>
+{% endfor %}
+{% if add_generation_prompt %}
+<|im_start|>assistant
+{% endif %}"""
+
+
 class TransformersEngine:
     def __init__(self, name=MODEL):
-        self.tokenizer = AutoTokenizer.from_pretrained(name)
+        template = TEMPLATE if name == MODEL else None
+        self.renderer = tw.Renderer.from_pretrained(name, template=template)
         self.model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
-        self.vocabulary = tw.Vocabulary.from_tokenizer(self.tokenizer.backend_tokenizer)
-        self.eos = [self.tokenizer.eos_token_id]
         self.running = {}  # For each request, the choices that go on, by index.
 
     async def generate(self, request):
         for name, neutral in UNSUPPORTED.items():
             if request.body.get(name) not in (None, neutral):
                 raise tw.InvalidRequestError(f"this server does not support {name}", name)
-        prompts = [self.encode(each) for each in request.prompts or [self.render(request.messages)]]
-        for prompt in prompts:
-            yield Prologue(input_token_ids=prompt)
+        prompts = [ids.tolist() for ids in request.all_prompt_token_ids]
         seeds = random.Random(request.sampling_options().seed)
         choices = self.running[id(request)] = {
             index: self.sample(request, prompt, index, seeds.getrandbits(63))
             for index, (prompt, _) in enumerate(itertools.product(prompts, range(request.n)))
         }
-        # The frontend applies stops and `max_tokens`, and closes this iterator when it is done.
+        # The app ends each choice, at the latest with the context, and then closes this iterator.
         try:
             while choices:
-                for index, choice in list(choices.items()):
-                    yield (step := await asyncio.to_thread(next, choice))
-                    if step.finish_reason:
-                        del choices[index]
+                for choice in list(choices.values()):
+                    yield await asyncio.to_thread(next, choice)
         finally:
             del self.running[id(request)]
 
     def stop_choice(self, request, index):
-        """The frontend has ended this choice, so its passes and its cache can be spared."""
+        """The app has ended this choice, so its passes and its cache can be spared."""
         del self.running[id(request)][index]
-
-    def render(self, messages):
-        if not all(isinstance(message.get("content"), str) for message in messages):
-            raise tw.InvalidRequestError("each message's content must be a string", "messages")
-        return self.tokenizer.apply_chat_template(
-            messages, add_generation_prompt=True, tokenize=False
-        )
-
-    def encode(self, prompt):
-        ids = self.tokenizer.encode(prompt) if isinstance(prompt, str) else prompt
-        config = self.model.config
-        if len(ids) >= config.max_position_embeddings or max(ids) >= config.vocab_size:
-            raise tw.InvalidRequestError("the prompt is too long or has unknown ids", "prompt")
-        return ids
 
     def sample(self, request, prompt, index, seed):
         """One choice's steps, each a forward pass."""
         temperature, output = request.sampling_options().temperature, request.output_options()
         randomness, cache, ids = torch.Generator().manual_seed(seed), None, prompt
-        for _ in range(self.model.config.max_position_embeddings - len(prompt)):
+        while True:
             with torch.inference_mode():
                 result = self.model(torch.tensor([ids]), past_key_values=cache, use_cache=True)
             logits = result.logits[0]
@@ -103,7 +105,6 @@ class TransformersEngine:
                 step.engine_data = score_prompt(logits, prompt, output.prompt_logprobs)
             yield step
             cache, ids = result.past_key_values, [token]
-        yield BackendOutput(finish_reason="length", index=index)
 
 
 def score(logits, token, count):
@@ -125,5 +126,4 @@ def score_prompt(logits, prompt, count):
 
 
 if __name__ == "__main__":
-    engine = TransformersEngine()
-    uvicorn.run(create_app(engine, model=MODEL, eos=engine.eos))
+    uvicorn.run(create_app(TransformersEngine(), model=MODEL))
