@@ -21,6 +21,7 @@ nav:
       - Collect rollouts: rollouts.md
       - Read answers in a client: clients.md
       - Write a stream from tokens: writing.md
+      - Turn a conversation into token ids: prompts.md
       - Serve an engine: serving.md
       - Parse reasoning and calls: parsers.md
       - Work with logprobs: logprobs.md

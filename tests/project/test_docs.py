@@ -23,7 +23,13 @@ def blocks(page, language):
 
 
 def pages_with(language):
-    return [pytest.param(page, id=page.name) for page in PAGES if blocks(page, language)]
+    no_downloads = not os.environ.get("TOKENWIRE_REAL_MODEL")
+    skip = pytest.mark.skipif(no_downloads, reason="set TOKENWIRE_REAL_MODEL=1 to download SmolLM2")
+    return [
+        pytest.param(page, id=page.name, marks=[skip] if "SmolLM2" in "".join(found) else [])
+        for page in PAGES
+        if (found := blocks(page, language))
+    ]
 
 
 @pytest.mark.parametrize("page", pages_with("python"))

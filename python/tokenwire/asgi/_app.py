@@ -41,7 +41,7 @@ def create_app(
     model: str | Sequence[str] | None = None,
     renderer: Renderer | None = None,
     vocabulary: Vocabulary | None = None,
-    eos: Sequence[int] | None = None,
+    eos: Sequence[int] = (),
     reasoning_parser: str | None = None,
     tool_call_parser: str | None = None,
     api_key: str | None = None,
@@ -66,7 +66,7 @@ def create_app(
             the next four arguments default to the renderer's. The default is the engine's
             attribute of this name.
         vocabulary: The model's tokens. The default is the engine's attribute of this name.
-        eos: The ids with which the model ends an answer.
+        eos: The ids with which the model ends an answer. `[]` sets aside the renderer's.
         reasoning_parser: The name of the format in which the model marks its reasoning.
         tool_call_parser: The name of the format in which the model writes its calls.
         api_key: The key that clients must send, on every route that serves or lists a model.
@@ -91,7 +91,8 @@ def create_app(
     gatekeeper = Gatekeeper(api_key)
     if renderer is not None and not isinstance(renderer, Renderer):
         raise TypeError(f"renderer must be a Renderer, not {type(renderer).__name__}")
-    options: dict[str, Any] = {"vocabulary": vocabulary, "eos": eos}
+    has_default_eos = isinstance(eos, tuple) and not eos
+    options: dict[str, Any] = {"vocabulary": vocabulary, "eos": None if has_default_eos else eos}
     options |= {"reasoning_parser": reasoning_parser, "tool_call_parser": tool_call_parser}
     is_billed = bool(on_usage or metrics)
     serving = partial(Model, renderer=renderer, options=options, limits=limits, is_billed=is_billed)
