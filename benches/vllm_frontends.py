@@ -1,6 +1,8 @@
-"""The CPU of vLLM's API process for a token and for a request: stock, with the plugin, and in Rust.
+"""The CPU of vLLM's API process for a request and for a token: stock, with the plugin, and in Rust.
 
     make bench-vllm ARGS="--streams 256 --tokens 128 --rounds 5"
+
+The first table is that of vllm_agents.py, and `--workloads` chooses the rows of both tables.
 
 Each frontend has a fake engine core, which holds the streams until all are open and then sends a
 token for each whenever the frontend is idle. A token's cost is read from the frontend's CPU clock
@@ -23,9 +25,22 @@ from tokenizers import Tokenizer
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "vllm"))
 
-from launch import MODEL, cpu_seconds, frontend_of, serve, wait_until_idle
+from launch import MODEL, TEMPLATE, cpu_seconds, frontend_of, serve, wait_until_idle
 
-FRONTENDS = {"stock": {}, "plugin": {"plugin": True}, "rust": {"rust": True}}
+import vllm_agents
+
+FASTOKENS = {"env": {"VLLM_USE_FASTOKENS": "1"}}
+FRONTENDS = {
+    "stock": {},
+    "stock+fastokens": FASTOKENS,
+    "plugin": {"plugin": True},
+    "plugin+fastokens": {"plugin": True, **FASTOKENS},
+    "rust": {"rust": True},
+}
+HERMES = ("--enable-auto-tool-choice", "--tool-call-parser", "hermes")
+# The model has a short context, which the fake core does not mind.
+LONG = ("--max-model-len", "131072", "--hf-overrides", '{"max_position_embeddings": 131072}')
+AGENT_FLAGS = (*HERMES, *LONG, "--chat-template", str(TEMPLATE))
 SENTENCE = " The river bends twice before it reaches the old mill, where the road turns north."
 TOOL = {
     "name": "write_note",
@@ -41,11 +56,11 @@ SETUPS = {
         "top-5": {"logprobs": True, "top_logprobs": 5},
         "top-20": {"logprobs": True, "top_logprobs": 20},
     },
-    ("--enable-auto-tool-choice", "--tool-call-parser", "hermes"): {
+    HERMES: {
         "call": {"tools": [{"type": "function", "function": TOOL}]},
     },
 }
-WORKLOADS = [name for workloads in SETUPS.values() for name in workloads]
+WORKLOADS = [*vllm_agents.ROWS, *(name for workloads in SETUPS.values() for name in workloads)]
 
 
 @dataclass
@@ -160,8 +175,6 @@ def measure(workload, servers, body, prose, rounds):
             f"{min(each.frames_per_token for each in runs):16.2f}",
             flush=True,
         )
-    if "plugin" in servers:
-        check_no_fallback(servers["plugin"])
 
 
 def check_no_fallback(server):
@@ -169,8 +182,25 @@ def check_no_fallback(server):
     with urllib.request.urlopen(f"{server.url}/metrics") as response:
         lines = response.read().decode().splitlines()
     assert any("tokenwire" in line for line in lines), "The plugin did not load."
-    counts = [line for line in lines if re.match(r"tokenwire\S*fall\S*_total", line)]
+    counts = [line for line in lines if re.match(r'tokenwire\S*(fall\S*_total|by="vllm")', line)]
     assert not any(float(line.split()[-1]) for line in counts), counts
+
+
+@contextlib.contextmanager
+def serving(flags, frontends):
+    with contextlib.ExitStack() as stack:
+        servers = {
+            name: stack.enter_context(
+                serve(*flags, "--disable-uvicorn-access-log", **FRONTENDS[name], wait=False)
+            )
+            for name in frontends
+        }
+        for server in servers.values():
+            server.wait_until_ready()
+        yield servers
+        for name, server in servers.items():
+            if "plugin" in name:
+                check_no_fallback(server)
 
 
 def main():
@@ -184,20 +214,20 @@ def main():
     tokenizer = Tokenizer.from_pretrained(MODEL)
     prose = tokenizer.decode(tokenizer.encode(SENTENCE * args.tokens).ids[: args.tokens])
 
-    print(f"{'':18}µs a token     worst  speed-up  ms a request  frames a token")
+    if rows := [row for row in vllm_agents.ROWS if row in args.workloads]:
+        print(vllm_agents.HEADING)
+        with serving(AGENT_FLAGS, args.frontends) as servers:
+            for row in rows:
+                vllm_agents.measure(row, servers, tokenizer, SENTENCE, args.rounds)
+
+    print(f"\n{'':18}µs a token     worst  speed-up  ms a request  frames a token")
     for flags, workloads in SETUPS.items():
         chosen = [name for name in workloads if name in args.workloads]
         if not chosen:
             continue
-        with contextlib.ExitStack() as stack:
-            servers = {
-                name: stack.enter_context(
-                    serve(*flags, "--disable-uvicorn-access-log", **FRONTENDS[name], wait=False)
-                )
-                for name in args.frontends
-            }
-            for server in servers.values():
-                server.wait_until_ready()
+        with serving(
+            flags, [name for name in args.frontends if "fastokens" not in name]
+        ) as servers:
             for name in chosen:
                 body = request_body(workloads[name], prose, args.streams)
                 measure(name, servers, body, prose, args.rounds)

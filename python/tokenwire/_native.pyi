@@ -616,6 +616,7 @@ class DeltaGenerator:
         limits: Limits | None = None,
         _usage_per_choice: bool = False,
         _count_reasoning_markers: bool = True,
+        _forces_markup: bool = False,
     ) -> Self: ...
     def step(
         self,
@@ -814,6 +815,7 @@ class DeltaGenerator:
         """
     def _keep_alive(self) -> bytes: ...
     def _set_request(self, request: Conversation) -> None: ...
+    def _set_vllm_request(self, echo: bytes, tools: list[tuple[str, str, str, str]]) -> None: ...
     def close(self) -> bytes:
         """Ends the stream. If a choice has not finished, it ends with an error, as `error` does.
 

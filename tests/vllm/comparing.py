@@ -3,6 +3,7 @@
 Streams are merged here by hand, so that tokenwire's own reader is no part of the judgement.
 """
 
+import itertools
 import json
 import time
 import uuid
@@ -10,6 +11,7 @@ import uuid
 import httpx
 from launch import MODEL
 
+BACKLOG = 1 << 20
 WAYS = ("hook", "public")
 MIDDLEWARE = ("--middleware", "ways.Ways")
 HERMES = ("--enable-auto-tool-choice", "--tool-call-parser", "hermes")
@@ -33,6 +35,7 @@ COUNTERS = tuple(
         "e2e_request_latency_seconds_count",
     ]
 )
+RANDOM = ("id", "call_id", "signature", "created", "created_at")
 client = httpx.Client(timeout=120, trust_env=False, headers={"authorization": "Bearer key"})
 
 
@@ -40,9 +43,15 @@ def chat(content="Count from one to ten.", **fields):
     return {"messages": [{"role": "user", "content": content}], **fields}
 
 
+def api_of(body):
+    """The tests give every Messages request a `system`, which chat does not have."""
+    marks = {"system": "messages", "input": "responses", "messages": "chat"}
+    return next((api for key, api in marks.items() if key in body), "completions")
+
+
 def url_for(server, way, body):
-    path = "v1/chat/completions" if "messages" in body else "v1/completions"
-    return "/".join(filter(None, [server.url, way, path]))
+    path = api_of(body).replace("chat", "chat/completions")
+    return "/".join(filter(None, [server.url, way, "v1", path]))
 
 
 def post(server, way, body, **options):
@@ -114,6 +123,60 @@ def merged(chunks):
     return whole
 
 
+def events_of(text):
+    """The events of a Messages or Responses stream."""
+    *frames, rest = text.split("\n\n")
+    assert not rest
+    named = [frame.removeprefix("event: ").split("\ndata: ") for frame in frames]
+    events = [json.loads(data) for _, data in named]
+    assert [name for name, _ in named] == [event["type"] for event in events]
+    return events
+
+
+def merged_message(events):
+    message, blocks = {}, {}
+    for event in events:
+        if event["type"] == "content_block_start":
+            blocks[event["index"]] = event["content_block"]
+        elif event["type"] == "content_block_delta":
+            merge(blocks[event["index"]], {k: v for k, v in event["delta"].items() if k != "type"})
+        elif event["type"] == "message_start":
+            message = event["message"] | {"first_usage": event["message"]["usage"]["input_tokens"]}
+        elif event["type"] == "message_delta":
+            # tokenwire adds Anthropic's count of thinking tokens, which vLLM lacks.
+            event["usage"].pop("output_tokens_details", None)
+            message |= event["delta"] | {"usage": event["usage"]}
+        elif event["type"] == "error":
+            message["error"] = event["error"]
+    return message | {"content": list(blocks.values())}
+
+
+def merged_response(events):
+    assert [event["sequence_number"] for event in events] == list(range(len(events)))
+    texts = {}
+    for event in events:
+        if event["type"].endswith(".delta"):
+            texts[event["output_index"]] = texts.get(event["output_index"], "") + event["delta"]
+    first, last = events[0]["response"], events[-1]["response"]
+    done = [event["item"] for event in events if event["type"] == "response.output_item.done"]
+    for item in [*done, *last["output"]]:
+        # vLLM gives a custom call no status.
+        if item["type"] == "custom_tool_call":
+            assert item.pop("status", "completed") == "completed"
+    for response in first, last:
+        # tokenwire gives these the values that the API's schema requires, where vLLM has none.
+        assert not response.pop("store", None)
+        response["text"] = response["text"] or {"format": {"type": "text"}}
+        response["top_logprobs"] = response["top_logprobs"] or 0
+    return without_blanks({"first": first, "texts": list(texts.values()), "done": done, **last})
+
+
+def without_blanks(value):
+    if isinstance(value, dict):
+        return {k: without_blanks(v) for k, v in value.items() if v not in (None, [], {})}
+    return [without_blanks(item) for item in value] if isinstance(value, list) else value
+
+
 class Logprob(float):
     """Its last digits depend on which choices the engine happened to batch together."""
 
@@ -124,10 +187,7 @@ class Logprob(float):
 def settled(value):
     """Leaves out times and random ids."""
     if isinstance(value, dict):
-        return {
-            key: bool(item) if key in ("id", "created") else settled(item)
-            for key, item in value.items()
-        }
+        return {key: bool(item) if key in RANDOM else settled(item) for key, item in value.items()}
     if isinstance(value, list):
         return [settled(item) for item in value]
     return Logprob(value) if isinstance(value, float) else value
@@ -135,6 +195,12 @@ def settled(value):
 
 def answer_of(response):
     is_stream = response.headers["content-type"].startswith("text/event-stream")
+    if is_stream and response.text.startswith("event: "):
+        events = events_of(response.text)
+        is_message = response.url.path.endswith("messages")
+        answer = merged_message(events) if is_message else merged_response(events)
+        order = [kind for kind, _ in itertools.groupby(event["type"] for event in events)]
+        return settled(answer) | {"events": order}
     answer = merged(chunks_of(response.text)) if is_stream else response.json()
     if is_stream and not any("finish_reason" in each for each in answer["choices"].values()):
         # vLLM names its build only beside a finish or the usage.
@@ -146,22 +212,24 @@ def answer_of(response):
 
 
 def observe(server, way, body, repeats=1):
-    """All that a client, an operator and a middleware see of one request."""
+    """All that a client, the engine, an operator and a middleware see of one request."""
     # With a cache of its own, each way makes the model do the very same arithmetic.
     body = {"cache_salt": uuid.uuid4().hex, **body}
-    if body.get("stream"):
+    if body.get("stream") and api_of(body) in ("chat", "completions"):
         body.setdefault("stream_options", {"include_usage": True})
-    before = metrics(server, *COUNTERS, "tokenwire:")
+    names = (*COUNTERS, "tokenwire:requests", "tokenwire:fallbacks")
+    before, known = metrics(server, *names), len(server.events())
     for _ in range(repeats):
         response = post(server, way, body)
     eventually(lambda: probe(server)["left_behind"] == 0)
-    counters = gained(before, metrics(server, *COUNTERS, "tokenwire:"))
+    counters = gained(before, metrics(server, *names))
     ours = {name: counters.pop(name) for name in list(counters) if name.startswith("tokenwire:")}
     seen = {
         "status": response.status_code,
         "content_type": response.headers["content-type"],
         "answer": answer_of(response),
         "counters": counters,
+        "engine": [event["given"] for event in server.events()[known:] if "given" in event],
         "middleware": probe(server)["usage"] if response.is_success else None,
     }
     return seen, ours
@@ -170,7 +238,7 @@ def observe(server, way, body, repeats=1):
 def assert_same(server, body, *, fallback=None, repeats=1):
     """Returns vLLM's answer, once both ways have given the same without a quiet fallback."""
     expected, _ = observe(server, "stock", body, repeats)
-    api = "chat" if "messages" in body else "completions"
+    api = api_of(body)
     counter = f'tokenwire:requests_total{{api="{api}"}}'
     if fallback:
         counter = f'tokenwire:fallbacks_total{{api="{api}",reason="{fallback}"}}'

@@ -18,10 +18,13 @@ from the request's `vllm_xargs`:
     crowd      Wait until this many requests are here, then step only while the frontend is idle.
                vLLM merges rows that a stream has not yet taken, so a faster core would flatter it.
 
+A request with `do_remote_decode` in its `kv_transfer_params` ends with `PREFILLED`.
+
 Each addition, abort and step of a crowd is a line of JSON in the file `FAKE_CORE_EVENTS`.
 """
 
 import functools
+import hashlib
 import itertools
 import json
 import os
@@ -32,7 +35,7 @@ import msgspec
 import numpy as np
 import psutil
 import zmq
-from launch import cpu_seconds, frontend_of, wait_until_idle
+from launch import PREFILLED, cpu_seconds, frontend_of, wait_until_idle
 from tokenizers import Tokenizer
 from vllm import __version__
 from vllm.v1 import engine as wire
@@ -107,6 +110,8 @@ class Sequence:
             self.sent += 1
             row.finish_reason, row.stop_reason = self._finish(token)
             if row.finished:
+                if self.script.get("kv_transfer_params", {}).get("do_remote_decode"):
+                    row.kv_transfer_params = PREFILLED
                 break
         return row
 
@@ -130,6 +135,29 @@ class Sequence:
         count = self.params.logprobs if self.params.logprobs >= 0 else 100
         rank, logprob = self.script.get("rank", 1), self.script.get("logprob")
         return [logprob_row(token, count, rank, logprob, self.vocabulary_size) for token in tokens]
+
+
+def summary(request):
+    """All that decides what a model would say."""
+    params = msgspec.structs.asdict(request.sampling_params)
+    # These only say what the frontend does with the tokens.
+    for name in (
+        "detokenize",
+        "flat_logprobs",
+        "logprobs",
+        "output_kind",
+        "output_text_buffer_length",
+        "skip_clone",
+        "stop",
+    ):
+        params.pop(name, None)
+    return {
+        "prompt": hashlib.sha256(msgspec.msgpack.encode(request.prompt_token_ids)).hexdigest(),
+        "prompt_tokens": len(request.prompt_token_ids),
+        "is_salted": bool(request.cache_salt),
+        "reasoning_ended": request.reasoning_ended,
+        "params": hashlib.sha256(repr(params).encode()).hexdigest(),
+    }
 
 
 def joined(rows):
@@ -193,8 +221,9 @@ class Core:
     def _receive(self, kind, *frames):
         kind = wire.EngineCoreRequestType(kind.bytes)
         if kind is wire.EngineCoreRequestType.ADD:
-            sequence = Sequence(self.decoder.decode(frames), self.tokenizer, self.max_model_len)
-            self._note("add", id=sequence.id)
+            request = self.decoder.decode(frames)
+            sequence = Sequence(request, self.tokenizer, self.max_model_len)
+            self._note("add", id=sequence.id, given=summary(request))
             (self.gathering if sequence.crowd else self.running)[sequence.id] = sequence
             if 0 < sequence.crowd <= len(self.gathering):
                 self.running |= self.gathering

@@ -20,6 +20,8 @@ import urllib.request
 from pathlib import Path
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# The model's own template shows neither tools nor calls.
+TEMPLATE = Path(__file__).with_name("agent.jinja")
 ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_TARGET_DEVICE": "cpu",
@@ -34,6 +36,8 @@ ENVIRONMENT = {
     "TORCHDYNAMO_DISABLE": "1",
     "TORCH_COMPILE_DISABLE": "1",
 }
+# What the fake core's KV connector says of a prompt that another server is to decode.
+PREFILLED = {"do_remote_prefill": True, "remote_block_ids": [[4, 5], []], "remote_host": None}
 
 
 class Server:
@@ -49,7 +53,8 @@ class Server:
 
     def events(self):
         """What the fake core has noted: each "add", "abort" and "step" of a crowd."""
-        lines = (self.folder / "events").read_text().split("\n")
+        file = self.folder / "events"
+        lines = file.read_text().split("\n") if file.exists() else []
         return [json.loads(line) for line in lines[:-1]]
 
     def wait_until_ready(self, seconds=600):

@@ -2,17 +2,14 @@
 
 import contextlib
 import json
-import shutil
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import httpx
 import pytest
 from comparing import (
+    BACKLOG,
     CALL,
-    HERMES,
-    MIDDLEWARE,
     TOOLS,
     WAYS,
     answer_of,
@@ -28,55 +25,20 @@ from comparing import (
     streaming,
     url_for,
 )
-from huggingface_hub import hf_hub_download
-from launch import MODEL, serve
+from launch import PREFILLED
 from vllm import __version__
 from vllm.v1.engine.exceptions import EngineDeadError
 
 from tokenwire.vllm._output_hook import is_checked
 
-BACKLOG = 1 << 20
 # Without it, the way that is called "hook" differs only in writing straight to uvicorn.
 HAS_HOOK = is_checked(__version__)
-# "!" is an ordinary token, so its text shows unless the generator knows that it ends a choice.
-OTHER_END = 17
 both_forms = pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
 both_ways = pytest.mark.parametrize("way", WAYS)
 
 
 def scripted(text="one two three four", fields=None, **script):
     return chat(vllm_xargs={"text": text, **script}, **fields or {})
-
-
-def write_thinking_tokenizer(folder):
-    """vLLM's reasoning parsers need their markers as tokens, so two unused ones are renamed."""
-    for name in ("tokenizer.json", "tokenizer_config.json"):
-        text = Path(hf_hub_download(MODEL, name)).read_text()
-        settings = json.loads(
-            text.replace("<repo_name>", "<think>").replace("<reponame>", "</think>")
-        )
-        for token in [
-            *settings.get("added_tokens", ()),
-            *settings.get("added_tokens_decoder", {}).values(),
-        ]:
-            token["special"] &= "think>" not in token["content"]
-        (folder / name).write_text(json.dumps(settings))
-    shutil.copy(hf_hub_download(MODEL, "config.json"), folder)
-    (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": [2, OTHER_END]}))
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    write_thinking_tokenizer(folder := tmp_path_factory.mktemp("model"))
-    flags = [*HERMES, *MIDDLEWARE, "--reasoning-parser", "qwen3", "--api-key", "key"]
-    flags += ["--tokenizer", str(folder), "--generation-config", str(folder)]
-    flags += ["--enable-prompt-tokens-details", "--enable-server-load-tracking"]
-    flags += ["--sse-keep-alive-interval", "1"]
-    env = {"TOKENWIRE_VLLM_BACKLOG_BYTES": str(BACKLOG), "VLLM_SERVER_DEV_MODE": "1"}
-    # So that even a small step reaches the output hook in several parts.
-    env["VLLM_V1_OUTPUT_PROC_CHUNK_SIZE"] = "3"
-    with serve(*flags, plugin=True, env=env) as server:
-        yield server
 
 
 def completion(text="one two three four", fields=None, **script):
@@ -103,7 +65,26 @@ def load(server):
 THOUGHT = "<think>Let me see.</think>"
 # With a stop string, vLLM's count of a stream's reasoning depends on which rows it has merged.
 ONE_ROW = {"per_step": 99}
+FORCED = {"type": "function", "function": {"name": "weather"}}
+TO_PREFILL = {"kv_transfer_params": {"do_remote_decode": True}}
+TO_DECODE = {"do_remote_prefill": True, "remote_prefill_cached_tokens": 2}
 KINDS = {
+    "one call of two": scripted(
+        f"{THOUGHT}{CALL}\n{CALL}", {"tools": TOOLS, "parallel_tool_calls": False}
+    ),
+    "a required call": scripted(THOUGHT + CALL, {"tools": TOOLS, "tool_choice": "required"}),
+    "a named call": scripted(THOUGHT + CALL, {"tools": TOOLS, "tool_choice": FORCED}),
+    "a null tool_choice": scripted(THOUGHT + "Nine.", {"tools": TOOLS, "tool_choice": None}),
+    "hidden reasoning": scripted(THOUGHT + "Nine.", {"include_reasoning": False}),
+    "hidden reasoning with logprobs and ids": scripted(
+        THOUGHT + "Nine.", {"include_reasoning": False, "logprobs": True, "return_token_ids": True}
+    ),
+    "a prefill for another server": scripted(THOUGHT + "Nine.", TO_PREFILL),
+    "a completion's prefill": completion(fields=TO_PREFILL),
+    "a prefill by another server": scripted(THOUGHT + "Nine.", {"kv_transfer_params": TO_DECODE}),
+    "that server's ids": scripted(
+        THOUGHT + "Nine.", {"kv_transfer_params": TO_DECODE | {"prompt_token_ids": [504, 505, 506]}}
+    ),
     "reasoning": scripted(THOUGHT + "Nine."),
     "reasoning cut short": scripted(THOUGHT, {"max_tokens": 3}),
     "reasoning with logprobs": scripted(THOUGHT + "Nine.", {"logprobs": True}),
@@ -153,21 +134,22 @@ def test_answers_and_counters_are_the_same(server, kind, stream):
     assert answer["choices"][0]["finish_reason"]
 
 
-FORCED = {"type": "function", "function": {"name": "weather"}}
 FALLBACKS = [
     ("echo", scripted(fields={"echo": True})),
     ("prompt_logprobs", completion(fields={"prompt_logprobs": 0})),
-    ("kv_transfer_params", completion(fields={"kv_transfer_params": {"a": 1}})),
     ("return_prompt_text", scripted(fields={"return_prompt_text": True})),
-    ("include_reasoning", scripted(fields={"include_reasoning": False})),
-    ("parallel_tool_calls", scripted(fields={"tools": TOOLS, "parallel_tool_calls": False})),
-    ("tool_choice", scripted(THOUGHT + "{}", {"tools": TOOLS, "tool_choice": FORCED})),
     ("role", scripted(fields={"add_generation_prompt": False})),
     (
         "force_nonempty_content",
         scripted(fields={"chat_template_kwargs": {"force_nonempty_content": True}}),
     ),
     ("stop_in_special_token", scripted(THOUGHT + "A<|im_start|>B", {"stop": "<|im_start|>"})),
+    (
+        "stop_in_special_token",
+        scripted(
+            fields={"stop": "<|im_start|>", "kv_transfer_params": {"prompt_token_ids": [504]}}
+        ),
+    ),
     ("limits", completion(fields={"stop": "x" * 70_000})),
 ]
 
@@ -175,6 +157,22 @@ FALLBACKS = [
 @pytest.mark.parametrize(("reason", "body"), FALLBACKS, ids=[reason for reason, _ in FALLBACKS])
 def test_what_is_not_reproduced_goes_to_vllm_and_is_counted(server, reason, body):
     assert assert_same(server, body, fallback=reason)["choices"]
+
+
+def test_a_prefill_returns_the_connectors_parameters(server):
+    assert (
+        post(server, "hook", completion(fields=TO_PREFILL)).json()["kv_transfer_params"]
+        == PREFILLED
+    )
+
+
+@both_ways
+@both_forms
+def test_a_null_tool_choice_keeps_its_calls(server, way, stream):
+    body = scripted(THOUGHT + CALL, {"tools": TOOLS, "stream": stream})
+    assert answer_of(post(server, way, body | {"tool_choice": None})) == answer_of(
+        post(server, "stock", body)
+    )
 
 
 @both_forms
@@ -255,7 +253,12 @@ def test_a_bad_request_gets_vllms_own_error(server, fields, stream):
 
 def test_the_log_says_which_way_is_in_use(server):
     way = "the output hook" if HAS_HOOK else "the public generate()"
-    assert server.log().count(f"tokenwire answers chat and completions through {way}") == 1
+    assert (
+        server.log().count(
+            f"tokenwire answers chat, completions, messages, responses through {way}"
+        )
+        == 1
+    )
 
 
 def test_authentication_and_the_content_type_are_still_checked(server):

@@ -1,7 +1,8 @@
 """Middleware that lets one server answer in three ways, since each server takes a minute to start.
 
-`/stock/v1/...` is vLLM's own route, `/hook/v1/...` is the plugin as it starts, and `/public/v1/...`
-is the plugin without its hook. `/probe` says what a user's middleware saw, and what is left behind.
+`/stock/v1/...` is vLLM's own route and renderer, `/hook/v1/...` is the plugin as it starts, and
+`/public/v1/...` is the plugin without its hook. `/probe` says what a user's middleware saw, and
+what is left behind.
 It leaves the `send` of `/hook` unwrapped, so that the plugin writes straight to uvicorn there.
 Under `/without-NAME/v1/...` the plugin finds that `NAME` is gone, as if a later vLLM had moved it.
 """
@@ -10,8 +11,10 @@ import contextlib
 from unittest import mock
 
 from starlette.responses import JSONResponse
+from vllm.entrypoints.anthropic.api_router import router as messages
 from vllm.entrypoints.openai.chat_completion.api_router import router as chat
 from vllm.entrypoints.openai.completion.api_router import router as completions
+from vllm.entrypoints.openai.responses.api_router import router as responses
 
 from tokenwire.vllm import _fallback, _rendering, _routes, _server
 
@@ -34,13 +37,19 @@ class Ways:
         if self.plugin is None:
             self.plugin = scope["app"].state.tokenwire
             self.hook = self.plugin.hook
-            for router in (chat, completions):
+            self.prompts = scope["app"].state.tokenwire_prompts
+            self.steps = self.prompts.templates, self.prompts.encoder
+            for router in (chat, completions, messages, responses):
                 scope["app"].include_router(router, prefix="/stock", include_in_schema=False)
         _, way, *rest = scope["path"].split("/")
         if way == "probe":
             return await JSONResponse(self.probe())(scope, receive, send)
         if way in ("hook", "public"):
             self.plugin.hook = self.hook if way == "hook" else None
+        if "v1" in (way, *rest):
+            self.prompts.templates, self.prompts.encoder = (
+                ({}, None) if way == "stock" else self.steps
+            )
         change = contextlib.nullcontext()
         if way.startswith("without-"):
             name = way.removeprefix("without-")

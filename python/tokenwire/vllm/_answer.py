@@ -13,8 +13,10 @@ from contextlib import AbstractContextManager, aclosing, nullcontext
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from tokenwire._native import DeltaGenerator, dumps, wire_dict
+from tokenwire._native import DeltaGenerator, dumps
 from tokenwire.vllm._outbox import Outbox
+
+_TRANSFERS = ("kv_transfer_params", "ec_transfer_params")
 
 
 class _Hook(Protocol):
@@ -48,6 +50,7 @@ class Answer:
         *,
         stream: bool,
         has_stop_strings: bool,
+        streams_transfers: bool,
     ) -> None:
         self.generator = generator
         self.submissions = submissions
@@ -57,6 +60,10 @@ class Answer:
         self.error: BaseException | None = None
         # How many of the prompt's tokens were read from the prefix cache, and written to it.
         self.cache_counts: tuple[int | None, int | None] | None = None
+        # What the engine's connectors tell the next stage of a disaggregated deployment.
+        self.transfers: dict[str, Any] = dict.fromkeys(_TRANSFERS)
+        self._streams_transfers = streams_transfers and stream
+        self._unsent_transfer: Any = None
         self._tasks: list[asyncio.Task[None]] = []
         self._unfinished = len(submissions)
 
@@ -101,12 +108,30 @@ class Answer:
                 finish_reason=finish,
                 stop_reason=stop_reason,
             )
+            if self._unsent_transfer is not None and frames and finish:
+                # `update` would leave out their nulls and empty lists, which the next stage reads.
+                member = dumps({"kv_transfer_params": self._unsent_transfer})[1:]
+                frames = b"%b,%b\n\n" % (frames.removesuffix(b"}\n\n"), member)
             self.send(frames)
 
-    def note_cache(self, source: Any) -> None:
-        """Keeps the cache's counts from a row's `prefill_stats` or from a `RequestOutput`."""
+    def note_cache(self, source: Any, remote: int | None = None) -> None:
+        """Keeps the cache's counts from a row's `prefill_stats` or from a `RequestOutput`.
+
+        After a remote prefill, vLLM reports that server's count.
+        """
         created = getattr(source, "num_cache_creation_tokens", None)
-        self.cache_counts = (source.num_cached_tokens, created)
+        self.cache_counts = (source.num_cached_tokens if remote is None else remote, created)
+
+    def note_transfers(self, source: Any, index: int) -> None:
+        """Takes the connectors' parameters from a row or a `RequestOutput`, before its step."""
+        is_first_prompt = index < self.submissions[0].params.n
+        for name in _TRANSFERS:
+            value = getattr(source, name, None)
+            # Of several prompts, a whole response has the first one's.
+            if value is not None and (self.stream or is_first_prompt):
+                self.transfers[name] = value
+        if self._streams_transfers:
+            self._unsent_transfer = source.kv_transfer_params
 
     async def _follow(self, engine: Any, hook: _Hook | None, position: int) -> None:
         given = self.submissions[position]
@@ -130,6 +155,8 @@ class Answer:
         # vLLM reports the counts of a stream's first output, and of a whole response's last prompt.
         if self.cache_counts is None if self.stream else position == len(self.submissions) - 1:
             self.note_cache(output)
+        if has_tokens:
+            self.note_transfers(output, first_index)
         for choice in output.outputs:
             # After the hook, all that can be new is the finish of a choice aborted from outside.
             ids, rows = (choice.token_ids, _rows(choice.logprobs)) if has_tokens else ((), None)
@@ -151,31 +178,3 @@ def _rows(flat: Any) -> tuple[list[list[int]], list[list[float]]] | None:
         return None
     rows = list(map(slice, flat.start_indices, flat.end_indices))
     return [flat.token_ids[row] for row in rows], [flat.logprobs[row] for row in rows]
-
-
-def prompt_details(answer: Answer, is_chat: bool) -> dict[str, Any]:
-    """The `prompt_tokens_details` that `--enable-prompt-tokens-details` asks for."""
-    cached, created = answer.cache_counts or (None, None)
-    details: dict[str, Any] = {"cached_tokens": cached}
-    if is_chat:
-        placeholders = answer.submissions[0].prompt.get("mm_placeholders") or {}
-        counts = {
-            modality: sum(span.length for span in spans)
-            for modality, spans in placeholders.items()
-            if spans
-        }
-        details |= {"created_cache_tokens": created, "multimodal_tokens": counts or None}
-    return {name: value for name, value in details.items() if value is not None}
-
-
-def whole_body(response: Any, blank: dict[str, Any], usage: dict[str, Any]) -> bytes:
-    """A response as JSON, with the nulls of `blank`, which is vLLM's body for an empty choice."""
-    body: dict[str, Any] = blank | wire_dict(response, raw_logprobs=True) | {"usage": usage}
-    blank_choice = blank["choices"][0]
-    body["choices"] = [blank_choice | choice for choice in body["choices"]]
-    if "message" in blank_choice:
-        for choice in body["choices"]:
-            message = choice["message"] = blank_choice["message"] | choice["message"]
-            if not (message["content"] or message.get("reasoning") or message.get("tool_calls")):
-                message["content"] = ""
-    return dumps(body)

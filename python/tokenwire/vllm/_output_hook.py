@@ -151,7 +151,8 @@ class OutputHook:
             if getattr(row, "error", None) is not None:
                 return True
             if answer.stream and answer.cache_counts is None and row.prefill_stats is not None:
-                answer.note_cache(row.prefill_stats)
+                answer.note_cache(row.prefill_stats, claim.state.remote_prefill_cached_tokens)
+            answer.note_transfers(row, claim.index)
         cause = None if finish is None else str(finish)
         answer.step(claim.index, ids, logprobs, cause, row.stop_reason)
         if answer.has_stop_strings and answer.generator.status(claim.index).finish_reason == "stop":

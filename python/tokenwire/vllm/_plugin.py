@@ -5,7 +5,8 @@ from __future__ import annotations
 import logging
 from typing import Any
 
-from tokenwire.vllm._server import backlog_bytes
+from tokenwire._types.limits import Limits
+from tokenwire.vllm._server import byte_setting
 
 # vLLM shows only the loggers under its own name.
 logger = logging.getLogger("vllm.tokenwire")
@@ -13,7 +14,7 @@ _OFF = "tokenwire is off, because it does not fit this vLLM: %r"
 
 
 class Plugin:
-    """Replaces vLLM's routes for chat and completions."""
+    """Replaces vLLM's routes that generate text, and speeds up its renderer."""
 
     name = "tokenwire"
     required_tasks = ("generate",)
@@ -40,10 +41,22 @@ class Plugin:
         from tokenwire.vllm._routes import start
 
         # A bad setting is the operator's to mend, so it does stop the server.
-        state.tokenwire_backlog_bytes = backlog_bytes()
+        limits = Limits()
+        state.tokenwire_backlog_bytes = byte_setting(
+            "TOKENWIRE_VLLM_BACKLOG_BYTES", limits.event_bytes
+        )
+        cache_bytes = byte_setting("TOKENWIRE_VLLM_PROMPT_CACHE_BYTES", limits.prompt_cache_bytes)
         try:
             state.tokenwire = start(engine_client, state, args)
         except Exception as error:
             logger.warning(_OFF, error, exc_info=True)
         else:
             logger.info("%s", state.tokenwire.describe())
+        try:
+            from tokenwire.vllm._prompts import Prompts
+
+            state.tokenwire_prompts = Prompts(engine_client.renderer, args, cache_bytes)
+        except Exception as error:
+            logger.warning("tokenwire leaves prompts to vLLM after %r", error, exc_info=True)
+        else:
+            logger.info("%s", state.tokenwire_prompts.describe())

@@ -7,9 +7,19 @@ from __future__ import annotations
 
 import copy
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokenwire.vllm._answer import Submission
+
+
+class Rendered(NamedTuple):
+    """What vLLM's handler has made of a request."""
+
+    # An error, or a stream that is never started.
+    result: Any
+    # The request as the handler has left it.
+    request: Any
+    submissions: list[Submission]
 
 
 class _Recorder:
@@ -35,12 +45,52 @@ async def _no_outputs() -> AsyncIterator[Any]:
         yield output
 
 
-async def render(
-    serving: Any, method: str, request: Any, raw_request: Any
-) -> tuple[Any, list[Submission]]:
-    """Returns what `method` did, which is an error or a stream never to start, and its prompts."""
+def _recording(serving: Any, request: Any) -> tuple[Any, _Recorder, Any]:
+    """Copies of the handler and of the request, since the handler changes it."""
     recording = copy.copy(serving)
     recorder = recording.engine_client = _Recorder(serving.engine_client)
     # Only for a stream does the handler return before it reads the engine's output.
-    streamed = request.model_copy(update={"stream": True})
-    return await getattr(recording, method)(streamed, raw_request), recorder.submissions
+    changes = {"stream": True, "kv_transfer_params": copy.copy(request.kv_transfer_params)}
+    return recording, recorder, request.model_copy(update=changes)
+
+
+async def render(serving: Any, method: str, request: Any, raw_request: Any) -> Rendered:
+    """Renders a chat or completions request."""
+    recording, recorder, request = _recording(serving, request)
+    result = await getattr(recording, method)(request, raw_request)
+    return Rendered(result, request, recorder.submissions)
+
+
+async def render_responses(serving: Any, request: Any, raw_request: Any) -> Rendered:
+    """Renders a Responses request, which vLLM submits only once its outputs are read."""
+    recording, recorder, request = _recording(serving, request)
+    recording.responses_stream_generator = lambda _request, _params, outputs, *_: outputs
+    result = await recording.create_responses(request, raw_request)
+    if isinstance(result, AsyncIterator):
+        async for _ in result:
+            pass
+    return Rendered(result, request, recorder.submissions)
+
+
+class _ConvertedError(Exception):
+    """Leaves vLLM's handler of Messages with the chat request that it has made."""
+
+
+class MessagesConverter:
+    """Runs that handler only so far. It keeps one copy, since the handler remembers its probes."""
+
+    def __init__(self, serving: Any) -> None:
+        self._serving = copy.copy(serving)
+        self._serving.create_chat_completion = self._leave
+
+    async def convert(self, request: Any) -> Any:
+        """The chat request that stands for a Messages request."""
+        try:
+            await self._serving.create_messages(request)
+        except _ConvertedError as converted:
+            return converted.args[0]
+        raise RuntimeError("vLLM no longer answers Messages through chat")
+
+    @staticmethod
+    def _leave(request: Any, _raw_request: Any) -> None:
+        raise _ConvertedError(request)

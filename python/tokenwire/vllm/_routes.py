@@ -1,4 +1,4 @@
-"""The two routes, built from vLLM's own. This is the only module that imports vLLM.
+"""The routes, built from vLLM's own.
 
 Each keeps the stock route's request model, dependencies and schema, and calls the stock handler
 for whatever tokenwire does not reproduce.
@@ -16,10 +16,6 @@ from typing import Any
 from prometheus_client import Counter
 from starlette.responses import JSONResponse, Response
 from vllm import __version__ as vllm_version
-from vllm.entrypoints.openai.chat_completion import api_router as chat_router
-from vllm.entrypoints.openai.chat_completion import protocol as chat
-from vllm.entrypoints.openai.completion import api_router as completion_router
-from vllm.entrypoints.openai.completion import protocol as completion
 from vllm.entrypoints.serve.engine.protocol import ErrorResponse, UsageInfo
 from vllm.entrypoints.serve.utils.api_utils import load_aware_call, with_cancellation
 from vllm.entrypoints.serve.utils.orca_metrics import metrics_header
@@ -27,13 +23,13 @@ from vllm.exceptions import GenerationError, VLLMError
 from vllm.sampling_params import RequestOutputKind
 
 from tokenwire._types.errors import TokenwireError
-from tokenwire.vllm import _fallback
-from tokenwire.vllm._answer import Answer, ChoiceFailedError, prompt_details, unwritable, whole_body
+from tokenwire.vllm._answer import Answer, ChoiceFailedError, unwritable
+from tokenwire.vllm._apis import Chat, Completions, Messages, Responses, Route
 from tokenwire.vllm._outbox import Outbox
 from tokenwire.vllm._output_hook import OutputHook, is_checked
 from tokenwire.vllm._plugin import logger
-from tokenwire.vllm._rendering import render
-from tokenwire.vllm._server import Api, Server
+from tokenwire.vllm._rendering import Rendered
+from tokenwire.vllm._server import Server
 from tokenwire.vllm._stream import EventStream
 from tokenwire.vllm._tuning import tune
 
@@ -43,52 +39,9 @@ _FALLBACKS = Counter(
 )
 
 
-@dataclass(frozen=True)
-class _Route:
-    """Where vLLM keeps its own parts for one API."""
-
-    api: Api
-    path: str
-    router: Any
-    serving: str
-    method: str
-    blank: Callable[[], Any]
-
-
-def _blank_chat() -> Any:
-    message = chat.ChatMessage(role="assistant")
-    choice = chat.ChatCompletionResponseChoice(index=0, message=message)
-    return chat.ChatCompletionResponse(model="", choices=[choice], usage=UsageInfo())
-
-
-def _blank_completion() -> Any:
-    choice = completion.CompletionResponseChoice(index=0, text="")
-    return completion.CompletionResponse(model="", choices=[choice], usage=UsageInfo())
-
-
-_ROUTES = (
-    _Route(
-        "chat",
-        "/v1/chat/completions",
-        chat_router.router,
-        "openai_serving_chat",
-        "create_chat_completion",
-        _blank_chat,
-    ),
-    _Route(
-        "completions",
-        "/v1/completions",
-        completion_router.router,
-        "openai_serving_completion",
-        "create_completion",
-        _blank_completion,
-    ),
-)
-
-
 def attach(app: Any) -> None:
     """Adds the routes, which vLLM then puts in place of its own."""
-    for route in _ROUTES:
+    for route in (Chat(), Completions(), Messages(), Responses()):
         stock = next(each for each in route.router.routes if each.path == route.path)
         app.add_api_route(
             route.path,
@@ -116,15 +69,17 @@ def start(engine: Any, state: Any, args: Any) -> Server:
     return server
 
 
-def _endpoint(route: _Route, stock_handler: Any) -> Any:
-    blank = route.blank().model_dump()
+def _endpoint(route: Route, stock_handler: Any) -> Any:
     traced: set[type] = set()
 
     async def recover(error: Exception, request: Any, raw_request: Any) -> Any:
         """Leaves a request to vLLM, after an exception that came before it was submitted."""
         is_ours = True
         try:
-            return await stock_handler(request, raw_request)
+            response = await stock_handler(request, raw_request)
+            # The handler of Messages makes a response of any exception.
+            is_ours = response.status_code < 400
+            return response
         except Exception as again:
             # vLLM refuses some bad requests with a plain exception, such as a template's.
             is_ours = type(again) is not type(error)
@@ -140,9 +95,10 @@ def _endpoint(route: _Route, stock_handler: Any) -> Any:
     @functools.wraps(stock_handler)
     async def endpoint(request: Any, raw_request: Any) -> Any:
         try:
-            outcome = await _prepare(route, blank, request, raw_request)
-        except VLLMError:
-            raise  # This is vLLM's own refusal, which its handler would only repeat.
+            outcome = await _prepare(route, request, raw_request)
+        except VLLMError as error:
+            # This is vLLM's own refusal, which its handler would only repeat.
+            return route.failure(error)
         except Exception as error:
             return await recover(error, request, raw_request)
         if isinstance(outcome, str):
@@ -154,7 +110,7 @@ def _endpoint(route: _Route, stock_handler: Any) -> Any:
 
 
 async def _prepare(
-    route: _Route, blank: dict[str, Any], request: Any, raw_request: Any
+    route: Route, request: Any, raw_request: Any
 ) -> Response | Callable[[], Awaitable[Response]] | str:
     """The response, a function that makes it, or the reason to leave the request to vLLM.
 
@@ -167,51 +123,77 @@ async def _prepare(
     serving = getattr(state, route.serving)
     if serving is None:
         return "unsupported_api"
-    reason = server.fallbacks[route.api] or _fallback.for_request(request)
-    if reason is None and route.api == "chat":
-        reason = _fallback.for_chat(request, serving)
-    if reason is not None:
+    if reason := server.fallbacks[route.api]:
+        return reason
+    stream = bool(request.stream)
+    request = await route.convert(request, serving)
+    if reason := route.fallback(request, serving):
         return reason
 
-    result, submissions = await render(serving, route.method, request, raw_request)
+    rendered = await route.render(request, serving, raw_request)
+    result, request, submissions = rendered
     if isinstance(result, ErrorResponse):
-        return JSONResponse(result.model_dump(), result.error.code)
+        return route.refusal(result)
     if not submissions or any(
         each.prompt["type"] not in ("token", "multimodal") for each in submissions
     ):
         return "prompt_type"
-    if server.stops_in_dropped_token(route.api, submissions[0]):
+    if server.stops_in_dropped_token(route.api, request, submissions[0]):
         return "stop_in_special_token"
     metadata = raw_request.state.request_metadata
+    calls = route.calls(request)
     try:
-        generator = server.generator(route.api, request, serving, submissions, metadata.request_id)
+        generator = server.generator(
+            route.api,
+            request,
+            serving,
+            submissions,
+            id=metadata.request_id,
+            stream=stream,
+            calls=calls,
+        )
     except (TokenwireError, ValueError):
         return "limits"
 
-    stream, hook = bool(request.stream), server.hook
+    hook = server.hook
     answer = Answer(
         generator,
         submissions,
         Outbox(state.tokenwire_backlog_bytes),
         stream=stream,
         has_stop_strings=bool(submissions[0].params.stop),
+        streams_transfers=route.streams_transfers,
     )
+    route.introduce(answer, rendered, serving)
     for submission in submissions:
         _take_over(submission.params, stream, is_hooked=hook is not None)
-    ending = _Ending(answer, serving, metadata, route.api)
+    ending = _Ending(answer, route, rendered, serving, metadata)
     submit = functools.partial(answer.start, server.engine, hook)
 
-    async def whole() -> Response:
+    async def body() -> bytes:
         try:
             submit()
             await answer.outbox.take()
         finally:
             answer.abandon()
+        return ending.body()
+
+    async def whole() -> Response:
+        try:
+            # If this fails, a server that has prefilled the prompt is told to free its blocks.
+            content = await serving._with_kv_transfer_rejection_cleanup(
+                body(), request, raw_request
+            )
+        except Exception as error:
+            return route.failure(error)
         load_format = raw_request.headers.get("endpoint-load-metrics-format", "")
-        return _EncodedJSON(ending.body(blank), headers=metrics_header(load_format))
+        return _EncodedJSON(
+            content, headers=metrics_header(load_format) if route.has_chunks else None
+        )
 
     _ANSWERED.labels(route.api).inc()
-    return EventStream(answer, submit, ending.last_frames, server.keep_alive) if stream else whole
+    keep_alive = server.keep_alive if route.has_chunks else 0
+    return EventStream(answer, submit, ending.last_frames, keep_alive) if stream else whole
 
 
 def _take_over(params: Any, stream: bool, is_hooked: bool) -> None:
@@ -236,14 +218,17 @@ class _Ending:
     """Writes the end of an answer whose outbox has closed."""
 
     answer: Answer
+    route: Route
+    rendered: Rendered
     serving: Any
     metadata: Any
-    api: Api
 
     def last_frames(self) -> bytes:
         generator = self.answer.generator
         if (error := self._error()) is None:
             self._settle_usage()
+            if any(self.answer.transfers.values()):
+                self.route.introduce(self.answer, self.rendered, self.serving)
             return generator.close()
         if not isinstance(error, (GenerationError, ConnectionAbortedError)):
             logger.error("Request %s failed.", generator.id, exc_info=error)
@@ -252,12 +237,12 @@ class _Ending:
             report.message, type=report.type, code=report.code, param=report.param
         )
 
-    def body(self, blank: dict[str, Any]) -> bytes:
+    def body(self) -> bytes:
         if error := self._error():
             raise error
         usage = self._settle_usage()
         try:
-            return whole_body(self.answer.generator.response(), blank, usage.model_dump())
+            return self.route.body(self.answer, self.rendered, self.serving, usage)
         except TokenwireError as error:
             raise unwritable(error) from error
 
@@ -271,9 +256,9 @@ class _Ending:
     def _settle_usage(self) -> Any:
         """Completes the usage, and leaves it where users' middleware looks for it."""
         generator = self.answer.generator
-        if self.serving.enable_prompt_tokens_details and (
-            details := prompt_details(self.answer, self.api == "chat")
-        ):
-            generator.update(usage={"prompt_tokens_details": details})
-        usage = self.metadata.final_usage_info = UsageInfo(**generator.usage.to_dict())
+        if additions := self.route.usage(self.answer, self.serving):
+            generator.update(usage=additions)
+        usage = UsageInfo(**generator.usage.to_dict())
+        if self.route.api != "responses":
+            self.metadata.final_usage_info = usage
         return usage

@@ -9,18 +9,29 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from tokenwire._native import DeltaGenerator, Vocabulary
 from tokenwire._types.limits import Limits
+from tokenwire._types.options import RequestParsing
 from tokenwire.protocol import OutputOptions, ParsingOptions, StopConditions
 from tokenwire.vllm import _fallback, _special
 from tokenwire.vllm._answer import Submission
 from tokenwire.vllm._output_hook import OutputHook
 
-Api = Literal["chat", "completions"]
+Api = Literal["chat", "completions", "messages", "responses"]
 _MAX_STOPS = Limits().stops
+
+
+@dataclass(slots=True)
+class Calls:
+    """What a request allows of calls, in chat's terms."""
+
+    tools: list[dict[str, Any]]
+    choice: str | dict[str, Any]
+    # How many calls the conversation has had. It is counted only if a call is forced.
+    earlier: int = 0
 
 
 class Server:
@@ -47,10 +58,17 @@ class Server:
             # vLLM adds these to a request's stop tokens only once it is submitted.
             self._other_eos = _listed(config.try_get_generation_config().get("eos_token_id"))
         # Why every request of an API goes to vLLM's handler, if it does.
+        for_chat = reason or _fallback.for_parsers(args, config, self._parsing)
         self.fallbacks: dict[Api, str | None] = {
-            "chat": reason or _fallback.for_parsers(args, config, self._parsing),
+            "chat": for_chat,
             "completions": reason,
+            "messages": for_chat,
+            "responses": for_chat,
         }
+        self._has_parser = parser is not None
+        # With such a parser, vLLM holds a forced call to the model's format and not to plain JSON.
+        tool_parser = parser and parser.tool_parser_cls
+        self._forces_markup = bool(tool_parser and not tool_parser.supports_required_and_named)
         self._dropped: dict[int, str] = {}
         if self.fallbacks["chat"] is None:
             self._dropped = _special.dropped_tokens(parser, engine.renderer.tokenizer)
@@ -60,18 +78,18 @@ class Server:
 
     def describe(self) -> str:
         """The line for the log at start-up."""
-        ours = " and ".join(api for api, reason in self.fallbacks.items() if reason is None)
+        ours = ", ".join(api for api, reason in self.fallbacks.items() if reason is None)
         if not ours:
             return f"tokenwire leaves every request to vLLM ({self.fallbacks['completions']})"
         way = "the output hook" if self.hook else "the public generate()"
         line = f"tokenwire answers {ours} through {way} of vLLM {self.version}"
-        reason = self.fallbacks["chat"]
-        return f"{line}, and leaves chat to vLLM ({reason})" if reason else line
+        reason = self.fallbacks["responses"]
+        return f"{line}, and leaves the rest to vLLM ({reason})" if reason else line
 
-    def stops_in_dropped_token(self, api: Api, submission: Submission) -> bool:
+    def stops_in_dropped_token(self, api: Api, request: Any, submission: Submission) -> bool:
         """Whether a stop could match a token that vLLM drops only after it has looked for stops."""
         params = submission.params
-        if not params.stop or not self._drops(api, submission):
+        if not params.stop or not self._drops(api, request, submission):
             return False
         eos, stop = self._stops(params)
         hidden = {*eos, *(stop.stop_token_ids or ())}
@@ -79,49 +97,64 @@ class Server:
         return any(_special.can_overlap(params.stop, text) for text in texts)
 
     def generator(
-        self, api: Api, request: Any, serving: Any, submissions: Sequence[Submission], id: str
+        self,
+        api: Api,
+        request: Any,
+        serving: Any,
+        submissions: Sequence[Submission],
+        *,
+        id: str,
+        stream: bool,
+        calls: Calls | None,
     ) -> DeltaGenerator:
         """The generator for a request that `serving` has turned into `submissions`."""
         params = submissions[0].params
-        options = request.stream_options
-        forced = serving.enable_force_include_usage
-        include_usage = forced or bool(options and options.include_usage)
-        as_ids = request.return_tokens_as_token_ids
+        prompts = [each.prompt["prompt_token_ids"] for each in submissions]
         eos, stop = self._stops(params)
-        drops = self._drops(api, submissions[0])
-        return DeltaGenerator(
+        drops = self._drops(api, request, submissions[0])
+        output = OutputOptions(skip_special_tokens=drops or params.skip_special_tokens)
+        # Logprobs and ids would give the reasoning away, so vLLM then sends none at all.
+        hides = api != "completions" and self._has_parser and not request.include_reasoning
+        if hides:
+            params.logprobs = None
+        options: dict[str, Any] = {}
+        if api in ("chat", "completions"):
+            as_ids = request.return_tokens_as_token_ids
+            output.logprobs = params.logprobs
+            output.return_token_ids = request.return_token_ids and not hides
+            output.return_tokens_as_token_ids = (
+                serving.return_tokens_as_token_ids if as_ids is None else as_ids
+            )
+            options = _chunk_options(request.stream_options, serving)
+        generator = DeltaGenerator(
             serving.models.model_name(submissions[0].options.get("lora_request")),
             api=api,
             id=id,
             vocabulary=self._dropping if drops else self._vocabulary,
-            prompt=[each.prompt["prompt_token_ids"] for each in submissions],
+            prompt=prompts if len(prompts) > 1 else prompts[0],
             n=params.n,
             eos=eos,
             stop=stop,
-            output=OutputOptions(
-                logprobs=params.logprobs,
-                skip_special_tokens=drops or params.skip_special_tokens,
-                return_token_ids=request.return_token_ids,
-                return_tokens_as_token_ids=(
-                    serving.return_tokens_as_token_ids if as_ids is None else as_ids
-                ),
-            ),
-            parsing=self._parsing_for(request) if api == "chat" else None,
-            stream=bool(request.stream),
+            output=output,
+            parsing=None if api == "completions" else self._parsing_for(request, calls, hides),
+            stream=stream,
             stream_interval=max(self._stream_interval, params.stream_interval or 1),
-            include_usage=include_usage,
-            continuous_usage=forced or (include_usage and bool(options.continuous_usage_stats)),
             _usage_per_choice=True,
             _count_reasoning_markers=False,
-            reasoning_field="reasoning",
-            system_fingerprint=serving.system_fingerprint,
+            _forces_markup=self._forces_markup,
+            **options,
         )
+        if hides and api == "chat" and request.return_token_ids:
+            generator.update(extra={"prompt_token_ids": prompts[0]})
+        return generator
 
-    def _drops(self, api: Api, submission: Submission) -> bool:
-        if api != "chat" or not self._dropped or submission.params.skip_special_tokens:
+    def _drops(self, api: Api, request: Any, submission: Submission) -> bool:
+        if api == "completions" or not self._dropped or submission.params.skip_special_tokens:
             return False
-        # With thinking off, the reasoning parser sees none of the answer.
-        return self._drops_after_reasoning or not submission.options.get("reasoning_ended")
+        # With thinking off, the reasoning parser sees none of the answer. vLLM 0.32 tells its
+        # engine the same of reasoning that is only hidden.
+        is_off = submission.options.get("reasoning_ended") and request.include_reasoning
+        return self._drops_after_reasoning or not is_off
 
     def _stops(self, params: Any) -> tuple[list[int], StopConditions]:
         stop = StopConditions(
@@ -136,12 +169,26 @@ class Server:
         stop.stop_token_ids = [*(params.stop_token_ids or ()), *other_eos]
         return eos, stop
 
-    def _parsing_for(self, request: Any) -> ParsingOptions:
-        if not self._parsing.tool_call_parser:
-            return self._parsing
-        if not request.tools or request.tool_choice == "none":
-            return replace(self._parsing, tool_call_parser=None)
-        return replace(self._parsing, tools=[tool.model_dump() for tool in request.tools])
+    def _parsing_for(self, request: Any, calls: Calls | None, hides: bool) -> ParsingOptions:
+        parsing = RequestParsing(self._parsing.reasoning_parser, include_reasoning=not hides)
+        if calls and self._parsing.tool_call_parser:
+            parsing.tool_call_parser = self._parsing.tool_call_parser
+            parsing.tools, parsing.tool_choice = calls.tools, calls.choice
+            parsing.parallel_tool_calls = request.parallel_tool_calls
+            parsing.earlier_calls = calls.earlier
+        return parsing
+
+
+def _chunk_options(asked: Any, serving: Any) -> dict[str, Any]:
+    """The generator's arguments that only chat and completions have."""
+    forced = serving.enable_force_include_usage
+    include_usage = forced or bool(asked and asked.include_usage)
+    return {
+        "include_usage": include_usage,
+        "continuous_usage": forced or (include_usage and bool(asked.continuous_usage_stats)),
+        "reasoning_field": "reasoning",
+        "system_fingerprint": serving.system_fingerprint,
+    }
 
 
 def _in_list_order(stops: Sequence[str]) -> list[str]:
@@ -159,10 +206,9 @@ def _listed(ids: int | Sequence[int] | None) -> list[int]:
     return [ids] if isinstance(ids, int) else list(ids or ())
 
 
-def backlog_bytes() -> int:
-    """How far a client may fall behind its stream."""
-    name = "TOKENWIRE_VLLM_BACKLOG_BYTES"
-    given = os.environ.get(name) or str(Limits().event_bytes)
+def byte_setting(name: str, default: int) -> int:
+    """The size that an environment variable gives."""
+    given = os.environ.get(name) or str(default)
     if not given.isdecimal() or int(given) == 0:
         raise ValueError(f"{name} must be a positive number of bytes, not {given!r}")
     return int(given)

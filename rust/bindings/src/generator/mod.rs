@@ -16,6 +16,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
 use tokenwire_core::decode::{CallPiece, Step};
+use tokenwire_core::model::conversation::{Client, Offered, ToolKind};
 use tokenwire_core::model::event::{Api, Cause, Failure, ReasoningKey};
 use tokenwire_core::pipeline::generate::{Generator, Settings};
 
@@ -113,13 +114,13 @@ impl DeltaGenerator {
             stop=None, output=None, parsing=None, stream=true, stream_interval=None, include_usage=false,
             continuous_usage=false, reasoning_field="reasoning_content", id=None, created=None,
             system_fingerprint=None, limits=None,
-            _usage_per_choice=false, _count_reasoning_markers=true
+            _usage_per_choice=false, _count_reasoning_markers=true, _forces_markup=false
         ),
         text_signature = "(model, *, api='chat', vocabulary=None, prompt=(), prompt_tokens=None, eos=(), \
             n=1, stop=None, output=None, parsing=None, stream=True, stream_interval=1, include_usage=False, \
             continuous_usage=False, reasoning_field='reasoning_content', id=None, created=None, \
             system_fingerprint=None, limits=None, _usage_per_choice=False, \
-            _count_reasoning_markers=True)"
+            _count_reasoning_markers=True, _forces_markup=False)"
     )]
     #[allow(clippy::too_many_arguments)]
     fn new<'py>(
@@ -144,6 +145,7 @@ impl DeltaGenerator {
         limits: Option<&Any<'py>>,
         _usage_per_choice: bool,
         _count_reasoning_markers: bool,
+        _forces_markup: bool,
     ) -> PyResult<Self> {
         let (limits, (output, formatted_prompt)) =
             (arguments::limits(limits)?, options::output(output)?);
@@ -166,7 +168,8 @@ impl DeltaGenerator {
             stop: stop_conditions(stop)?,
             output,
             parsers: parsers(parsing, &limits)?
-                .map(|parsers| parsers.counting_markers(_count_reasoning_markers)),
+                .map(|parsers| parsers.counting_markers(_count_reasoning_markers))
+                .map(|parsers| if _forces_markup { parsers.forcing_markup() } else { parsers }),
             stream,
             stream_interval: count_or("stream_interval", stream_interval, 1)?,
             include_usage,
@@ -598,6 +601,20 @@ impl DeltaGenerator {
 
     fn _set_request(&mut self, request: &crate::conversation::Conversation) {
         self.core.set_client(request.client(false));
+    }
+
+    /// Each of `tools` is the name that the model knows, then the client's name, namespace and type.
+    fn _set_vllm_request(&mut self, echo: &[u8], tools: Vec<[String; 4]>) {
+        let offered = |[known, name, namespace, kind]: [String; 4]| {
+            let kind = match &*kind {
+                "custom" => ToolKind::Custom,
+                "tool_search" => ToolKind::Search,
+                _ => ToolKind::Function,
+            };
+            (known, Offered { name, namespace, kind })
+        };
+        let tools = tools.into_iter().map(offered).collect();
+        self.core.set_client(Client::of_vllm(echo.into(), tools).into());
     }
 
     fn _set_prompt(&mut self, ids: &Any<'_>) -> PyResult<()> {

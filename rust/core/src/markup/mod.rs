@@ -86,7 +86,7 @@ impl Parser {
 
     /// Chat's `finish_reason` for a choice that has stopped by itself after its parsed calls.
     pub fn reason_for_calls(&self, parsers: &Parsers) -> &'static str {
-        match (parsers.is_legacy, self.answer.is_named_call) {
+        match (parsers.is_legacy, self.answer.is_named_call || parsers.names_marked_call) {
             // OpenAI says so whenever the request has named the function.
             (_, true) => "stop",
             (true, false) => "function_call",

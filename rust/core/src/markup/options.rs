@@ -53,6 +53,8 @@ pub struct Parsers {
     /// Those of an `allowed_tools` choice.
     allowed: Functions,
     pub(super) forced: Forced,
+    /// The request names a function, whose call comes in the model's own format.
+    pub(super) names_marked_call: bool,
     pub(super) prompt_end: Option<String>,
     /// What the request's switches say of thinking, if they say anything.
     thinks: Option<bool>,
@@ -93,6 +95,7 @@ impl Parsers {
             functions: Functions::default(),
             allowed: read_allowed_tools(options.tool_choice),
             forced,
+            names_marked_call: false,
             prompt_end: options.prompt_end.map(|text| end_of(text).into()),
             thinks: reasoning.and_then(|format| read_switches(options.switches, format)),
             allows_one_call: options.allows_one_call || options.is_legacy,
@@ -131,6 +134,12 @@ impl Parsers {
     /// Says whether reasoning's opener and closer count among its tokens. By default they do.
     pub fn counting_markers(self, counts: bool) -> Self {
         Self { skips_markers: !counts, ..self }
+    }
+
+    /// Says that the engine holds a forced call to the model's own format, and not to a JSON schema.
+    pub fn forcing_markup(self) -> Self {
+        let names_marked_call = matches!(self.forced, Forced::Function(_));
+        Self { forced: Forced::Nothing, names_marked_call, ..self }
     }
 
     /// Whether the client is not to be sent any reasoning, whoever has parsed it.

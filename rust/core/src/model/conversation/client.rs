@@ -24,6 +24,8 @@ pub struct Client {
     pub echo: Vec<u8>,
     /// The upstream speaks the client's API, but was given other tools than the client's.
     pub has_adapted_tools: bool,
+    /// Reasoning is an item's `content`, with no `encrypted_content`. vLLM takes it back only so.
+    pub has_plain_reasoning: bool,
     /// The tools that a model knows under another name or as another kind, by that name.
     tools: HashMap<String, Offered>,
     call_ids: HashSet<String>,
@@ -53,6 +55,11 @@ impl Client {
             }));
         }
         client
+    }
+
+    /// What a client of vLLM expects. vLLM has read the request, and has named these `tools`.
+    pub fn of_vllm(echo: Vec<u8>, tools: HashMap<String, Offered>) -> Self {
+        Self { echo, tools, has_plain_reasoning: true, ..Self::default() }
     }
 
     /// Whether any call may have to be changed.

@@ -101,8 +101,15 @@ impl Writing<'_> {
         number
     }
 
+    fn has_plain_reasoning(&self) -> bool {
+        self.blocks.client.as_ref().is_some_and(|it| it.has_plain_reasoning)
+    }
+
     /// Gives reasoning its `encrypted_content`, and ends it.
     fn close_reasoning(&mut self, mut number: usize, is_whole: bool) {
+        if self.has_plain_reasoning() {
+            return self.output.finish_item(number, is_whole, self.out);
+        }
         let signatures = std::mem::take(&mut self.blocks.signatures);
         let content = match &signatures[..] {
             [signature] if signature.format == OPENAI_FORMAT && signature.signature.is_empty() => {
@@ -185,7 +192,9 @@ impl BlockWriter for Writing<'_> {
         }
         // Reasoning that is only a signature has no part, so its part begins with its text.
         if self.output.items[number].parts.is_empty() {
-            self.output.begin_part(number, PartKind::Summary, self.out);
+            let kind =
+                if self.has_plain_reasoning() { PartKind::Reasoning } else { PartKind::Summary };
+            self.output.begin_part(number, kind, self.out);
         }
         self.output.select(number, self.out);
         match &mut self.blocks.custom_input {
