@@ -7,7 +7,7 @@ use crate::model::response::Response;
 use crate::syntax::json::write::Json;
 use crate::{Error, Limits};
 
-/// One API. A method with a default is for a trait that few APIs have.
+/// One API. A method has a default only if most APIs have nothing of their own to say.
 pub(crate) trait Protocol {
     /// Its name in a sentence, with its owner's.
     fn full_title(&self) -> &'static str;

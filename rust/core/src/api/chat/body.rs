@@ -3,6 +3,7 @@
 //! [`BodyWriter`] builds the response that the client would have read from a stream, without making
 //! the stream, and [`write_body`] spells a response.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::custom_calls::CustomCalls;
@@ -11,7 +12,7 @@ use crate::model::conversation::Client;
 use crate::model::event::{Api, Block, ChoiceEvent, ChoiceId, Event, Header, Note, Place, Sink};
 use crate::model::response::usage::Counts;
 use crate::model::response::{Call, Choice, Collector, Field, Fields, Response};
-use crate::syntax::json::write::{Json, compact};
+use crate::syntax::json::write::{Json, compact, valid_utf8};
 use crate::syntax::json::{self, Reader};
 use crate::{Error, Limits};
 
@@ -177,10 +178,7 @@ pub fn write_body(response: &Response) -> Vec<u8> {
     body.lift("service_tier");
     body.close();
     // An upstream's strings are only checked to be JSON.
-    match String::from_utf8_lossy(&out) {
-        std::borrow::Cow::Owned(repaired) => repaired.into_bytes(),
-        std::borrow::Cow::Borrowed(_) => out,
-    }
+    if let Cow::Owned(repaired) = valid_utf8(&out) { repaired } else { out }
 }
 
 fn write_choice(choice: &Choice, response: &Response, out: &mut Vec<u8>) {

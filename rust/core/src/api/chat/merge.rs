@@ -133,13 +133,13 @@ fn announce_reasoning_blocks(
     }
     for Member { key, value } in &delta.extras {
         let key = &*key.bytes();
-        if key != b"reasoning_details" && key != b"thinking_blocks" {
+        if !Signature::is_list(key) {
             continue;
         }
         let (mut listed, mut has_signature, mut is_signed) = (String::new(), false, false);
         json::items(value, |item| {
             listed += &text_of_reasoning(item);
-            if let Some(signature) = Signature::in_item(item) {
+            if let Some(signature) = Signature::in_item_of(key, item) {
                 (has_signature, is_signed) = (true, is_signed || !signature.signature.is_empty());
             }
         });

@@ -204,9 +204,8 @@ impl Candidate {
         let head = CallHead { number, index: None, id: &id, kind: "function", name: &name };
         builder.call_head(choice, head, continued.is_none());
         if !signature.is_empty() {
-            // This is where Gemini's own chat endpoint wants it back.
-            let mut value = br#"{"google":{"thought_signature":"#.to_vec();
-            let value = value.string(signature.bytes()).raw("}}");
+            let value = &mut Vec::new();
+            Signature::write_extra_content(&signature.bytes(), value);
             builder.member(choice, Place::Call(number), Member { key: b"extra_content", value });
         }
         if continued.is_none() && !call.will_continue && call.partial_args.is_empty() {

@@ -198,10 +198,7 @@ impl Sequencer {
             if !text.is_empty() {
                 self.queue_text(Block::Reasoning, &text);
             }
-            if let Some(mut signature) = Signature::in_item(item) {
-                if list.key == b"thinking_blocks" {
-                    ANTHROPIC_FORMAT.clone_into(&mut signature.format);
-                }
+            if let Some(signature) = Signature::in_item_of(list.key, item) {
                 self.add_signature(signature, writer);
             }
         });
@@ -243,13 +240,13 @@ impl Sequencer {
         let mut signatures = Vec::new();
         match note {
             Note::ReasoningBlocks(list) => self.add_reasoning_blocks(list, writer),
-            Note::Signatures(details) => {
+            Note::Signatures(value) => {
                 self.has_listed_reasoning = false;
-                signatures = Signature::in_details(details);
+                signatures = Signature::in_message(Member { key: b"reasoning_details", value });
             }
-            Note::Field(Place::Message, member) if member.key == b"thinking_blocks" => {
+            Note::Field(Place::Message, member) if Signature::is_list(member.key) => {
                 self.has_listed_reasoning = false;
-                signatures = Signature::in_thinking_blocks(member.value);
+                signatures = Signature::in_message(member);
             }
             Note::Field(Place::Message, member) if member.key == b"function_call" => {
                 let part = |key| {
@@ -271,7 +268,7 @@ impl Sequencer {
                 self.calls.entry(number).and_modify(|call| call.is_withdrawn = true);
             }
             Note::Field(Place::Message, member) if member.key == b"extra_content" => {
-                signatures.extend(Signature::in_extra_content(member.value, ""));
+                signatures = Signature::in_message(member);
             }
             Note::Field(Place::Choice, member) => {
                 match (member.key, json::as_text(member.value)) {

@@ -7,6 +7,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
+use crate::model::event::Member;
 use crate::syntax::json::{self, write::Json};
 
 /// OpenRouter's name for what Anthropic has issued.
@@ -15,6 +16,9 @@ pub const ANTHROPIC_FORMAT: &str = "anthropic-claude-v1";
 pub const OPENAI_FORMAT: &str = "openai-responses-v1";
 /// OpenRouter's name for what Gemini has issued.
 pub const GEMINI_FORMAT: &str = "google-gemini-v1";
+
+/// LiteLLM's list, whose items are Anthropic's own blocks.
+const THINKING_BLOCKS: &[u8] = b"thinking_blocks";
 
 /// What an envelope starts with. Clients store envelopes, so this and their contents never change.
 const ENVELOPE_PREFIX: &str = "tokenwire1:";
@@ -41,23 +45,43 @@ pub fn text_of_reasoning(item: &[u8]) -> std::borrow::Cow<'_, str> {
 
 impl Signature {
     /// The signature in one item of `reasoning_details`, if it has one.
-    pub fn in_item(item: &[u8]) -> Option<Self> {
+    fn in_item(item: &[u8]) -> Option<Self> {
         let [format, id, signature, data] = json::pick(item, ["format", "id", "signature", "data"])
             .map(|value| json::text(value).into_owned());
         (!(signature.is_empty() && data.is_empty())).then_some(Self { format, id, signature, data })
     }
 
     /// The signatures in a list of `reasoning_details`.
-    pub fn in_details(list: &[u8]) -> Vec<Self> {
+    fn in_details(list: &[u8]) -> Vec<Self> {
         let mut signatures = Vec::new();
         json::items(list, |item| signatures.extend(Self::in_item(item)));
         signatures
     }
 
-    /// The signatures in LiteLLM's `thinking_blocks`, which are Anthropic's own blocks.
-    pub fn in_thinking_blocks(list: &[u8]) -> Vec<Self> {
-        let issued = |signature| Self { format: ANTHROPIC_FORMAT.into(), ..signature };
-        Self::in_details(list).into_iter().map(issued).collect()
+    /// Whether a chat message's member with this key lists blocks of reasoning.
+    pub fn is_list(key: &[u8]) -> bool {
+        matches!(key, b"reasoning_details" | THINKING_BLOCKS)
+    }
+
+    /// The signature in one item of the list with this key, if it has one.
+    pub fn in_item_of(key: &[u8], item: &[u8]) -> Option<Self> {
+        let found = Self::in_item(item)?;
+        Some(if key == THINKING_BLOCKS {
+            Self { format: ANTHROPIC_FORMAT.into(), ..found }
+        } else {
+            found
+        })
+    }
+
+    /// The signatures in any member of a chat message.
+    pub fn in_message(Member { key, value }: Member<'_>) -> Vec<Self> {
+        let mut signatures = Vec::new();
+        if Self::is_list(key) {
+            json::items(value, |item| signatures.extend(Self::in_item_of(key, item)));
+        } else if key == b"extra_content" {
+            signatures.extend(Self::in_extra_content(value, ""));
+        }
+        signatures
     }
 
     /// The signature in the `extra_content` of Gemini's chat endpoint, for the call with this id.
@@ -66,6 +90,11 @@ impl Signature {
             .into_owned();
         let (format, id) = (GEMINI_FORMAT.into(), call_id.into());
         (!data.is_empty()).then(|| Self { format, id, data, ..Self::default() })
+    }
+
+    /// Writes the `extra_content` in which Gemini's chat endpoint wants this payload back.
+    pub fn write_extra_content(payload: &[u8], out: &mut Vec<u8>) {
+        out.raw(r#"{"google":{"thought_signature":"#).string(payload).raw("}}");
     }
 
     /// The signatures in an [`envelope`](Self::envelope), if `text` is one. A damaged one has none.

@@ -223,6 +223,25 @@ pub struct NativeEvent<'a> {
 }
 
 /// A consumer of events.
+///
+/// ```
+/// use tokenwire_core::model::event::{Block, ChoiceEvent, ChoiceId, Event, Sink};
+///
+/// struct Answer(String);
+///
+/// impl Sink for Answer {
+///     fn event(&mut self, event: Event<'_>) {
+///         if let Event::Choice(_, ChoiceEvent::Text(Block::Content, text)) = event {
+///             self.0 += text;
+///         }
+///     }
+/// }
+///
+/// let mut answer = Answer(String::new());
+/// answer.text(ChoiceId::at(0), Block::Reasoning, "Hm.");
+/// answer.text(ChoiceId::at(0), Block::Content, "Hi");
+/// assert_eq!(answer.0, "Hi");
+/// ```
 pub trait Sink {
     /// Consumes the next event.
     fn event(&mut self, event: Event<'_>);

@@ -66,6 +66,17 @@ pub(crate) enum Outcome {
 }
 
 /// Builds the final response from the bytes of a stream or of an unstreamed body.
+///
+/// ```
+/// use tokenwire_core::Limits;
+/// use tokenwire_core::pipeline::aggregate::{Aggregator, OnError};
+///
+/// let mut aggregator = Aggregator::new(Limits::DEFAULT, OnError::Raise);
+/// aggregator.feed(br#"data: {"choices":[{"index":0,"delta":{"cont"#);
+/// aggregator.feed(b"ent\":\"Hi\"},\"finish_reason\":\"stop\"}]}\n\ndata: [DONE]\n\n");
+/// let response = aggregator.finish().unwrap();
+/// assert_eq!(response.listed_choices()[0].content.whole(), "Hi");
+/// ```
 #[derive(Clone, Debug)]
 pub struct Aggregator {
     framer: Framer,

@@ -35,6 +35,20 @@ const CHOICE_KEYS: [&str; 8] =
     ["index", "delta", "message", "text", "logprobs", "finish_reason", "stop_reason", "error"];
 
 /// Turns an engine's output for one request into frames or a response.
+///
+/// ```
+/// use tokenwire_core::model::event::Cause;
+/// use tokenwire_core::pipeline::generate::{Generator, Settings, Step};
+///
+/// let mut generator = Generator::new(Settings { model: "m".into(), ..Settings::default() })?;
+/// let step = Step { text: Some("Hi"), finish: Some(Cause::Stop), ..Step::default() };
+/// let mut frames = Vec::new();
+/// generator.step(&step, &mut frames)?;
+/// generator.close(&mut frames);
+/// let frames = String::from_utf8_lossy(&frames);
+/// assert!(frames.contains(r#""content":"Hi""#) && frames.ends_with("data: [DONE]\n\n"));
+/// # Ok::<(), tokenwire_core::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Generator {
     fast_path: FastPath,

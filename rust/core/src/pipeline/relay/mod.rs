@@ -64,6 +64,18 @@ enum Mode {
 }
 
 /// Passes one response from an upstream to a client.
+///
+/// ```
+/// use tokenwire_core::model::event::Api;
+/// use tokenwire_core::pipeline::relay::{Options, Relay};
+///
+/// let options = Options { to: Some(Api::Messages), ..Options::default() };
+/// let (mut relay, mut out) = (Relay::new(options, Default::default(), None)?, Vec::new());
+/// relay.feed(br#"{"choices":[{"message":{"content":"Hi"},"finish_reason":"stop"}]}"#, &mut out);
+/// relay.close(&mut out);
+/// assert!(out.starts_with(b"event: message_start") && relay.shortfall().is_none());
+/// # Ok::<(), tokenwire_core::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Relay {
     mode: Mode,

@@ -3,6 +3,7 @@
 //! What is written never holds a raw line break, so it can be the data of an SSE event. The writer
 //! keeps no state: the buffer's last byte tells whether a comma is needed.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use super::string::find_special;
@@ -101,8 +102,9 @@ impl Json for Vec<u8> {
             return self.raw(value);
         }
         // In checked JSON, CR and LF can only be white space between values.
-        for line in String::from_utf8_lossy(value).split(['\n', '\r']) {
-            let mut rest = line.trim_ascii().as_bytes();
+        let (value, mut start) = (&*valid_utf8(value), 0);
+        for end in memchr::memchr2_iter(b'\n', b'\r', value).chain([value.len()]) {
+            let mut rest = value[std::mem::replace(&mut start, end + 1)..end].trim_ascii();
             while let Some((line_break, escape)) = find_unicode_line_break(rest) {
                 self.raw(&rest[..line_break.start]).raw(escape);
                 rest = &rest[line_break.end..];
@@ -118,6 +120,15 @@ impl Json for Vec<u8> {
             self.push(b',');
         }
         self
+    }
+}
+
+/// `text` with U+FFFD for whatever is not UTF-8.
+pub fn valid_utf8(text: &[u8]) -> Cow<'_, [u8]> {
+    // The strict check is several times as fast as the lossy one.
+    match str::from_utf8(text) {
+        Ok(_) => Cow::Borrowed(text),
+        Err(_) => Cow::Owned(String::from_utf8_lossy(text).into_owned().into_bytes()),
     }
 }
 

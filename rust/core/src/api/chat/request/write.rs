@@ -8,7 +8,7 @@ use super::{CONVERSATION_KEYS, SETTINGS};
 use crate::api::request::{Result, Target, Writing, schema};
 use crate::model::conversation::{
     Arguments, Block, Content, Conversation, GEMINI_FORMAT, Location, Media, MediaKind, Message,
-    OPENAI_FORMAT, Reasoning, Role, Setting, Text, Tool, ToolChoice, ToolKind,
+    OPENAI_FORMAT, Reasoning, Role, Setting, Signature, Text, Tool, ToolChoice, ToolKind,
 };
 use crate::model::event::Api;
 use crate::syntax::json::{Edits, Value, write::Json};
@@ -300,8 +300,10 @@ fn calls<'a>(
             (Some(extra), _) if !writing.server.takes_signatures => writing.dropped.push(extra),
             (Some(extra), _) => _ = writing.out.key("extra_content").raw(extra.json()),
             (None, Some(signature)) => {
-                writing.out.key("extra_content").raw(r#"{"google":{"thought_signature":"#);
-                writing.out.string(signature.payload()).raw("}}");
+                Signature::write_extra_content(
+                    signature.payload().as_bytes(),
+                    writing.out.key("extra_content"),
+                );
             }
             (None, None) => {}
         }
