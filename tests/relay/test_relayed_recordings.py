@@ -81,3 +81,18 @@ def test_a_body_loses_nothing(body, options):
         output, _ = relayed(body, stream=False, **options)
         assert strict_json(output)["object"] == expected.object
         assert tw.aggregate(output) in (expected, as_json_holds(expected))
+
+
+@every_answer
+@pytest.mark.parametrize("to", ["chat", "completions"])
+def test_a_rewritten_body_is_what_a_client_reads_from_the_stream(body, to):
+    streaming = tw.Relay(to, stop=NEVER, id="i")
+    frames = streaming.feed(body) + streaming.close()
+    if streaming.error is None:
+        output = strict_json(tw.convert(body, to, stop=NEVER, id="i", stream=False))
+        # A time that the upstream has not given is read from the clock.
+        expected = replace(tw.aggregate(frames), created=output["created"])
+        assert output == strict_json(expected.to_json())
+    else:
+        with pytest.raises(type(streaming.error)):
+            tw.convert(body, to, stop=NEVER, stream=False)

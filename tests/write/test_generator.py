@@ -391,6 +391,34 @@ def test_ragged_prompts_are_not_padded():
     assert generator("a", prompt=[[0] * 100_000] + [[0]] * 3000).usage.prompt_tokens == 103_000
 
 
+@pytest.mark.parametrize("api", ["chat", "completions", "messages", "responses"])
+@pytest.mark.parametrize("with_ids", [False, True])
+def test_a_long_response_of_single_steps_equals_its_stream(api, with_ids):
+    tokens, output = (
+        ["<think>", "</think>", "a", 'é"\n'],
+        tw.OutputOptions(return_token_ids=with_ids),
+    )
+    ids = [0, *[2, 3] * 300, 1, *[3, 2, 2] * 300]
+    options = {"api": api, "output": output, "parsing": tw.ParsingOptions("think")}
+    streaming = generator(tokens, include_usage=True, **options)
+    collecting = generator(tokens, stream=False, **options)
+    frames = [streaming.step(id) for id in ids]
+    frames += [streaming.step([], finish_reason="stop"), streaming.close()]
+    assert not any(collecting.step(id) for id in ids)
+    collecting.step([], finish_reason="stop")
+    assert collecting.response() == tw.aggregate(frames)
+
+
+@pytest.mark.parametrize("api", ["chat", "completions", "messages", "responses"])
+def test_single_steps_past_the_limit_let_the_engine_stop(api):
+    gen = generator(["a" * 100], api=api, stream=False, limits=tw.Limits(response_bytes=5000))
+    for _ in range(300):
+        gen.step(0)
+    assert gen.finished
+    with pytest.raises(tw.LimitExceededError, match="response_bytes"):
+        gen.response()
+
+
 def test_a_response_past_its_limit_lets_the_engine_stop():
     gen = generator(["a" * 100], stream=False, limits=tw.Limits(response_bytes=5000))
     gen.step([0] * 300)

@@ -121,10 +121,10 @@ impl Sink for Collector {
                     return;
                 }
             }
-            Event::Choice(choice, ChoiceEvent::Note(Note::TokenId(token))) => {
-                if self.place_of(choice).is_some() {
-                    return self.choices[choice.position].token_ids.push(token);
-                }
+            Event::Choice(choice, ChoiceEvent::Note(Note::TokenId(token)))
+                if self.place_of(choice).is_some() =>
+            {
+                return self.choices[choice.position].token_ids.push(token);
             }
             _ => {}
         }
