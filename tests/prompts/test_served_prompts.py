@@ -263,3 +263,70 @@ def test_every_token_route_needs_the_key():
     with client_of(Sampler(), api_key="k") as client:
         replies = [client.get("/tokenizer_info"), *(client.post(it, json={}) for it in paths)]
     assert [reply.status_code for reply in replies] == [401] * 5
+
+
+def forcing(api, is_named):
+    """The fields of a request that forces a call of `read`, or of any tool."""
+    schema = {"type": "object"}
+    if api == "messages":
+        choice = {"type": "tool", "name": "read"} if is_named else {"type": "any"}
+        return {"tools": [{"name": "read", "input_schema": schema}], "tool_choice": choice}
+    named = {"name": "read", "parameters": schema}
+    tool = {"type": "function"} | ({"function": named} if api == "chat" else named)
+    return {"tools": [tool], "tool_choice": tool if is_named else "required"}
+
+
+@pytest.fixture(scope="module")
+def forced():
+    with client_of(engine := Sampler()) as client:
+
+        def answer(text, api, is_named, **fields):
+            engine.text = text
+            return ask(client, api, **forcing(api, is_named), **fields)
+
+        yield answer
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("api", ["chat", "messages", "responses"])
+class TestForcedCalls:
+    @pytest.mark.parametrize(
+        ("text", "is_named"),
+        [
+            ("No.", False),
+            ("", False),
+            ("<think>Hm</think>", True),
+            (CALL.replace("read", "b"), True),
+        ],
+    )
+    def test_an_answer_without_the_call_fails(self, forced, api, stream, text, is_named):
+        reply = forced(text, api, is_named, stream=stream)
+        assert reply.status_code == (200 if stream else 500)
+        assert "did not make the call that tool_choice forces" in reply.text
+        for success in ('"finish_reason":"stop"', "message_stop", "response.completed"):
+            assert success not in reply.text
+
+    @pytest.mark.parametrize(
+        ("text", "is_named"), [(CALL, False), (CALL, True), ('{"path": "a"}', True)]
+    )
+    def test_an_answer_with_the_call_succeeds(self, forced, api, stream, text, is_named):
+        [call] = read(forced(text, api, is_named, stream=stream)).choices[0].message.tool_calls
+        assert (call.function.name, json.loads(call.function.arguments)) == ("read", {"path": "a"})
+
+    def test_an_answer_that_is_cut_first_says_so(self, forced, api, stream):
+        limit = {"max_output_tokens" if api == "responses" else "max_tokens": 16}
+        answer = read(forced("Let me think about that first.", api, False, stream=stream, **limit))
+        assert answer.choices[0].finish_reason == "length"
+
+
+def test_a_stop_string_before_a_forced_call_fails_every_choice():
+    bills = []
+
+    class Two:
+        async def generate(self, request):
+            yield BackendOutput([*CALL.encode(), END], index=0)
+            yield BackendOutput([*b"No. Never"], index=1)
+
+    with client_of(Two(), on_usage=bills.append) as client:
+        reply = ask(client, n=2, stop=".", **forcing("chat", False))
+    assert (reply.status_code, bills[0].error) == (500, "engine_error")

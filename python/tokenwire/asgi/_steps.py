@@ -106,6 +106,8 @@ class StepWriter:
         generator = self._request.response_generator(prompt=prompt, **self._options, **self.labels)
         if self.prologues and (text := self.prologues[0].formatted_prompt) is not None:
             generator._set_prompt_end(text)
+        if (source := self._request._source) is not None and source.is_forced:
+            generator._require_call()
         for _ in range(self.keep_alives):
             generator._keep_alive()
         return generator

@@ -617,6 +617,10 @@ impl DeltaGenerator {
         self.core.set_client(Client::of_vllm(echo.into(), tools).into());
     }
 
+    fn _require_call(&mut self) {
+        self.core.require_call();
+    }
+
     fn _set_prompt(&mut self, ids: &Any<'_>) -> PyResult<()> {
         self.core.set_prompt(token_ids("input_token_ids", ids)?);
         Ok(())

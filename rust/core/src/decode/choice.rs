@@ -232,7 +232,7 @@ impl ChoiceDecoder {
     pub fn end(
         &mut self,
         rules: &Rules,
-        cause: Cause,
+        mut cause: Cause,
         stop_reason: Option<StopReason>,
         sink: &mut impl Sink,
     ) {
@@ -254,6 +254,11 @@ impl ChoiceDecoder {
             id,
             sink,
         );
+        let has_any_call =
+            has_calls || has_cut_call || self.text.reason_for_calls(&rules.text).is_some();
+        if rules.needs_call && !has_any_call && matches!(cause, Cause::Stop | Cause::Eos) {
+            cause = Cause::Error("the model did not make the call that tool_choice forces".into());
+        }
         if let Some(mut reason) = cause.finish_reason(rules.api, has_calls) {
             if matches!(cause, Cause::Stop | Cause::Eos) {
                 reason = self.text.reason_for_calls(&rules.text).unwrap_or(reason);

@@ -36,6 +36,8 @@ pub struct Rules {
     pub(super) max_tokens: u64,
     pub(super) min_tokens: u64,
     pub(super) max_calls: usize,
+    /// A choice that stops by itself without a call has failed.
+    pub needs_call: bool,
     pub(super) stop_tokens: StopTokens,
     pub(super) text: TextRules,
     pub(super) output: OutputOptions,
@@ -63,6 +65,7 @@ impl Rules {
             max_tokens: stop.max_tokens.unwrap_or(u64::MAX),
             min_tokens: stop.min_tokens,
             max_calls: limits.get(Limit::ToolCalls),
+            needs_call: false,
             stop_tokens: StopTokens::new(stop, eos, include_stop),
             text: TextRules::new(&stop.strings, include_stop, parsers, limits)?,
             output,

@@ -105,6 +105,12 @@ impl Generator {
     pub(super) fn send_if_due(&mut self, index: usize, out: &mut Vec<u8>, start: usize) -> bool {
         let choice = &mut self.choices[index];
         let ended = choice.decoder.has_ended();
+        if let Some(Cause::Error(message)) = choice.decoder.cause() {
+            let message = message.clone();
+            self.collect(out, start);
+            self.fail(&Failure::new(&message), out);
+            return true;
+        }
         self.unfinished = if self.writer.failure().is_some() {
             0
         } else {
@@ -296,6 +302,11 @@ impl Generator {
         } else {
             FastPath::BareText
         };
+    }
+
+    /// From now on, a choice that stops by itself without a call fails the answer.
+    pub fn require_call(&mut self) {
+        self.rules.needs_call = true;
     }
 
     /// Ends the stream with the held text and an error.
