@@ -24,8 +24,9 @@ if TYPE_CHECKING:
 
 
 class Renderer:
-    """A model's chat template and tokenizer. Make one with `from_pretrained`, and share it between
-    threads. See docs/prompts.md.
+    """A model's chat template and tokenizer.
+
+    Make one with `from_pretrained`, and share it between threads. See docs/prompts.md.
 
     Attributes:
         vocabulary: The model's tokens.
