@@ -3,10 +3,15 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 VLLM_VENV ?= .venv-vllm
+CLIENTS_VENV ?= .venv-clients
+PEERS_VENV ?= .venv-peers
 FUZZ := --manifest-path rust/fuzz/Cargo.toml
 FUZZ_SECONDS ?= 5
 FORMS ?= wheel sdist git
 RUST_SOURCES := Cargo.toml Cargo.lock $(shell find rust/core rust/bindings -name '*.rs' -o -name Cargo.toml)
+
+# Runs a command with only loopback, for other people's programs. All its processes end with it.
+OFFLINE := unshare --map-root-user --net --pid --kill-child --mount-proc sh -c 'ip link set lo up && "$$@"' --
 
 export PYO3_PYTHON := $(abspath $(BIN)/python)
 
@@ -44,12 +49,21 @@ $(EXTENSION): $(RUST_SOURCES) | $(RAY_VENV)/.dependencies
 	env -u PYO3_PYTHON $(RAY_VENV)/bin/python -m pip install --quiet --editable .
 	touch $@
 
-# Ray binds every interface, so it gets only loopback. Its processes end with the PID namespace.
+# Ray binds every interface, so it gets only loopback.
 .PHONY: test-ray
 test-ray: $(RAY_VENV)/.dependencies $(EXTENSION)
 	RAY_USAGE_STATS_ENABLED=0 PYTHONPATH=$(CURDIR)/python \
-	unshare --map-root-user --net --pid --kill-child --mount-proc sh -c \
-	'ip link set lo up && $(RAY_VENV)/bin/python -m pytest tests/serve/check_ray_serve.py'
+	$(OFFLINE) $(RAY_VENV)/bin/python -m pytest tests/serve/check_ray_serve.py
+
+$(CLIENTS_VENV)/.dependencies:
+	test -x $(CLIENTS_VENV)/bin/python || $(PYTHON) -m venv $(CLIENTS_VENV)
+	$(CLIENTS_VENV)/bin/python -m pip install --quiet openai-codex-cli-bin openai-agents \
+	'pydantic-ai-slim[openai,anthropic]' pytest numpy starlette uvicorn aiohttp prometheus-client
+	touch $@
+
+.PHONY: test-clients
+test-clients: build $(CLIENTS_VENV)/.dependencies
+	PYTHONPATH=$(CURDIR)/python $(OFFLINE) $(CLIENTS_VENV)/bin/python -m pytest tests/clients/check_clients.py $(ARGS)
 
 lint: build
 	cargo fmt --all --check
@@ -77,7 +91,13 @@ bench: build
 	$(BIN)/python -m pytest benches --quiet $(ARGS)
 	$(BIN)/python benches/real_streams.py
 
-bench-serving: build
+$(PEERS_VENV)/.dependencies:
+	test -x $(PEERS_VENV)/bin/python || $(PYTHON) -m venv $(PEERS_VENV)
+	$(PEERS_VENV)/bin/python -m pip install --quiet nemo-switchyard 'litellm[proxy]'
+	touch $@
+
+bench-serving: build $(PEERS_VENV)/.dependencies
+	$(OFFLINE) $(BIN)/python benches/gateways.py --peers $(PEERS_VENV)
 	$(BIN)/python benches/serving.py
 	$(BIN)/python benches/engine_items.py
 	$(BIN)/python benches/calibration.py

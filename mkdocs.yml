@@ -16,6 +16,7 @@ extra_css: [site/style.css]
 nav:
   - Overview: index.md
   - Guides:
+      - Put any agent before any model: serve.md
       - Speed up a vLLM server: vllm.md
       - Build a gateway: gateway.md
       - Collect rollouts: rollouts.md

@@ -2,7 +2,8 @@
 
     serve run --app-dir examples ray_serve:app
 
-The engine is the mock; put your own in its place.
+The engine is the mock; put your own in its place. For a gateway on many replicas, that is
+`partial(Upstream, URL)`, with `Upstream` from `tokenwire.asgi`.
 """
 
 from functools import partial

@@ -7,6 +7,7 @@ import runpy
 import socket
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -16,6 +17,7 @@ from ray import serve
 
 import tokenwire as tw
 from support import ROOT
+from tokenwire.asgi import Upstream
 
 PORT = 8000
 PATIENCE = 60
@@ -25,7 +27,7 @@ both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "stre
 
 @pytest.fixture(scope="module")
 def marks():
-    """Runs the example, and a second engine under /probe. Yields the folder that this writes in."""
+    """Runs the example, a second engine under /probe, and a /gateway to it. Yields their folder."""
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
         pytest.fail("Ray would listen on a real network; run this with `make test-ray`")
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
@@ -53,7 +55,7 @@ def marks():
     with tempfile.TemporaryDirectory() as folder:
         ray.init(
             address="local",
-            num_cpus=4,
+            num_cpus=6,
             include_dashboard=False,
             object_store_memory=100 << 20,
             _temp_dir=folder,
@@ -63,6 +65,15 @@ def marks():
             serve.run(example["app"])
             probe = example["replicated"](Probe, model="mock", eos=[0])
             serve.run(probe, name="probe", route_prefix="/probe")
+            upstream = partial(Upstream, f"http://127.0.0.1:{PORT}/probe", model="mock")
+
+            def keep(bill):
+                replica = serve.get_replica_context().replica_id.unique_id
+                with Path(folder, "bills").open("a") as file:
+                    file.write(f"{replica} {bill.error}\n")
+
+            gateway = example["replicated"](upstream, model="ours", on_usage=keep)
+            serve.run(gateway, name="gateway", route_prefix="/gateway")
             yield Path(folder)
         finally:
             ray.shutdown()
@@ -108,6 +119,16 @@ def test_both_replicas_answer(http, stream):
         assert choice.finish_reason == "stop"
         replicas.add(choice.message.content)
     assert len(replicas) == 2
+
+
+def test_a_gateway_runs_on_both_replicas_and_bills_each_request(http, marks):
+    for number in range(60):
+        body = {"model": "ours", "input": "Hi", "stream": number % 2 == 0}
+        reply = http.post("/gateway/v1/responses", json=body).raise_for_status()
+        assert tw.aggregate(reply.content, api="responses").choices[0].finish_reason == "stop"
+    bills = [line.split() for line in (marks / "bills").read_text().splitlines()]
+    assert [error for _, error in bills] == ["None"] * 60
+    assert len({replica for replica, _ in bills}) == 2
 
 
 @both_ways

@@ -147,7 +147,7 @@ def test_an_engine_can_wrap_an_upstream(stage, api, stream):
 
 
 @both_ways
-@pytest.mark.parametrize("ending", ["usage"])
+@pytest.mark.parametrize("ending", ["usage", "none"])
 def test_stops_that_the_upstream_cannot_take_are_applied(stage, stream, ending):
     played = events(WORDS, "responses")
     upstream = Canned(*played) if ending == "usage" else Canned(*played[:-1], HANG)

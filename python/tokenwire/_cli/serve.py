@@ -14,8 +14,10 @@ import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from tokenwire import DeltaGenerator, ParsingOptions, Renderer, TokenwireError
 from tokenwire._calls.extras import require_extra
 from tokenwire._cli.serve_settings import ModelSettings, Settings, read_settings
 from tokenwire._cli.server import hide_expected_logs, open_listener, run_server
@@ -41,7 +43,11 @@ def add_commands(add: AddCommand) -> None:
         metavar="URL",
         help="a server's base URL, with or without /v1; several are tried in order",
     )
-    option("--api", help="the upstream's API: chat, messages or responses (default: chat)")
+    option(
+        "--api",
+        help="the upstream's API: chat, messages or responses, or with --renderer vLLM's "
+        "completions or sglang (default: chat)",
+    )
     option(
         "--server",
         metavar="NAME",
@@ -54,6 +60,13 @@ def add_commands(add: AddCommand) -> None:
         help="a name to serve, and the upstream's name for it (default: any of the upstream's)",
     )
     option("--upstream-key-env", metavar="NAME", help="the variable that has the upstream's key")
+    option(
+        "--renderer",
+        metavar="NAME_OR_FOLDER",
+        help="the model whose chat template and tokenizer make and count the prompts",
+    )
+    for name, what in (("--reasoning-parser", "reasoning"), ("--tool-call-parser", "tool calls")):
+        option(name, metavar="NAME", help=f"the format of its {what} (default: from the template)")
     option(
         "--timeout",
         type=float,
@@ -100,7 +113,19 @@ def build_app(settings: Settings) -> Starlette:
 
 def _upstream(settings: Settings, model: ModelSettings) -> Upstream:
     from tokenwire.asgi import Upstream
+    from tokenwire.asgi._token_apis import TOKEN_APIS
 
+    for name in ("reasoning_parser", "tool_call_parser"):
+        if (parser := getattr(model, name)) is None:
+            continue
+        if model.renderer is None or model.api not in TOKEN_APIS:
+            raise CommandError(
+                f"{settings.place(name, model)} is only for an upstream of token ids"
+            )
+        try:
+            DeltaGenerator("", parsing=ParsingOptions(**{name: parser}))
+        except ValueError as error:
+            raise CommandError(f"{settings.place(name, model)}: {error}") from None
     key = settings.key_in(model.upstream_key_env, settings.place("upstream_key_env", model))
     renamed = {"upstream": ("url", model.upstream), "upstream_key_env": ("api_key", key)}
     arguments: dict[str, Any] = {}
@@ -111,7 +136,26 @@ def _upstream(settings: Settings, model: ModelSettings) -> Upstream:
             upstream = Upstream(**arguments)
         except ValueError as error:
             raise CommandError(f"{settings.place(name, model)}: {error}") from None
+    if model.renderer is not None:
+        upstream.renderer = _renderer(settings, model)
+    elif upstream._takes_ids:
+        raise CommandError(f"{settings.place('renderer', model)} is required for {model.api}")
     return upstream
+
+
+def _renderer(settings: Settings, model: ModelSettings) -> Renderer:
+    try:
+        return _load_renderer(model.renderer, model.reasoning_parser, model.tool_call_parser)
+    except (ImportError, OSError, ValueError, TokenwireError) as error:
+        raise CommandError(f"{settings.place('renderer', model)}: {error}") from None
+
+
+@cache
+def _load_renderer(name: str, reasoning: str | None, calls: str | None) -> Renderer:
+    """Several names of one model share its tokenizer."""
+    return Renderer.from_pretrained(
+        name, reasoning_parser=reasoning or "auto", tool_call_parser=calls or "auto"
+    )
 
 
 def _usage_log(settings: Settings) -> Callable[[Bill], None] | None:

@@ -24,6 +24,9 @@ class ModelSettings:
     server: str | None = None
     model: str | None = None
     upstream_key_env: str | None = None
+    renderer: str | None = None
+    reasoning_parser: str | None = None
+    tool_call_parser: str | None = None
     timeout: float = 600
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -44,6 +44,8 @@ class EngineAnswer(ABC):
         self.headers: Mapping[str, str] = {}
         # Set if there will be a bill. It reads the chunks and bytes, which no generator counts.
         self.meter: DeltaAggregator | None = None
+        # Adds what only the engine knows to the tally.
+        self.complete_tally: Callable[[Tally], None] | None = None
         self._steps = StepWriter(request, generator_options, stopped)
         self._chunks: ChunkWriter | None = None
         self._raw = RawBytes(request.stream)
@@ -90,6 +92,12 @@ class EngineAnswer(ABC):
                 meter.feed(item) if isinstance(item, bytes) else meter.push(item)
 
     def tally(self) -> Tally:
+        tally = self._count()
+        if self.complete_tally:
+            self.complete_tally(tally)
+        return tally
+
+    def _count(self) -> Tally:
         if (generator := self._steps.generator) is not None:
             choices = range(self.request.n * (len(self.request.prompts) or 1))
             ends = [generator.status(index).finish_reason or "error" for index in choices]

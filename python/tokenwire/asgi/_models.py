@@ -13,11 +13,12 @@ from tokenwire._calls.request import Request
 from tokenwire._native import DeltaAggregator, DeltaGenerator, Vocabulary
 from tokenwire._types.errors import InvalidRequestError
 from tokenwire._types.limits import Limits
-from tokenwire.asgi._answer import ChunkAnswer
+from tokenwire.asgi._answer import ChunkAnswer, EngineAnswer
 from tokenwire.asgi._exchange import Answer
 from tokenwire.asgi._prompts import encode_prompts, without_blocking
 from tokenwire.asgi._relayed import RelayedAnswer
-from tokenwire.asgi._stopped import StoppedChoices
+from tokenwire.asgi._sampling import Sampling
+from tokenwire.asgi._stopped import StopChoice, StoppedChoices
 from tokenwire.asgi._translated import TranslatedAnswer
 from tokenwire.asgi._upstream import Upstream
 from tokenwire.protocol import ParsingOptions
@@ -43,11 +44,15 @@ class Model:
         self._engine = engine
         self._is_billed = is_billed
         # A subclass with a `generate` of its own is served like any other engine.
-        self._relays = getattr(type(engine), "generate", None) is Upstream.generate
+        is_plain = getattr(type(engine), "generate", None) is Upstream.generate
+        takes_ids = self.upstream is not None and self.upstream._takes_ids
+        self._relays, self._samples = is_plain and not takes_ids, is_plain and takes_ids
         if renderer is None and isinstance(own := getattr(engine, "renderer", None), Renderer):
             renderer = own
         if renderer is not None and options["tool_call_parser"] is not None:
             renderer = renderer._with_calls_read()
+        if takes_ids and renderer is None:
+            raise ValueError("an Upstream of token ids needs a renderer")
         self.renderer = renderer
         # A server that is relayed makes its own prompts, and parses its own answers.
         self._options = _generator_options(options, engine, None if self._relays else renderer)
@@ -65,14 +70,22 @@ class Model:
         request._check_chat_form()
         if self.renderer is not None:
             await without_blocking(body_bytes, partial(encode_prompts, request, self.renderer))
+        if self.upstream and self._samples:
+            sampling = Sampling(self.upstream._servers, request)
+            answer = self._answer(request, sampling.stop_choice)
+            answer.headers, answer.complete_tally = sampling.headers, sampling.complete
+            return answer, sampling
+        return self._answer(request, self._stop_choice), self._engine
+
+    def _answer(self, request: Request, stop_choice: StopChoice | None) -> EngineAnswer:
         stopped = None
-        if self._stop_choice is not None and (request.n > 1 or len(request.prompts) > 1):
-            stopped = StoppedChoices(request, self._stop_choice)
+        if stop_choice is not None and (request.n > 1 or len(request.prompts) > 1):
+            stopped = StoppedChoices(request, stop_choice)
         kind = ChunkAnswer if request.client_api == request.api else TranslatedAnswer
         answer = kind(request, self._options, stopped)
         if self._is_billed:
             answer.meter = DeltaAggregator(limits=request.limits)
-        return answer, self._engine
+        return answer
 
     async def count_tokens(
         self, request: Request, headers: Mapping[str, str], body_bytes: int

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 _PATHS = {"chat": "chat/completions"}
 _STOP_PATH = re.compile(r"stop(_sequences)?(\[\d+\])?")
+# How long the upstream may go on after a stop that it does not know of, to give its usage.
+_AFTER_STOP_SECONDS = 1.0
 
 
 class RelayedAnswer:
@@ -46,6 +48,7 @@ class RelayedAnswer:
             kept = given.include_stop_str_in_output
             stop = StopConditions(stop=given.stop, include_stop_str_in_output=kept)
             dropped = [path for path in dropped if not _STOP_PATH.fullmatch(path)]
+        self._awaits_stop = stop is not None
         self._dropped = dropped_header(dropped, api)
         self.headers: Mapping[str, str] = self._dropped
         self._relay = request.relay(model=request.model, stop=stop, parsing=parsing)
@@ -70,10 +73,13 @@ class RelayedAnswer:
                 data = opening or await reply.read()
                 while data:
                     yield data
+                    if self._awaits_stop and relay._has_stopped:
+                        self._awaits_stop = False
+                        reply.time_out_in(_AFTER_STOP_SECONDS)
                     data = await reply.read()
                 return
             except GatewayError as error:
-                if relay.done:
+                if relay._has_stopped or relay.done:
                     # Only the usage or the last line is missing.
                     return
                 self._is_taken = is_committed or error.reason == "upstream_timeout"
@@ -122,7 +128,7 @@ class RelayedAnswer:
     def push(self, item: bytes) -> bytes:
         relay = self._relay
         frames = relay.feed(item)
-        if relay.error:
+        if relay._has_ended:
             self.finished = True
             return self._redacted(frames)
         return frames

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import re
 from collections.abc import AsyncGenerator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from contextvars import ContextVar
 from time import monotonic
 from typing import Any
@@ -18,7 +18,7 @@ from yarl import URL
 
 from tokenwire._calls.request import Request
 from tokenwire._native import convert_error, loads
-from tokenwire._types.errors import UpstreamError
+from tokenwire._types.errors import TokenwireError, UpstreamError
 from tokenwire.asgi._failure import Failure, GatewayError, log
 from tokenwire.asgi._redaction import Redaction
 
@@ -33,6 +33,9 @@ _ANTHROPIC_VERSION = "2023-06-01"
 HEADER_VALUE = re.compile(r"[!-~]+")
 _ERROR_BYTES = 64 << 10
 _CONNECT_SECONDS = 5.0
+_LOOKUP_BYTES = 16 << 20
+# A server may come back with another context length.
+_CONTEXT_SECONDS = 60.0
 # How long the end of a body is awaited after its last event, to be able to reuse the connection.
 _DRAIN_SECONDS = 1.0
 
@@ -104,6 +107,7 @@ class Servers:
         self._bases = [_base_url(url) for url in urls]
         self._urls: dict[tuple[int, str], URL] = {}
         self._sessions: dict[object, tuple[Sequence[aiohttp.ClientSession], object]] = {}
+        self._contexts: dict[tuple[int, str], tuple[int, float]] = {}
         self._timeout = timeout
         self.api, self.server, self.model = api, server, model
         self.redaction = Redaction(self._bases, api_key, model)
@@ -153,6 +157,21 @@ class Servers:
         except _NETWORK_ERRORS as error:
             raise _network_failure(error, "upstream_unreachable", "could not be reached") from None
         return Reply(response, self._timeout)
+
+    def context_length(self, number: int, model: str) -> int:
+        """The `max_model_len` that a vLLM server has lately listed, or 0."""
+        length, read_at = self._contexts.get((number, self.model or model), (0, 0.0))
+        return length if monotonic() - read_at < _CONTEXT_SECONDS else 0
+
+    async def read_context_length(self, number: int, model: str) -> int:
+        """Without an answer this gives 0, and leaves it to the request itself to fail."""
+        with suppress(TokenwireError, ValueError, LookupError, TypeError, TimeoutError):
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                with closing(await self.send(number, "models", None, self.headers)) as reply:
+                    cards = loads(await reply.read_all())["data"]
+            for card in cards:
+                self._contexts[number, card["id"]] = int(card["max_model_len"] or 0), monotonic()
+        return self.context_length(number, model)
 
     def _url(self, number: int, path: str) -> URL:
         """`path` is below the API's version, unless it starts with a slash."""
@@ -240,7 +259,7 @@ class Reply:
         finally:
             self._waiting_since = None
 
-    async def read_all(self, most: int) -> bytes:
+    async def read_all(self, most: int = _LOOKUP_BYTES) -> bytes:
         """The whole body, or none of it if it is longer than `most`."""
         body = bytearray()
         while len(body) <= most and (data := await self.read()):

@@ -8,6 +8,7 @@ from contextlib import aclosing, closing
 from typing import Any, Literal, get_args
 
 from tokenwire._calls.extras import require_extra
+from tokenwire._calls.renderer import Renderer
 from tokenwire._calls.request import Request
 from tokenwire._calls.request_parsing import parse_request
 from tokenwire._native import dumps, loads
@@ -15,10 +16,10 @@ from tokenwire._types.errors import TokenwireError
 from tokenwire.asgi._bill import estimate_prompt
 from tokenwire.asgi._failure import Failure, GatewayError
 from tokenwire.asgi._relayed import RelayedAnswer
+from tokenwire.asgi._sampling import Sampling
+from tokenwire.asgi._token_apis import TOKEN_APIS
 
-UpstreamApi = Literal["chat", "messages", "responses"]
-
-_LOOKUP_BYTES = 16 << 20
+UpstreamApi = Literal["chat", "messages", "responses", "completions", "sglang"]
 
 
 class Upstream:
@@ -26,10 +27,12 @@ class Upstream:
 
     Args:
         url: The server's base URL, with or without `/v1`. Several are tried in order.
-        api: The API that the server speaks.
+        api: The API that the server speaks. vLLM's `completions` and `sglang` are driven with token
+            ids, and need a renderer.
         server: The kind of server, such as `"openai"` or `"vllm"`, as for `Request.to_json`.
         model: The server's name for the model. The default is the name that the client gave.
         api_key: The server's key. A client's own key is never sent on.
+        renderer: The model's template and tokenizer, unless `create_app` is given them.
         timeout: The longest that a server may be silent, in seconds.
 
     Raises:
@@ -45,6 +48,7 @@ class Upstream:
         server: str | None = None,
         model: str | None = None,
         api_key: str | None = None,
+        renderer: Renderer | None = None,
         timeout: float = 600.0,
     ) -> None:
         require_extra("serve", "aiohttp")
@@ -59,7 +63,8 @@ class Upstream:
         # An unknown server should fail now, not on each request.
         probe = parse_request({"model": "m", "messages": [{"role": "user", "content": "."}]})
         probe.to_json("chat", model=model, server=server)
-        self._api = api
+        self.renderer = renderer
+        self._takes_ids = api in TOKEN_APIS
         urls = [url] if isinstance(url, str) else url
         self._servers = Servers(urls, api, server, model, api_key, timeout)
 
@@ -70,12 +75,17 @@ class Upstream:
             request: The client's request.
 
         Yields:
-            The bytes of the answer, in the client's API.
+            The bytes of the answer, in the client's API, or with token ids its steps.
 
         Raises:
             UpstreamError: No server gave an answer, or it broke off.
             InvalidRequestError: The request cannot be written in the server's API.
         """
+        if self._takes_ids:
+            async with aclosing(Sampling(self._servers, request).generate(request)) as steps:
+                async for step in steps:
+                    yield step
+            return
         answer = RelayedAnswer(self._servers, request, {})
         async with aclosing(answer.generate(request)) as items:
             async for data in items:
@@ -119,7 +129,7 @@ class Upstream:
                 with closing(await servers.send(number, path, body, headers)) as reply:
                     if reply.status != 200:
                         raise await servers.refusal(reply, request)
-                    return _member(await reply.read_all(_LOOKUP_BYTES), key, kind)
+                    return _member(await reply.read_all(), key, kind)
             except GatewayError as error:
                 if not servers.moves_on(number, error):
                     raise

@@ -184,6 +184,16 @@ impl Relay {
         Ok(self.exception.as_ref().map(|raised| raised.bind(py).clone()))
     }
 
+    #[getter]
+    fn _has_ended(&self) -> bool {
+        self.core.upstream().has_seen_end() || self.core.upstream().error().is_some()
+    }
+
+    #[getter]
+    fn _has_stopped(&self) -> bool {
+        self.core.has_stopped()
+    }
+
     fn _keep_alive<'py>(&mut self, py: Python<'py>) -> Bound<'py, PyBytes> {
         frames(py, |out| self.core.keep_alive(out))
     }

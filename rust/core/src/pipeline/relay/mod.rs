@@ -145,6 +145,11 @@ impl Relay {
         &self.upstream
     }
 
+    /// Whether stop strings have ended every choice, so that only the usage is still to come.
+    pub fn has_stopped(&self) -> bool {
+        self.rewriter.has_stopped_all_choices()
+    }
+
     /// Whether the client gets one body at the end instead of a stream.
     pub fn wants_body(&self) -> bool {
         self.options.wants_body
