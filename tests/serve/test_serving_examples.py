@@ -19,7 +19,7 @@ def real_model():
     if not os.environ.get("TOKENWIRE_REAL_MODEL"):
         pytest.skip("set TOKENWIRE_REAL_MODEL=1 to download SmolLM2 and run it with PyTorch")
     engine = example("transformers_model")["TransformersEngine"]()
-    with serve(engine, eos=engine.eos) as url:
+    with serve(engine) as url:
         yield url
 
 
