@@ -34,7 +34,7 @@ nav:
       - Responses in each API: apis.md
       - Requests in each API: requests.md
       - Model formats: formats.md
-      - Stop strings: stop-strings.md
+      - Stops, usage and decoding: generator.md
       - Engine protocol: protocol.md
       - SGLang: sglang.md
       - Limits, memory and threads: limits.md
