@@ -24,6 +24,7 @@ __all__ = [
     "Encoder",
     "Jinja",
     "Logprobs",
+    "PartialJSON",
     "Relay",
     "SSEDecoder",
     "StopMatcher",
@@ -196,18 +197,20 @@ class DeltaAggregator(Generic[_Result_co]):
             MalformedStreamError: The input is not an answer in the expected API.
             LimitExceededError: The input exceeds a limit.
         """
-    def deltas(self, data: bytes | bytearray | memoryview) -> list[ChoiceDelta]:
-        """Takes the next bytes as `feed` does, and returns what they added.
+    def deltas(self, data: object) -> list[ChoiceDelta]:
+        """Takes bytes like `feed`, or a decoded chunk like `push`, and returns what was added.
 
         Call `flush` at the end of the input, to get the last deltas.
 
         Args:
-            data: The next bytes, which may be cut anywhere.
+            data: The next bytes, which may be cut anywhere, or the next chunk, such as the dict of
+                a WebSocket's message.
 
         Returns:
             A `ChoiceDelta` for each choice of each chunk that said something.
 
         Raises:
+            TypeError: `data` is neither bytes nor a chunk.
             StreamError: As for `feed`. If deltas came before the failure, they are returned, and
                 the next call raises.
         """
@@ -233,9 +236,6 @@ class DeltaAggregator(Generic[_Result_co]):
             MalformedStreamError: The input is not an answer in the expected API.
             LimitExceededError: The input exceeds a limit.
         """
-    def _push_event(
-        self, name: str, data: object, id: str | None, comments: Iterable[str]
-    ) -> None: ...
     @property
     def api(self) -> ReadApi | None:
         """The name of the input's API, or `None` until it is known."""
@@ -423,6 +423,43 @@ class Logprobs:
 
         They are counted from the tokens if the server's were missing or restarted with each chunk.
         """
+
+@final
+class PartialJSON:
+    """Parses JSON that arrives in pieces, such as a call's arguments or a structured answer.
+
+    Each piece is read once, and `value` shows what has arrived. How the text is cut never changes
+    the result.
+
+    Args:
+        limits: The bounds on the text, of which `json_depth` and `response_bytes` apply. The
+            default is `Limits()`.
+    """
+
+    def __new__(cls, *, limits: Limits | None = None) -> Self: ...
+    def feed(self, text: str) -> None:
+        """Takes the next piece of the text.
+
+        After an error, `value` keeps what came before it, and every later call raises too.
+
+        Args:
+            text: The next piece, which may be cut anywhere.
+
+        Raises:
+            ValueError: The text cannot be JSON, whatever follows.
+            LimitExceededError: The value is too deep or too large.
+        """
+    @property
+    def value(self) -> Any:
+        """What has arrived, or `None` until a value shows.
+
+        A string shows as far as it has come, a number or a word only when it is whole, and a key
+        together with its value. The lists and dicts grow in place, so use `copy.deepcopy` to keep
+        one moment's value.
+        """
+    @property
+    def done(self) -> bool:
+        """Whether the value is whole. A number that stands alone needs white space after it."""
 
 @final
 class StopMatcher:

@@ -56,6 +56,13 @@ def match():
     return matcher.push(TEXT), matcher.push("EN"), matcher.push("D"), matcher.matched
 
 
+def grow():
+    partial = tw.PartialJSON()
+    for piece in ('{"key": [1.5, "', "one ", "twö", '"], "more": "a', "bc", "de"):
+        partial.feed(piece)
+    return partial.value
+
+
 def write():
     generator = tw.DeltaGenerator("m", vocabulary=VOCABULARY, stop=STOP, parsing=PARSING)
     return [generator.step(id) for id in (0, 0, 1, TOKEN, 2, 3, 4)], generator.close()
@@ -86,7 +93,7 @@ def detokenize():
     return tw.Detokenizer(VOCABULARY).push(IDS)
 
 
-STREAMS = [read, fail, truncate, decode, match]
+STREAMS = [read, fail, truncate, decode, match, grow]
 STREAMS += [write, write_batch, write_badly, read_sglang, detokenize]
 WATCHED = [None, VOCABULARY, STOP, IDS, VALUES, TEXT, TOKEN, GOOD, FAILED]
 WATCHED += [tw.Message, tw.DeltaAggregator, tw.DeltaGenerator, tw.UpstreamError]

@@ -51,6 +51,9 @@ CASES = {
     "response_bytes/tiny calls": lambda: within_32_mib(
         b"data: " + delta(b'"tool_calls":[' + b"{}," * 10_000_000 + b"{}]") + b"\n\n"
     ),
+    "response_bytes/partial JSON": lambda: feed(
+        tw.PartialJSON(limits=tw.Limits(response_bytes=32 * MIB)), endless("[", '{"a":[]},')
+    ),
     "choices/stream": lambda: tw.aggregate(events(choice(b'"index":1%d000000'))),
     "choices/sglang": lambda: feed(StreamReader(), events(b'{"index":%d,"meta_info":{}}')),
     "choices/generator": lambda: tw.DeltaGenerator("m", n=10**12),
@@ -60,6 +63,7 @@ CASES = {
     "tool_calls/generator": lambda: tw.DeltaGenerator("m").tool_call(call=10**12),
     "json_depth/stream": lambda: tw.aggregate(b'data: {"a":' + b"[" * MIB + b"\n\n"),
     "json_depth/sglang": lambda: StreamReader().feed(b'data: {"a":' + b"[" * MIB + b"\n\n"),
+    "json_depth/partial JSON": lambda: tw.PartialJSON().feed("[" * MIB),
     "stops/matcher": lambda: tw.StopMatcher(map(str, range(100_000))),
     "stop_bytes/matcher": lambda: tw.StopMatcher("x" * 32 * MIB),
     "top_logprobs/stream": lambda: tw.aggregate(

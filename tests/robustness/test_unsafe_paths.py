@@ -274,3 +274,20 @@ def test_borrowed_logits_are_read_to_their_end_and_no_further(dtype, rng):
         assert np.allclose(
             logprobs + norms[:, None], np.take_along_axis(values, best, 1), atol=1e-4
         )
+
+
+@pytest.mark.parametrize(("start", "path"), [('"', None), ('["', 0), ('{"a": "', "a")])
+def test_a_growing_string_that_someone_holds_never_changes(start, path, rng):
+    partial, whole, held = tw.PartialJSON(), "", []
+    partial.feed(start)
+    for piece in rng.choices(["a", "some words", "é", "水", "🍵"], [9, 9, 1, 1, 1], k=40):
+        partial.feed(piece)
+        whole += piece
+        text = partial.value if path is None else partial.value[path]
+        assert text == whole
+        if rng.random() < 0.3:
+            assert hash(text) == hash(whole)
+        if rng.random() < 0.3:
+            held.append((text, whole.encode()))
+        del text
+    assert all(text.encode() == then for text, then in held)

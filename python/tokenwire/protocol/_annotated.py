@@ -1,10 +1,10 @@
 """One item of Dynamo's streams, and what a client may be told about its structured errors."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, Self, TypeVar
 
-from tokenwire._native import DeltaAggregator, dumps, encode_sse
+from tokenwire._native import dumps, encode_sse
 from tokenwire._types.codec import OMITTED, Wire
 from tokenwire._types.errors import UpstreamError, error_body
 from tokenwire._types.pickling import stored
@@ -223,12 +223,12 @@ def _public_message(error: Mapping[str, Any], status: int, stock: str) -> str:
     return stock
 
 
-def push_annotated(aggregator: DeltaAggregator, item: Annotated[Any]) -> None:
-    """What `DeltaAggregator.push` does with an `Annotated`: a chunk, a named event or an error."""
+def unpack_annotated(item: Annotated[Any]) -> tuple[str | None, object, str | None, Iterable[str]]:
+    """The event, data, id and comments that `DeltaAggregator` reads. A chunk has no event."""
     name, error = None if item.event == "message" else item.event, item.error
     if name is None and error is None:
-        aggregator.push(item.data)
-        return
+        is_nested = isinstance(item.data, Annotated)
+        return unpack_annotated(item.data) if is_nested else (None, item.data, None, ())
     if isinstance(error, dict) and is_from_dynamo(error):
         # As in `Annotated.ok`, the private diagnostic is kept only in the error's `body`.
         public = upstream_error(error, item.comment)
@@ -236,4 +236,4 @@ def push_annotated(aggregator: DeltaAggregator, item: Annotated[Any]) -> None:
             error = {"diagnostic": error.get("message"), **error}
             error |= {"message": public.message, "code": public.code}
     data = item.data if error is None else error
-    aggregator._push_event("error" if name is None else name, data, item.id, item.comment or ())
+    return "error" if name is None else name, data, item.id, item.comment or ()

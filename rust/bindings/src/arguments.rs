@@ -57,6 +57,13 @@ pub fn some_limits(limits: Option<&Any<'_>>, wanted: &[Limit]) -> PyResult<Limit
     })
 }
 
+/// Whether [`bytes`] takes this.
+pub fn is_bytes(data: &Any<'_>) -> bool {
+    data.is_instance_of::<PyBytes>()
+        || data.is_instance_of::<PyByteArray>()
+        || data.is_instance_of::<PyMemoryView>()
+}
+
 /// Reads a bytes-like argument. Mutable buffers are copied, since another thread could change them.
 #[inline]
 pub fn bytes<'a>(name: &str, data: &'a Any<'_>) -> PyResult<Cow<'a, [u8]>> {

@@ -90,6 +90,15 @@ pub fn raise(py: Python<'_>, error: &Error) -> PyErr {
     exception(py, error).map_or_else(|failure| failure, PyErr::from_value)
 }
 
+/// Like [`raise`], for JSON that is no part of a stream. A syntax error is a `ValueError`.
+#[cold]
+pub fn raise_for_json(py: Python<'_>, error: &Error) -> PyErr {
+    match error {
+        Error::Malformed(message) => PyValueError::new_err(message.clone()),
+        _ => raise(py, error),
+    }
+}
+
 /// A `TypeError` that names the argument, the type it needs and the type it has.
 #[cold]
 pub fn wrong_type(name: &str, wanted: &str, found: &Bound<'_, PyAny>) -> PyErr {

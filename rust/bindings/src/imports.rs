@@ -68,7 +68,7 @@ imports! {
         READ_TOKENIZER: "read_tokenizer",
     }
     "tokenwire._types.codec" { SIMPLIFY: "simplify" }
-    "tokenwire.protocol._annotated" { PUSH_ANNOTATED: "push_annotated" }
+    "tokenwire.protocol._annotated" { UNPACK_ANNOTATED: "unpack_annotated" }
     "tokenwire.protocol._dynamo.pushing" { PUSH_STEP: "push" }
 
     // The extension's own functions, as Python objects.

@@ -12,6 +12,7 @@ mod generator;
 mod imports;
 mod loads;
 mod logprobs;
+mod partial_json;
 mod prompt;
 mod records;
 mod relay;
@@ -37,6 +38,7 @@ mod _native {
         generator::{DeltaGenerator, step_batch, wire_finish_reason},
         loads::loads,
         logprobs::{Logprobs, load_logprobs},
+        partial_json::PartialJSON,
         prompt::{ChatTemplate, Encoder, Jinja, parser_names},
         relay::Relay,
         rollouts::rollout_rows,

@@ -1,12 +1,11 @@
 //! Parses JSON that nobody has checked yet, such as the body of a request.
 
-use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use tokenwire_core::Limit;
 use tokenwire_core::syntax::json::Reader;
-use tokenwire_core::{Error, Limit};
 
 use crate::arguments::{self, Any};
-use crate::errors::raise;
+use crate::errors::raise_for_json;
 use crate::from_json::Builder;
 
 /// Parses JSON with a bounded depth. A syntax error is a `ValueError`.
@@ -18,9 +17,8 @@ pub fn loads<'py>(data: &Any<'py>, limits: Option<&Any<'py>>) -> PyResult<Any<'p
     let mut reader = Reader::new(&text, &limits);
     let mut builder = Builder::new(py);
     let value = builder.value(&mut reader).and_then(|value| reader.end().map(|()| value));
-    value.map_err(|fault| match (builder.failure, reader.explain(fault, "invalid JSON", &limits)) {
-        (Some(failure), _) => failure,
-        (None, Error::Malformed(message)) => PyValueError::new_err(message),
-        (None, error) => raise(py, &error),
+    value.map_err(|fault| {
+        let error = reader.explain(fault, "invalid JSON", &limits);
+        builder.failure.unwrap_or_else(|| raise_for_json(py, &error))
     })
 }

@@ -1,5 +1,8 @@
 //! Our JSON reader and writer against serde_json.
 
+#[path = "support/growing.rs"]
+mod growing;
+
 use fastrand::Rng;
 use serde_json::Value;
 use tokenwire_core::Limits;
@@ -26,6 +29,21 @@ fn accepts_and_reads_what_serde_json_does() {
         }
     }
     assert!(accepted > 10_000);
+}
+
+#[test]
+fn partial_json_reads_as_whole_json_does_at_every_cut() {
+    let words = r#"{ } [ ] , : " "k": "a" \ \n \u00e9 \ud83c \udf75 é 0 12 - .5 e1 true nul NaN"#;
+    let words: Vec<_> = words.split(' ').chain([" ", "\n", "Infinity", "[[", "]]"]).collect();
+    let frames = [("", ""), ("[1,", "]"), (r#"{"k":[[{"a":"#, "}]]}"), (r#"[""#, r#"",{}]"#)];
+    let mut accepted = 0;
+    for seed in 0..40_000 {
+        let mut rng = Rng::with_seed(seed);
+        let middle: String = (0..rng.usize(1..5)).map(|_| *rng.choice(&words).unwrap()).collect();
+        let (start, end) = rng.choice(frames).unwrap();
+        accepted += usize::from(growing::check(&format!("{start}{middle}{end}")));
+    }
+    assert!(accepted > 4_000, "only {accepted} of the texts were JSON");
 }
 
 #[test]

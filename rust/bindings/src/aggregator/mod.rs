@@ -1,25 +1,25 @@
 //! `DeltaAggregator`, which converts between Python and the core's aggregator.
 
+mod decoded;
 mod deltas;
 mod events;
 
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict, PyList};
+use pyo3::types::{PyBytes, PyList};
 use pyo3::{PyTraverseError, PyVisit, intern};
 use tokenwire_core::Limits;
 use tokenwire_core::api::ReaderOptions;
-use tokenwire_core::model::event::{Api, Deltas};
-use tokenwire_core::pipeline::aggregate::{Aggregator, Expected, OnError, Repeats, SideEvent};
+use tokenwire_core::model::event::{Api, Deltas, Discard};
+use tokenwire_core::pipeline::aggregate::{Aggregator, Expected, OnError, Repeats};
 
+use self::decoded::Decoded;
 use self::deltas::DeltaLists;
 use self::events::Events;
 use crate::arguments::{self, Any};
-use crate::errors::{OrRaise, exception, wrong_type};
+use crate::errors::{OrRaise, exception};
 use crate::fast_path::{FastPath, Original};
-use crate::imports;
 use crate::response;
-use crate::to_json::{Strictness, encode};
 
 /// Input from this size on takes long enough to let other threads run.
 pub const DETACH_BYTES: usize = 1 << 20;
@@ -89,22 +89,28 @@ impl DeltaAggregator {
         self.check(data.py())
     }
 
-    /// Takes the next bytes as `feed` does, and returns what they added.
+    /// Takes bytes like `feed`, or a decoded chunk like `push`, and returns what was added.
     ///
     /// Call `flush` at the end of the input, to get the last deltas.
     ///
     /// Args:
-    ///     data: The next bytes, which may be cut anywhere.
+    ///     data: The next bytes, which may be cut anywhere, or the next chunk, such as the dict of
+    ///         a WebSocket's message.
     ///
     /// Returns:
     ///     A `ChoiceDelta` for each choice of each chunk that said something.
     ///
     /// Raises:
+    ///     TypeError: `data` is neither bytes nor a chunk.
     ///     StreamError: As for `feed`. If deltas came before the failure, they are returned, and
     ///         the next call raises.
     fn deltas<'py>(&mut self, data: &Any<'py>) -> PyResult<Bound<'py, PyList>> {
-        let bytes = arguments::bytes("data", data)?;
-        self.core.feed_to(&bytes, &mut self.deltas);
+        if arguments::is_bytes(data) {
+            self.core.feed_to(&arguments::bytes("data", data)?, &mut self.deltas);
+        } else {
+            let wanted = "bytes, a dict, an Annotated or an SDK chunk";
+            Decoded::read("data", wanted, data)?.push_to(&mut self.core, &mut self.deltas);
+        }
         self.new_deltas(data.py())
     }
 
@@ -134,31 +140,11 @@ impl DeltaAggregator {
     ///     MalformedStreamError: The input is not an answer in the expected API.
     ///     LimitExceededError: The input exceeds a limit.
     fn push(this: &Bound<'_, Self>, chunk: &Any<'_>) -> PyResult<()> {
-        if !chunk.is_instance_of::<PyDict>() && imports::ANNOTATED.is_class_of(chunk)? {
-            return imports::PUSH_ANNOTATED.call(this.py(), (this, chunk)).map(drop);
-        }
-        // `None` is what the `openai` package makes of a `data: null` frame.
-        let json = if chunk.is_none() { b"null".to_vec() } else { chunk_json(chunk)? };
+        let wanted = "a dict, an Annotated or an SDK chunk (bytes go to feed)";
+        let decoded = Decoded::read("chunk", wanted, chunk)?;
         let mut this = this.try_borrow_mut()?;
-        this.core.push(&json);
+        decoded.push_to(&mut this.core, &mut Discard);
         this.check(chunk.py())
-    }
-
-    fn _push_event(
-        &mut self,
-        name: &Any<'_>,
-        data: Option<&Any<'_>>,
-        id: Option<&Any<'_>>,
-        comments: &Any<'_>,
-    ) -> PyResult<()> {
-        let data = data.map(|data| encode(data, Strictness::Lossless)).transpose()?;
-        self.core.push_event(SideEvent {
-            name: arguments::text("event", name)?.into_owned(),
-            data: String::from_utf8_lossy(&data.unwrap_or_default()).into_owned(),
-            id: arguments::optional_text("id", id)?.map(Into::into),
-            comments: arguments::texts("comment", comments)?,
-        });
-        self.check(name.py())
     }
 
     /// Returns the response so far. Later input does not change what was returned.
@@ -332,19 +318,5 @@ impl FastPath<ForDeltas> for DeltaAggregator {
         self.core.feed_to(data.cast_exact::<PyBytes>().ok()?.as_bytes(), &mut self.deltas);
         // Once failed, the core ignores the bytes that `deltas` gives it again.
         (!self.core.has_failed()).then(|| self.new_deltas(data.py()).map(Bound::into_any))
-    }
-}
-
-fn chunk_json(chunk: &Any<'_>) -> PyResult<Vec<u8>> {
-    match encode(chunk, Strictness::Lossless) {
-        Ok(text) if text.starts_with(b"{") => Ok(text),
-        Err(error) if chunk.is_instance_of::<PyDict>() => Err(error),
-        // The object's own conversion failed or was interrupted, which says nothing of its type.
-        Err(error) if !error.is_instance_of::<PyTypeError>(chunk.py()) => Err(error),
-        _ => Err(wrong_type(
-            "chunk",
-            "a dict, an Annotated or an SDK chunk (bytes go to feed)",
-            chunk,
-        )),
     }
 }

@@ -25,7 +25,7 @@ pub use rules::{OutputOptions, Rules};
 pub use step::Step;
 pub use stop_matcher::StopMatcher;
 pub use stopping::StopConditions;
-pub use surrogates::Halves;
+pub use surrogates::{Halves, PairJoiner};
 pub use text::{TextRules, TextState};
 
 /// How many characters UTF-8 text has. Bytes that are only a part of one count with its first.

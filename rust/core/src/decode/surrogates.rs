@@ -31,9 +31,10 @@ impl Halves {
 
 /// Holds the first half of a surrogate pair until the next piece of the same text.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct PairJoiner(Option<u16>);
+pub struct PairJoiner(Option<u16>);
 
 impl PairJoiner {
+    /// Whether no half is held.
     #[inline]
     pub fn is_empty(self) -> bool {
         self.0.is_none()

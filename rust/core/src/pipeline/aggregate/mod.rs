@@ -213,19 +213,19 @@ impl Aggregator {
         }
     }
 
-    /// Takes one chunk that has already been decoded, as JSON.
-    pub fn push(&mut self, chunk: &[u8]) {
+    /// Takes one chunk that has already been decoded, as JSON, and reports what is new to `sink`.
+    pub fn push(&mut self, chunk: &[u8], sink: &mut impl Sink) {
         self.has_pushed_chunks = true;
         if !self.stream.has_ended() {
-            self.stream.read_data(&Frame::of_value(chunk), &mut Discard);
+            self.stream.read_data(&Frame::of_value(chunk), sink);
         }
     }
 
-    /// Takes one named event that has already been decoded.
-    pub fn push_event(&mut self, event: SideEvent) {
+    /// Takes one named event that has already been decoded, and reports what is new to `sink`.
+    pub fn push_event(&mut self, event: &SideEvent, sink: &mut impl Sink) {
         self.has_pushed_chunks = true;
         if !self.stream.has_ended() {
-            self.stream.read_decoded(&event, &mut Discard);
+            self.stream.read_decoded(event, sink);
         }
     }
 

@@ -11,11 +11,11 @@ pub const LIST_BYTES: usize = 56;
 pub const MAX_OBJECT_BYTES_PER_BYTE: usize = 128;
 
 /// The size of one slot in a container, together with a number that fills it.
-const ITEM_BYTES: usize = 40;
+pub(super) const ITEM_BYTES: usize = 40;
 /// How much larger a string's header is than a number.
-const STRING_BYTES: usize = 16;
+pub(super) const STRING_BYTES: usize = 16;
 const EMPTY_DICT_BYTES: usize = 64;
-const DICT_BYTES: usize = 184;
+pub(super) const DICT_BYTES: usize = 184;
 
 /// An estimate of what CPython's objects for a checked value take, beyond its text. It is 0 for a
 /// value that is not a list or an object.

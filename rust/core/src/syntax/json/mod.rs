@@ -9,6 +9,7 @@
 
 mod document;
 mod footprint;
+mod partial;
 mod reader;
 mod splitter;
 mod string;
@@ -16,6 +17,7 @@ pub mod write;
 
 pub use document::{Document, Edits, Value, is_strict};
 pub use footprint::{LIST_BYTES, MAX_OBJECT_BYTES_PER_BYTE, object_bytes};
+pub use partial::{Growth, Partial};
 pub use reader::{Fault, Kind, Reader, Result, count_digits};
 pub use splitter::Splitter;
 pub(crate) use string::string_at;

@@ -269,6 +269,12 @@ impl Text {
         &self.text
     }
 
+    /// Drops the settled text. Half of a surrogate pair goes on waiting.
+    #[inline]
+    pub(super) fn clear_settled(&mut self) {
+        self.text.clear();
+    }
+
     /// The text as it stands if no more comes.
     pub fn whole(&self) -> Cow<'_, str> {
         match self.high_surrogate {
