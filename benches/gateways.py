@@ -199,7 +199,8 @@ def commands(url, folder, peers):
     """Each takes the port as its last word."""
     serve = [sys.executable, "-m", "tokenwire", "serve", "--upstream", url, "--model", "m=theirs"]
     yield "Pipe", [sys.executable, __file__, "--pipe", url]
-    yield "tokenwire", [*serve, "--usage-log", folder / "usage", "--port"]
+    yield "tokenwire", [*serve, "--port"]
+    yield "With a usage log", [*serve, "--usage-log", folder / "usage", "--port"]
     if peers:
         (folder / "routes.toml").write_text(SWITCHYARD.format(url=url))
         yield "Switchyard", [peers / "bin/python", "-c", RUN_SWITCHYARD, folder / "routes.toml"]
@@ -250,7 +251,7 @@ async def run(options, listener, contenders, folder):
             ratio = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
             print("|", " | ".join([row, *cells, ratio]), "|", flush=True)
         if options.hold:
-            await race.hold(contenders["tokenwire"], options.hold, folder / "usage")
+            await race.hold(contenders["With a usage log"], options.hold, folder / "usage")
         await runner.cleanup()
 
 

@@ -360,6 +360,10 @@ class Relay:
     @property
     def error(self) -> StreamError | None:
         """The first failure of the upstream, or `None`. Reading it does not raise it."""
+    @property
+    def _has_ended(self) -> bool: ...
+    @property
+    def _has_stopped(self) -> bool: ...
 
 @final
 class Logprobs:

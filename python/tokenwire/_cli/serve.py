@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import ipaddress
 import json
 import logging
@@ -235,4 +236,8 @@ def _worker_app() -> Starlette:
 def _process_app(settings: Settings) -> Starlette:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     hide_expected_logs()
-    return build_app(settings)
+    app = build_app(settings)
+    # The objects of open streams live long, and the collector would scan them again and again.
+    gc.freeze()
+    gc.set_threshold(20_000)
+    return app

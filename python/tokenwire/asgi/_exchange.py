@@ -132,7 +132,7 @@ class Exchange:
     async def _interrupt_on_disconnect(self, pump: asyncio.Task[None]) -> None:
         while (await self._receive())["type"] != "http.disconnect":
             pass
-        if self._answer.may_be_complete:
+        if self._interruptible and self._answer.may_be_complete:
             # Clients leave once they have the finish. By then the engine has likely entered its
             # `finally` block, which looks like any other wait from here.
             await asyncio.sleep(_CLEANUP_SECONDS)
