@@ -87,9 +87,19 @@ format: $(VENV)/.dependencies
 	$(BIN)/ruff check --fix-only --quiet
 	$(BIN)/ruff format --quiet
 
-bench: build
+# transformers needs an older `tokenizers` than the other peers, so it has its own environment.
+PEERS_VENV ?= .venv-peers
+
+$(PEERS_VENV)/.ready:
+	test -x $(PEERS_VENV)/bin/python || $(PYTHON) -m venv $(PEERS_VENV)
+	$(PEERS_VENV)/bin/python -m pip install --quiet msgspec pytest renderers transformers
+	touch $@
+
+bench: build $(PEERS_VENV)/.ready
 	$(BIN)/python -m pytest benches --quiet $(ARGS)
 	$(BIN)/python benches/real_streams.py
+	$(BIN)/python benches/prompts.py
+	PYTHONPATH=$(CURDIR)/python $(PEERS_VENV)/bin/python benches/prompts.py
 
 $(PEERS_VENV)/.dependencies:
 	test -x $(PEERS_VENV)/bin/python || $(PYTHON) -m venv $(PEERS_VENV)

@@ -1,8 +1,9 @@
 """The wire layer of LLM serving: token ids to SSE bytes, and SSE bytes to a final response."""
 
 from tokenwire import _native
-from tokenwire._calls.arrays import RolloutBatch, stack_rollouts
+from tokenwire._calls.arrays import RolloutBatch, TurnSpan, stack_rollouts
 from tokenwire._calls.engine import Engine
+from tokenwire._calls.episode import Episode, Turn
 from tokenwire._calls.reading import (
     aggregate,
     aggregate_async,
@@ -88,6 +89,7 @@ __all__ = [
     "DeltaGenerator",
     "Detokenizer",
     "Engine",
+    "Episode",
     "FinishReason",
     "FunctionCall",
     "FunctionDelta",
@@ -117,6 +119,8 @@ __all__ = [
     "ToolCallDelta",
     "TopLogprob",
     "TruncatedStreamError",
+    "Turn",
+    "TurnSpan",
     "UpstreamError",
     "Vocabulary",
     "aggregate",

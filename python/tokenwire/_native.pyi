@@ -16,6 +16,7 @@ from tokenwire.protocol import BackendOutput, OutputOptions, ParsingOptions, Sto
 
 __all__ = [
     "VERSION",
+    "BegunTurn",
     "ChatTemplate",
     "Conversation",
     "DeltaAggregator",
@@ -29,6 +30,7 @@ __all__ = [
     "SSEDecoder",
     "StopMatcher",
     "StreamReader",
+    "TurnTree",
     "Vocabulary",
     "aggregate_bytes",
     "convert_error",
@@ -1044,3 +1046,29 @@ class Encoder:
     def encode(self, text: str, salt: str) -> bytearray: ...
 
 def parser_names() -> tuple[list[str], list[str]]: ...
+
+@final
+class BegunTurn: ...
+
+@final
+class TurnTree:
+    def __new__(cls, keeps_reasoning: bool, ends: list[int]) -> Self: ...
+    def begin(
+        self,
+        request: Conversation,
+        template: ChatTemplate,
+        encoder: Encoder,
+        is_trusted: bool,
+        salt: str,
+    ) -> tuple[BegunTurn, bytearray]: ...
+    def finish(
+        self,
+        turn: BegunTurn,
+        sampled: tuple[bytes, bytes],
+        end: str,
+        is_at_limit: bool,
+        said: tuple[str, str, list[tuple[str, str, str]]],
+    ) -> int: ...
+    def branches(self) -> list[str]: ...
+    def tokens(self) -> int: ...
+    def rows(self) -> list[tuple[list[bytes], list[tuple[int, int, int, bool]]]]: ...

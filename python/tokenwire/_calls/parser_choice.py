@@ -10,6 +10,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from tokenwire._calls.reading import parse_output
@@ -92,7 +93,10 @@ class Samples:
         self.end_of_turn = min(found)[2] if found else None
         self._ends = [*ends, *filter(None, [self.end_of_turn])]
         self._after = after.strip()
-        self._samples = [sample for turn in _TURNS if (sample := self._sample(turn))]
+
+    @cached_property
+    def _samples(self) -> list[_Sample]:
+        return [sample for turn in _TURNS if (sample := self._sample(turn))]
 
     def _render(
         self, turns: list[dict[str, Any]], effort: str, is_prompt: bool = False
@@ -130,6 +134,7 @@ class Samples:
         outputs = [
             output.rpartition(it)[0] for it in (*self._ends, self._after) if it and it in output
         ]
+        outputs += [output.partition(it)[0] for it in self._ends]
         # A turn of calls may end with a token of its own.
         outputs += [
             output.rstrip().removesuffix(it) for it in self._special if output.rstrip().endswith(it)
@@ -152,8 +157,8 @@ class Samples:
         if not writes_reasoning:
             reasoning = marked[0] or reasoning
         if reasoning == "think" and (self._render([], "", True) or "").rstrip().endswith("<think>"):
-            # This one is right even if it is not shown the prompt.
-            reasoning = "think_open"
+            # This one follows the prompt too, but starts within reasoning if it is not shown one.
+            reasoning = "qwen3"
         return reasoning, calls if with_calls else marked[1]
 
 

@@ -46,8 +46,8 @@ class Renderer:
     # The usual template's text, and the texts of `bos_token` and the like.
     _source: str
     _named_tokens: dict[str, str]
-    # The reasoning parser for a caller that shows it the prompt.
-    _prompted_reasoning: str | None
+    # `eos`, and the token with which the template ends a turn.
+    _ends: list[int]
     _is_trusted: bool
     _has_unread_calls: bool
 
@@ -111,14 +111,13 @@ class Renderer:
             dict.fromkeys([*files.end_ids(), *(special[it] for it in ends if it in special)])
         )
 
+        self._ends = [*self.eos, *(special[it] for it in [samples.end_of_turn] if it)]
+
         evidence = "\n".join([with_tools, *self._encoder.added])
         chosen = samples.choose(evidence) if "auto" in (reasoning_parser, tool_call_parser) else ()
         reasoning = chosen[0] if chosen and reasoning_parser == "auto" else reasoning_parser
         calls = chosen[1] if chosen and tool_call_parser == "auto" else tool_call_parser
         self.parsing = ParsingOptions(reasoning, calls) if reasoning or calls else None
-        # After a prefill the prompt may not have opened the reasoning, which `think_open` assumes.
-        is_assumed = (reasoning_parser, reasoning) == ("auto", "think_open")
-        self._prompted_reasoning = "think" if is_assumed else reasoning
         # An unknown parser should fail now, not on each request.
         DeltaGenerator("", parsing=self.parsing)
         for each in compiled.values() if calls else ():

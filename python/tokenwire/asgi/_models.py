@@ -104,7 +104,7 @@ def _generator_options(
     known: dict[str, Any] = {"eos": ()}
     if renderer is not None:
         known = {"vocabulary": renderer.vocabulary, "eos": renderer.eos}
-        known["reasoning_parser"] = renderer._prompted_reasoning
+        known["reasoning_parser"] = renderer.parsing and renderer.parsing.reasoning_parser
         known["tool_call_parser"] = renderer.parsing and renderer.parsing.tool_call_parser
     if isinstance(own := getattr(engine, "vocabulary", None), Vocabulary):
         known["vocabulary"] = own

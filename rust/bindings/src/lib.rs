@@ -4,6 +4,7 @@ mod aggregator;
 mod arguments;
 mod arrays;
 mod conversation;
+mod episode;
 mod errors;
 mod extra;
 mod fast_path;
@@ -33,6 +34,7 @@ mod _native {
     use crate::{
         aggregator::{DeltaAggregator, aggregate_bytes},
         conversation::Conversation,
+        episode::{BegunTurn, TurnTree},
         errors::{convert_error, error_status, http_error},
         extra::read_extra,
         generator::{DeltaGenerator, step_batch, wire_finish_reason},

@@ -127,16 +127,7 @@ pub fn dumps(value: &Value) -> String {
 impl Fit {
     /// The messages for the template.
     pub fn messages(&self, input: &Input<'_>, values: &mut Values<'_>) -> Vec<Value> {
-        // The entries borrow their text, which is copied only where it has to change.
-        let borrowed = input.entries.iter().map(|it| Entry {
-            role: (*it.role).into(),
-            text: (*it.text).into(),
-            reasoning: it.reasoning.clone(),
-            calls: it.calls.clone(),
-            answers: it.answers.clone(),
-            source: it.source,
-            parts: it.parts,
-        });
+        let borrowed = input.entries.iter().map(Entry::borrowed);
         let entries = self.in_turns(self.with_calls(self.with_roles(borrowed, input.is_chat)));
         // A template that has blocks wants all the assistant's messages in one form.
         let has_blocks = self.reasoning == ReasoningPlace::Block
@@ -325,14 +316,14 @@ impl Fit {
             }
             _ => values.text(&entry.text),
         };
-        let has_own = |key: &&str| message.0.get(*key).is_some_and(Value::is_true);
+        let has_own = |key: &&str| message.get(key).is_some_and(Value::is_true);
         match self.reasoning {
             _ if entry.reasoning.is_empty() && !(needs_reasoning && entry.role == "assistant") => {}
             ReasoningPlace::Nowhere => {}
             ReasoningPlace::Key(key) if has_own(&key) => {}
             ReasoningPlace::Key(key) => _ = message.set(key, values.text(&entry.reasoning)),
             place => {
-                REASONING_KEYS.into_iter().for_each(|key| _ = message.0.shift_remove(key));
+                REASONING_KEYS.into_iter().for_each(|key| message.remove(key));
                 let (reasoning, text) = (values.text(&entry.reasoning), values.text(&entry.text));
                 content = match place {
                     ReasoningPlace::Part => List(vec![
@@ -355,11 +346,7 @@ impl Fit {
             }
         }
         message.set("role", values.text(&entry.role));
-        if !is_null
-            || given.is_none()
-            || message.0.contains_key("content")
-            || self.no_text == NoText::Null
-        {
+        if !is_null || given.is_none() || message.has("content") || self.no_text == NoText::Null {
             message.set("content", content);
         }
         if entry.role == "tool" {
@@ -370,7 +357,7 @@ impl Fit {
         }
         if entry.calls.is_empty() {
             // Templates ask whether the key is there, and then count on a call.
-            message.0.shift_remove("tool_calls");
+            message.remove("tool_calls");
         } else {
             message.set(
                 "tool_calls",
@@ -378,7 +365,7 @@ impl Fit {
             );
             if self.text_before_calls == TextBeforeCalls::Plan
                 && !entry.text.is_empty()
-                && !message.0.contains_key("tool_plan")
+                && !message.has("tool_plan")
             {
                 let plan = [&entry.reasoning, &*entry.text].join("\n\n");
                 message.set("tool_plan", values.text(plan.trim_start_matches('\n')));

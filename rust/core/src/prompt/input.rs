@@ -28,6 +28,19 @@ impl<'a> Entry<'a> {
         Self { role: role.into(), text: text.into(), ..Self::default() }
     }
 
+    /// A copy that borrows this entry's text.
+    pub fn borrowed(&self) -> Entry<'_> {
+        Entry {
+            role: (*self.role).into(),
+            text: (*self.text).into(),
+            reasoning: self.reasoning.clone(),
+            calls: self.calls.clone(),
+            answers: self.answers.clone(),
+            source: self.source,
+            parts: self.parts,
+        }
+    }
+
     /// Adds a paragraph.
     pub fn append(&mut self, text: &str) {
         let gap = if self.text.is_empty() || text.is_empty() { "" } else { "\n\n" };

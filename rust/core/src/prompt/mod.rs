@@ -4,8 +4,11 @@
 //! forms are fitted first, by what probing the template has shown. Each prompt is then checked for
 //! lost text, and is fitted further if it has any.
 
+mod bridge;
 mod encoder;
+mod episode;
 mod fit;
+mod history;
 mod input;
 mod jinja;
 mod methods;
@@ -17,7 +20,9 @@ mod values;
 
 use minijinja::Value;
 
+pub use bridge::AnswerEnd;
 pub use encoder::{Encoder, Position, Segment};
+pub use episode::{Begun, Branch, Episode, Model, Row, Sampled};
 pub use fit::CallText;
 pub use input::Input;
 pub use jinja::{Fault, Jinja};
@@ -62,6 +67,8 @@ pub struct ChatTemplate {
     tokens: Dict,
     fit: Fit,
     shows_tools: bool,
+    /// What it writes after an answer does not depend on earlier calls, or on which tools there are.
+    forgets_rounds: bool,
     /// The efforts on which the template does not raise. It is empty while they are being probed.
     efforts: Vec<&'static str>,
 }
@@ -69,10 +76,17 @@ pub struct ChatTemplate {
 impl ChatTemplate {
     /// Compiles and probes a template. `tokens` are variables such as `bos_token`, with their texts.
     pub fn new(source: &str, tokens: &[(String, String)]) -> Result<Self, Error> {
-        let tokens =
-            Dict(tokens.iter().map(|(name, text)| (name.as_str().into(), text.into())).collect());
+        let mut named = Dict::default();
+        tokens.iter().for_each(|(name, text)| _ = named.set(name, text));
         let (jinja, fit) = (Jinja::new(source)?, Fit::default());
-        let mut template = Self { jinja, tokens, fit, shows_tools: true, efforts: Vec::new() };
+        let mut template = Self {
+            jinja,
+            tokens: named,
+            fit,
+            shows_tools: true,
+            forgets_rounds: false,
+            efforts: Vec::new(),
+        };
         template.probe(source);
         Ok(template)
     }
@@ -204,7 +218,7 @@ impl ChatTemplate {
         {
             context.set(name, values.json(json));
         }
-        if !input.tools.is_empty() || !context.0.contains_key("tools") {
+        if !input.tools.is_empty() || !context.has("tools") {
             let is_none = input.tools.is_empty() && attempt.fit.tools_as == ToolsAs::ListOrNone;
             context.set("tools", if is_none { ().into() } else { tools });
         }

@@ -107,6 +107,18 @@ impl ChatTemplate {
         };
         self.efforts = EFFORTS.into_iter().filter(takes).collect();
         self.fit = fit;
+        self.forgets_rounds = self.probe_bridges();
+    }
+
+    /// Whether a bridge is the same without the earlier rounds of calls.
+    fn probe_bridges(&self) -> bool {
+        let earlier =
+            [vec![said("system", 0)], after_user(round("", &[1])), round("", &[2, 3])].concat();
+        [round("", &[4]), vec![said("assistant", 4), said("user", 5)]].into_iter().all(|last| {
+            let input = input([earlier.clone(), last].concat(), self.shows_tools);
+            let [short, full] = [true, false].map(|it| self.tails(&input, earlier.len(), it, None));
+            short == full
+        })
     }
 
     fn probe_roles(&self, fit: &mut Fit, source: &str) {

@@ -57,8 +57,8 @@ impl SpecialTokens {
     }
 
     /// `text` with each special token masked, if it has any. The start of one at its very end is
-    /// masked too, since the next text could complete it.
-    pub(super) fn mask(&self, text: &str) -> Option<String> {
+    /// masked too, since the next text could complete it. The flag says whether it has a whole one.
+    pub(super) fn mask(&self, text: &str) -> Option<(String, bool)> {
         let after_first = |at: usize| at + text[at..].chars().next().map_or(0, char::len_utf8);
         let mut cuts: Vec<usize> = Vec::new();
         while let Some(found) = self
@@ -67,6 +67,7 @@ impl SpecialTokens {
         {
             cuts.push(after_first(found.start()));
         }
+        let has_token = !cuts.is_empty();
         let trimmed = text.trim_end_matches(is_space);
         let tail = trimmed.len().saturating_sub(self.longest).max(cuts.last().map_or(0, |it| *it))
             ..trimmed.len();
@@ -89,7 +90,7 @@ impl SpecialTokens {
             masked.extend([&text[start..cut], &self.mask]);
             start = cut;
         }
-        Some(masked + &text[start..])
+        Some((masked + &text[start..], has_token))
     }
 
     fn is_unfinished(&self, start: &str) -> bool {

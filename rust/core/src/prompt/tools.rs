@@ -9,7 +9,7 @@ fn dict(value: &Value) -> Option<Dict> {
 }
 
 fn default(dict: &mut Dict, key: &str, value: impl Into<Value>) {
-    if dict.0.get(key).is_none_or(Value::is_none) {
+    if dict.get(key).is_none_or(Value::is_none) {
         dict.set(key, value);
     }
 }
@@ -18,8 +18,8 @@ fn default(dict: &mut Dict, key: &str, value: impl Into<Value>) {
 pub fn completed(tools: &Value) -> Value {
     let tool = |given: Value| {
         let mut tool = dict(&given)?;
-        let mut function = dict(tool.0.get("function")?)?;
-        let mut parameters = function.0.get("parameters").and_then(dict).unwrap_or_default();
+        let mut function = dict(tool.get("function")?)?;
+        let mut parameters = function.get("parameters").and_then(dict).unwrap_or_default();
         default(&mut parameters, "type", "object");
         default(&mut function, "description", "");
         function.set("parameters", schema(parameters.into(), false));
@@ -34,9 +34,8 @@ fn schema(given: Value, is_described: bool) -> Value {
     let mut own = dict(&given).unwrap_or_default();
     // Of several types, templates can name only one.
     let branches =
-        ["anyOf", "oneOf"].into_iter().filter_map(|key| own.0.get(key)?.try_iter().ok()).flatten();
+        ["anyOf", "oneOf"].into_iter().filter_map(|key| own.get(key)?.try_iter().ok()).flatten();
     let types = own
-        .0
         .get("type")
         .cloned()
         .into_iter()
@@ -45,18 +44,17 @@ fn schema(given: Value, is_described: bool) -> Value {
         if it.as_str().is_some() { vec![it] } else { it.try_iter().into_iter().flatten().collect() }
     });
     let kind = types.find(|it| it.as_str().is_some_and(|it| it != "null"));
-    let kind =
-        kind.unwrap_or(if own.0.contains_key("properties") { "object" } else { "string" }.into());
+    let kind = kind.unwrap_or(if own.has("properties") { "object" } else { "string" }.into());
     if is_described {
         default(&mut own, "description", "");
     }
     if kind.as_str() == Some("array") {
-        let items = own.0.get("items").cloned().unwrap_or_default();
+        let items = own.get("items").cloned().unwrap_or_default();
         own.set("items", schema(items, false));
     }
     if kind.as_str() == Some("object") {
-        let mut properties = own.0.get("properties").and_then(dict).unwrap_or_default();
-        properties.0.values_mut().for_each(|it| *it = schema(it.clone(), true));
+        let mut properties = own.get("properties").and_then(dict).unwrap_or_default();
+        properties.values_mut().for_each(|it| *it = schema(it.clone(), true));
         own.set("properties", properties);
         default(&mut own, "required", List(Vec::new()));
         default(&mut own, "additionalProperties", true);

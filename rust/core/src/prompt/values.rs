@@ -3,7 +3,6 @@
 use std::fmt;
 use std::sync::Arc;
 
-use indexmap::IndexMap;
 use minijinja::Value;
 use minijinja::value::{Enumerator, Object, ObjectExt, ObjectRepr};
 
@@ -11,15 +10,65 @@ use super::SpecialTokens;
 use super::python::{Speller, float};
 use crate::syntax::json::{self, Kind, Reader};
 
+/// Up to this many keys, looking at each is quicker than hashing one.
+const FEW_KEYS: usize = 16;
+
 /// A Python dict with text for keys.
 #[derive(Clone, Debug, Default)]
-pub struct Dict(pub IndexMap<Arc<str>, Value, foldhash::fast::RandomState>);
+pub struct Dict {
+    members: Vec<(Value, Value)>,
+    /// The position of each key, once there are many.
+    positions: Option<Box<foldhash::HashMap<String, usize>>>,
+}
 
 impl Dict {
+    #[inline]
+    fn position(&self, key: &str) -> Option<usize> {
+        match &self.positions {
+            Some(positions) => positions.get(key).copied(),
+            None => self.members.iter().position(|(it, _)| it.as_str() == Some(key)),
+        }
+    }
+
+    #[inline]
+    pub fn get(&self, key: &str) -> Option<&Value> {
+        self.position(key).map(|at| &self.members[at].1)
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.position(key).is_some()
+    }
+
     /// Sets a key, which keeps its place if it has one.
     pub fn set(&mut self, key: &str, value: impl Into<Value>) -> &mut Self {
-        self.0.insert(key.into(), value.into());
+        match (self.position(key), &mut self.positions) {
+            (Some(at), _) => self.members[at].1 = value.into(),
+            (None, positions) => {
+                positions.iter_mut().for_each(|it| _ = it.insert(key.into(), self.members.len()));
+                self.members.push((key.into(), value.into()));
+                if self.members.len() == FEW_KEYS {
+                    self.index();
+                }
+            }
+        }
         self
+    }
+
+    pub fn remove(&mut self, key: &str) {
+        if let Some(at) = self.position(key) {
+            self.members.remove(at);
+            self.index();
+        }
+    }
+
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Value> {
+        self.members.iter_mut().map(|(_, value)| value)
+    }
+
+    fn index(&mut self) {
+        let keys = self.members.iter().map(|(key, _)| key.to_string());
+        self.positions =
+            (self.members.len() >= FEW_KEYS).then(|| Box::new(keys.zip(0..).collect()));
     }
 }
 
@@ -35,25 +84,23 @@ fn write_repr(value: Value, f: &mut fmt::Formatter<'_>) -> fmt::Result {
 
 impl Object for Dict {
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        self.0.get(key.as_str()?).cloned()
+        self.get(key.as_str()?).cloned()
     }
 
     /// In jinja2 `schema.items` is the dict's method, even if the schema has that key.
     fn get_value_by_str(self: &Arc<Self>, key: &str) -> Option<Value> {
         match key {
             "items" | "keys" | "values" => Some(Value::from_object(Method)),
-            _ => self.0.get(key).cloned(),
+            _ => self.get(key).cloned(),
         }
     }
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {
-        self.mapped_rev_key_value_enumerator(|this| {
-            Box::new(this.0.iter().map(|(key, value)| (Value::from(key), value.clone())))
-        })
+        self.mapped_rev_key_value_enumerator(|this| Box::new(this.members.iter().cloned()))
     }
 
     fn enumerator_len(self: &Arc<Self>) -> Option<usize> {
-        Some(self.0.len())
+        Some(self.members.len())
     }
 
     fn render(self: &Arc<Self>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -127,14 +174,14 @@ impl Object for Number {
 #[derive(Debug, Default)]
 pub struct Values<'a> {
     pub special: Option<&'a SpecialTokens>,
-    /// Some text had a special token.
+    /// Some text had a whole special token.
     pub has_masked: bool,
 }
 
 impl Values<'_> {
     fn masked(&mut self, text: &str) -> Option<String> {
-        let masked = self.special?.mask(text)?;
-        self.has_masked = true;
+        let (masked, has_token) = self.special?.mask(text)?;
+        self.has_masked |= has_token;
         Some(masked)
     }
 

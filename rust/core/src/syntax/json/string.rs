@@ -160,10 +160,37 @@ impl<'a> Str<'a> {
     }
 
     fn unescape(self) -> String {
+        // Long text is mostly code or prose, whose few kinds of escape need no state.
+        if self.raw.len() >= 64
+            && let Some(text) = unescape_simply(self.raw)
+        {
+            return text;
+        }
         let mut text = Text { text: String::with_capacity(self.raw.len()), high_surrogate: None };
         text.append_escaped(self.raw);
         text.settle();
         text.text
+    }
+}
+
+/// Decodes valid UTF-8 that has no `\u` escape of a surrogate.
+fn unescape_simply(raw: &[u8]) -> Option<String> {
+    let mut rest = simdutf8::basic::from_utf8(raw).ok()?;
+    let mut text = String::with_capacity(raw.len());
+    loop {
+        let (plain, escaped) = rest.split_at(find_special::<false>(rest.as_bytes()));
+        text.push_str(plain);
+        let Some(&letter) = escaped.as_bytes().get(1) else { return Some(text) };
+        text.push(match letter {
+            b'n' => '\n',
+            b't' => '\t',
+            b'r' => '\r',
+            b'b' => '\x08',
+            b'f' => '\x0c',
+            b'u' => char::from_u32(u32::from_str_radix(escaped.get(2..6)?, 16).ok()?)?,
+            other => other.into(),
+        });
+        rest = escaped.get(if letter == b'u' { 6 } else { 2 }..)?;
     }
 }
 
