@@ -2,8 +2,8 @@
 
 python benches/prompts.py
 
-The model is Qwen3's template before SmolLM2's vocabulary, with Qwen's added tokens. The text is this
-project's own source, which an agent reads through its tools. transformers needs `tokenizers` 0.23,
+The model is Qwen3's template before SmolLM2's vocabulary, with Qwen's added tokens. The text is
+this project's source, which an agent reads through its tools. transformers needs `tokenizers` 0.23,
 so `make bench` runs this twice, and each run has the peers that its environment has.
 """
 

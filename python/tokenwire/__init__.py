@@ -1,7 +1,7 @@
 """The wire layer of LLM serving: token ids to SSE bytes, and SSE bytes to a final response."""
 
 from tokenwire import _native
-from tokenwire._calls.arrays import RolloutBatch, TurnSpan, stack_rollouts
+from tokenwire._calls.arrays import RolloutBatch, stack_rollouts
 from tokenwire._calls.engine import Engine
 from tokenwire._calls.episode import Episode, Turn
 from tokenwire._calls.reading import (
@@ -61,6 +61,7 @@ from tokenwire._types.responses import (
     Message,
     PromptTokensDetails,
     ToolCall,
+    TurnSpan,
 )
 from tokenwire.protocol import (
     Annotated,

@@ -26,7 +26,7 @@ def test_the_chosen_parsers_read_what_the_manifests_read(template):
     missed = []
     for name, found in samples.items():
         listed = options_for(template, found)
-        # A model that always reasons has no such part in a past turn, so neither parser looks for it.
+        # A model that always reasons has no such part in a past turn, so no parser looks for it.
         is_left_out = template.reasoning_parser and not listed.reasoning_parser
         reasoning = None if is_left_out else chosen.reasoning_parser
         ours = tw.ParsingOptions(reasoning, chosen.tool_call_parser, found.tools, found.prompt)

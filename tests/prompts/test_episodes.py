@@ -229,7 +229,10 @@ def test_old_reasoning_is_kept_unless_the_template_is_followed(keeps, branches):
 
 
 def test_a_template_that_moves_text_starts_a_branch():
-    source = "{% for m in messages %}{{ 'Rules. ' * 40 if loop.last }}{{ m.content }}<|im_end|>{% endfor %}"
+    source = (
+        "{% for m in messages %}{{ 'Rules. ' * 40 if loop.last }}{{ m.content }}<|im_end|>"
+        "{% endfor %}"
+    )
     moving = renderer_of(source)
     episode = tw.Episode(moving)
     message = episode.begin(chat()).finish([65, END], [0, 0])

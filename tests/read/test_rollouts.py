@@ -98,7 +98,8 @@ def test_answers_become_padded_arrays(form, spell):
 
 def test_what_no_server_sent_is_none():
     batch = tw.stack_rollouts([body(answer("chat", [1], [-0.1], prompt=False))], dtype=np.float64)
-    assert plain(batch) == [[[1]], [[-0.1]], [1], None, None, None, ["stop"], [{}]]
+    assert plain(batch)[:8] == [[[1]], [[-0.1]], [1], None, None, None, ["stop"], [{}]]
+    assert plain(batch)[8:] == [[[True]], [[tw.TurnSpan(0, 1, "stop", {})]], [0]]
     only_ids = body(answer("chat") | {"prompt_logprobs": None})
     assert plain(tw.stack_rollouts([only_ids]))[3:6] == [[PROMPT], None, [3]]
     mixed = tw.stack_rollouts([only_ids, body(answer("chat"))])

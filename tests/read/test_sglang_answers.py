@@ -40,7 +40,7 @@ def frames(cumulative, tokens=TOKENS, ends=(1, 3, 4, 5), finish=STOP):
         frame_of(tokens[0 if cumulative else start : end], end)
         for start, end in zip((0, *ends), ends, strict=False)
     ]
-    made[-1]["meta_info"] |= {"finish_reason": finish, "routed_experts": "AAEC"}
+    made[-1]["meta_info"] |= {"finish_reason": finish, "routed_experts": "AQAAAAIAAAA="}
     return made
 
 

@@ -17,7 +17,8 @@ every_way = pytest.mark.parametrize("options", WAYS.values(), ids=WAYS)
 
 def _recordings():
     for path in sorted(RECORDINGS.glob("*/*")):
-        if not path.name.endswith((".input.json", ".request.json")):
+        is_other_api = path.name.startswith(("messages", "responses"))
+        if not is_other_api and not path.name.endswith((".input.json", ".request.json")):
             yield pytest.param(path.read_bytes(), id=f"{path.parent.name}-{path.name}")
 
 

@@ -55,7 +55,10 @@ def test_an_option_changes_no_other_field(body, options):
     else:
         assert (response.choices, response.usage) == (expected.choices, expected.usage)
     if isinstance(error, tw.UpstreamError):
-        assert (told.message, told.code) == (error.message, error.code)
+        # llama.cpp's own code for an overflow is 400, on which no client compacts.
+        overflows = b"exceed_context_size_error" in body
+        assert told.message == error.message
+        assert told.code == ("context_length_exceeded" if overflows else error.code)
 
 
 @every_answer

@@ -36,6 +36,13 @@ def within_32_mib(reads):
     return tw.aggregate(reads, limits=tw.Limits(response_bytes=32 * MIB))
 
 
+def request(members):
+    return tw.parse_request(b'{"model":"m",%b}' % members)
+
+
+TURN = b'{"role":"user","content":"a"}'
+PART = b'{"type":"text","text":"a"}'
+TOOL = b'{"type":"function","function":{"name":"f%d"}}'
 ALTERNATIVE = b'{"token":"a","logprob":-1},'
 CASES = {
     "event_bytes/one line": lambda: tw.aggregate(endless(b"data: ", b"x")),
@@ -72,6 +79,13 @@ CASES = {
     ),
     "top_logprobs/generator": lambda: tw.DeltaGenerator("m", output=tw.OutputOptions(10**9)),
     "request_bytes/request": lambda: tw.parse_request(b" " * 65 * MIB),
+    "request_tools/request": lambda: request(
+        b'"messages":[%b],"tools":[%b]' % (TURN, b",".join(TOOL % n for n in range(500_000)))
+    ),
+    "request_messages/request": lambda: request(b'"messages":[%b]' % b",".join([TURN] * 10**6)),
+    "request_blocks/request": lambda: request(
+        b'"messages":[{"role":"user","content":[%b]}]' % b",".join([PART] * 500_001)
+    ),
 }
 
 if __name__ == "__main__":

@@ -151,7 +151,10 @@ def test_stored_requests_open_whole(api):
 
 
 def test_other_stored_values_open_whole():
-    assert repr(pickle.loads((STORED / "others-2.pkl").read_bytes())) == repr(others())
+    current = others()
+    # The one thing that cannot be worked out from what an older batch has.
+    current["batch"].sources = None
+    assert repr(pickle.loads((STORED / "others-2.pkl").read_bytes())) == repr(current)
 
 
 @pytest.mark.parametrize("path", sorted(STORED.glob("*-*")), ids=lambda path: path.name)
@@ -218,7 +221,12 @@ def default_of(field):
     )
 
 
-@pytest.mark.parametrize("cls", public_dataclasses(), ids=lambda cls: cls.__name__)
+# A batch works its new fields out from its arrays, as the stored one shows.
+@pytest.mark.parametrize(
+    "cls",
+    [cls for cls in public_dataclasses() if cls is not tw.RolloutBatch],
+    ids=lambda cls: cls.__name__,
+)
 def test_fields_that_a_pickle_lacks_get_their_defaults(cls):
     fields = dataclasses.fields(cls)
     for count in range(len(fields) + 1):

@@ -338,7 +338,7 @@ def test_the_mock_answers_a_turn_with_a_tool_result(tokenwire_serve, api, stream
         {"role": "assistant", "tool_calls": [made]},
         {"role": "tool", "tool_call_id": "c", "content": "-5"},
     ]
-    chat = {"model": "m", "messages": messages, "max_tokens": 5, "stream": stream}
+    chat = {"model": "m", "messages": messages, "max_tokens": 16, "stream": stream}
     url = tokenwire_serve(MockEngine())
     answer = post(f"{url}/v1/{api}", content=tw.parse_request(chat).to_json(api))
     assert text_of(api, answer.content) == text_of("chat", post_chat(url, **chat).content)

@@ -114,6 +114,6 @@ def test_a_relay_keeps_the_bytes(path):
         return
     assert plain == body
     assert read(renamed)[0].model == (response.model and "our-model")
-    labels = rb'("model(?:Version)?": ?)"[^"]*"'
+    labels = rb'("(?:recommended_)?model(?:Version)?": ?)"[^"]*"'
     assert re.sub(labels, rb"\1", renamed) == re.sub(labels, rb"\1", body)
     assert json.loads(tw.convert(body, stream=False))

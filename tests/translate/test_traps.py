@@ -270,21 +270,23 @@ def test_a_cut_item_is_not_completed(events):
 
 
 def converted_for(tools, body):
-    relay = tw.Relay("responses")
-    relay._set_request({"echo": {}, "tools": tools})
+    body_of_request = {"model": "m", "input": "Hi", "tools": tools, "stream": True}
+    relay = tw.parse_request(body_of_request, api="responses").relay()
     [item] = sdk_body("responses", relay.feed(body) + relay.close())["output"]
     return item
 
 
 def test_a_custom_tool_comes_back_as_a_custom_call():
     pieces = map(call_chunk, [0] * 99, json.dumps({"input": 'a "b"\n🍵'}))
-    tools = {"patch": {"name": "patch", "namespace": None, "custom": True}}
+    tools = [{"type": "custom", "name": "patch"}]
     item = converted_for(tools, stream(call_chunk(0, "", "a", "patch"), *pieces, CALLED))
     assert (item["type"], item["input"]) == ("custom_tool_call", 'a "b"\n🍵')
 
 
 def test_a_flattened_name_gets_its_namespace_back():
-    tools = {"files__read": {"name": "read", "namespace": "files", "custom": False}}
+    tools = [
+        {"type": "namespace", "name": "files", "tools": [{"type": "function", "name": "read"}]}
+    ]
     item = converted_for(tools, stream(call_chunk(0, "{}", "a", "files__read"), CALLED))
     assert (item["namespace"], item["name"]) == ("files", "read")
 

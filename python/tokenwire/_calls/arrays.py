@@ -16,7 +16,8 @@ from tokenwire._calls.reading import Bytes, HttpSource
 from tokenwire._native import DeltaAggregator, Detokenizer, Vocabulary, rollout_rows
 from tokenwire._types.apis import ReadApi
 from tokenwire._types.errors import MalformedStreamError, StreamError
-from tokenwire._types.pickling import restore, stored
+from tokenwire._types.pickling import restore
+from tokenwire._types.responses import TurnSpan
 
 if TYPE_CHECKING:
     import numpy as np
@@ -30,24 +31,6 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _LATER: Any = None
 
 
-@stored
-@dataclass(slots=True)
-class TurnSpan:
-    """Where one sampled answer stands in a row's `token_ids`.
-
-    Attributes:
-        start: The position of its first token.
-        end: The position after its last.
-        finish_reason: Why it ended.
-        extra: Its other fields, such as `weight_version`.
-    """
-
-    start: int
-    end: int
-    finish_reason: str
-    extra: dict[str, Any]
-
-
 @dataclass(slots=True, eq=False)
 class RolloutBatch:
     """A row for each choice of an answer, and for each leaf of an episode.
@@ -55,7 +38,7 @@ class RolloutBatch:
     Arrays are `[rows, longest]`, padded on the right, or `[rows]`.
 
     Attributes:
-        token_ids: The ids of each answer's tokens, or of all that follows an episode's first prompt.
+        token_ids: The ids of each answer's tokens, or of all after an episode's first prompt.
         logprobs: Their logprobs. A sampled token without one has NaN, and any other 0.
         lengths: How many tokens each row has.
         prompt_token_ids: The ids of each prompt, or `None` if no server sent them.
@@ -135,8 +118,8 @@ def stack_rollouts(
     An episode has a row for each turn that no other continues.
 
     Args:
-        sources: Episodes, or answers, each as its bytes, as a `DeltaAggregator` that has been fed, or as a
-            response or an SDK's stream that `aggregate` takes. Those are read, and then closed.
+        sources: Episodes, or answers: each as its bytes, as a `DeltaAggregator` that has been fed,
+            or as a response or an SDK's stream that `aggregate` takes, which is read and closed.
         api: The API of the answers, or `"auto"` to tell it from them.
         pad_id: The id that fills the rows of ids. Logprobs are padded with 0.
         dtype: The floating-point type of the logprobs.

@@ -37,8 +37,8 @@ class Episode:
 
     Args:
         renderer: The model's template and tokenizer.
-        keep_reasoning: Whether old reasoning stays in the prompt, which gives one row. With `False`,
-            a new branch starts wherever the template or the client drops it.
+        keep_reasoning: Whether old reasoning stays in the prompt, which gives one row. Without
+            it, a new branch starts wherever the template or the client drops it.
     """
 
     def __init__(self, renderer: Renderer, *, keep_reasoning: bool = True) -> None:

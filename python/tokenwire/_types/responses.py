@@ -387,3 +387,21 @@ def _gemini_signature(extra: dict[str, Any]) -> dict[str, Any]:
     google = content.get("google") if isinstance(content, dict) else None
     signature = google.get("thought_signature") if isinstance(google, dict) else None
     return {"extra_content": {"google": {"thought_signature": signature}}} if signature else {}
+
+
+@stored
+@dataclass(slots=True)
+class TurnSpan:
+    """Where one sampled answer stands in a row's `token_ids`.
+
+    Attributes:
+        start: The position of its first token.
+        end: The position after its last.
+        finish_reason: Why it ended.
+        extra: Its other fields, such as `weight_version`.
+    """
+
+    start: int
+    end: int
+    finish_reason: str
+    extra: dict[str, Any]

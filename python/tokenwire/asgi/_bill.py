@@ -1,7 +1,5 @@
 """What a request used, as the upstream said it or as far as it can be estimated."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,6 +7,7 @@ from typing import Any
 from tokenwire._calls.request import Request
 from tokenwire._native import dumps
 from tokenwire._types.errors import InvalidRequestError
+from tokenwire._types.pickling import stored
 from tokenwire._types.responses import CompletionUsage
 
 _BYTES_A_TOKEN = 4
@@ -18,6 +17,7 @@ _PROMPT_KEYS = ("messages", "system", "input", "instructions", "tools", "functio
 _UNSEEN_KEYS = ("type", "id", "signature", "encrypted_content", "cache_control")
 
 
+@stored
 @dataclass(slots=True)
 class Bill:
     """What one request used. `create_app` gives it to `on_usage`.
