@@ -20,6 +20,7 @@ nav:
       - Speed up a vLLM server: vllm.md
       - Build a gateway: gateway.md
       - Collect rollouts: rollouts.md
+      - Train on an agent's episodes: episodes.md
       - Read answers in a client: clients.md
       - Write a stream from tokens: writing.md
       - Turn a conversation into token ids: prompts.md

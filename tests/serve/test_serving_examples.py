@@ -15,12 +15,35 @@ def example(name):
 
 
 @pytest.fixture(scope="module")
-def real_model():
+def real_engine():
     if not os.environ.get("TOKENWIRE_REAL_MODEL"):
         pytest.skip("set TOKENWIRE_REAL_MODEL=1 to download SmolLM2 and run it with PyTorch")
-    engine = example("transformers_model")["TransformersEngine"]()
-    with serve(engine) as url:
+    return example("transformers_model")["TransformersEngine"]()
+
+
+@pytest.fixture(scope="module")
+def real_model(real_engine):
+    with serve(real_engine) as url:
         yield url
+
+
+def test_a_forward_pass_over_an_episode_gives_its_logprobs(real_engine):
+    import torch
+
+    episode, messages = tw.Episode(real_engine.renderer), []
+    with serve(real_engine, episodes={"e1": episode}) as url:
+        for question in ("Name a fruit.", "And another?"):
+            messages.append({"role": "user", "content": question})
+            body = {"model": "m", "messages": messages, "max_tokens": 8, "seed": 1}
+            reply = post(f"{url}/episodes/e1/v1/chat/completions", json=body, timeout=600)
+            messages.append(reply.json()["choices"][0]["message"])
+    batch = tw.stack_rollouts([episode])
+    [prompt], [ids], [mask] = batch.prompt_token_ids, batch.token_ids, batch.loss_mask
+    with torch.inference_mode():
+        logits = real_engine.model(torch.tensor([[*prompt, *ids]])).logits[0, len(prompt) - 1 : -1]
+    scores = logits.log_softmax(-1).numpy()[range(len(ids)), ids]
+    assert len(batch.turns[0]) == 2
+    assert scores[mask] == pytest.approx(batch.logprobs[0, mask], abs=1e-3)
 
 
 GREEDY = [

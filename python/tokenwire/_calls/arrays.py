@@ -158,7 +158,7 @@ def stack_rollouts(
                 for column, data, (given, kept) in zip(columns, packed, types, strict=True):
                     column.add(data, given, kept)
                 trained += [(len(turns), start, end) for start, end, is_new, *_ in spans if is_new]
-                turns.append([TurnSpan(a, b, why, _with_arrays(it)) for a, b, _, why, it in spans])
+                turns.append([TurnSpan(a, b, why, with_arrays(it)) for a, b, _, why, it in spans])
                 numbers.append(number)
         except StreamError as error:
             error.args = (f"source {number}: {error}", *error.args[1:])
@@ -191,7 +191,7 @@ def _rows(source: Any, number: int, api: ReadApi, limits: Limits | None) -> list
     return [(packed, [(0, len(packed[0]) // 4, True, why, extra)]) for packed, why, extra in rows]
 
 
-def _with_arrays(extra: dict[str, Any]) -> dict[str, Any]:
+def with_arrays(extra: dict[str, Any]) -> dict[str, Any]:
     """In base64, vLLM sends the routed experts as numpy's file, and SGLang as bare int32."""
     import numpy as np
 

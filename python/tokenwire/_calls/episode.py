@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tokenwire._calls.encoding import as_ids
@@ -12,7 +12,7 @@ from tokenwire._calls.renderer import Renderer, salt_of
 from tokenwire._calls.request import Request
 from tokenwire._native import BegunTurn, DeltaGenerator, Detokenizer, TurnTree
 from tokenwire._types.errors import InvalidRequestError
-from tokenwire._types.options import OutputOptions, ParsingOptions, StopConditions
+from tokenwire._types.options import OutputOptions, StopConditions
 from tokenwire._types.responses import ChatCompletion, Message
 
 if TYPE_CHECKING:
@@ -49,6 +49,8 @@ class Episode:
         # The finish reason and the extras of each turn, by its number in the tree.
         self._endings: list[tuple[str, dict[str, Any]]] = []
         self._lock = threading.Lock()
+        # An app adds no turn once the episode holds so many.
+        self._most_tokens: int | None = None
 
     @property
     def branches(self) -> dict[str, int]:
@@ -67,9 +69,13 @@ class Episode:
         if not isinstance(request, Request):
             kind = type(request).__name__
             raise TypeError(f"request must be what parse_request returns, not {kind}")
+        return self._begin(request, self._renderer)
+
+    def _begin(self, request: Request, renderer: Renderer) -> Turn:
+        """An app's renderer may read other calls than the episode's own."""
         if request.api != "chat":
             raise InvalidRequestError("an episode needs messages, and not a prompt", "prompt")
-        renderer, conversation = self._renderer, request._conversation()
+        conversation = request._conversation()
         template, encoder = renderer._answerable(conversation), renderer._encoder.native
         begun, prompt = self._tree.begin(
             conversation, template, encoder, renderer._is_trusted, salt_of(request)
@@ -125,23 +131,33 @@ class Turn:
         """
         if (request := self._request) is None:
             raise ValueError("this turn has been finished; begin another for a retry")
-        parsing = self._episode._renderer.parsing
-        message = self._record(request, parsing, token_ids, logprobs, finish_reason, extra)
+        renderer = self._episode._renderer
+        model = {
+            "vocabulary": renderer.vocabulary,
+            "eos": renderer.eos,
+            "parsing": renderer.parsing,
+        }
+        message = self._record(request, model, token_ids, logprobs, finish_reason, extra)
         self._request = None
         return message
 
     def _record(
         self,
         request: Request,
-        parsing: ParsingOptions | None,
+        model: Mapping[str, Any],
         token_ids: ArrayLike,
         logprobs: ArrayLike,
         finish_reason: str,
         extra: Mapping[str, Any] | None,
+        call_ids: Sequence[str] = (),
     ) -> Message:
-        """Records one answer. A request for several choices has several."""
-        episode, renderer = self._episode, self._episode._renderer
-        ids, values = _lined_up(token_ids, logprobs, len(renderer.vocabulary))
+        """Records one answer. A request for several choices has several.
+
+        `model` has the generator's `vocabulary`, `eos` and `parsing`, and `call_ids` the ids under
+        which a client has been sent the calls.
+        """
+        episode, vocabulary = self._episode, model["vocabulary"]
+        ids, values = _lined_up(token_ids, logprobs, len(vocabulary))
         is_given_up = str(finish_reason).partition(":")[0] in _GIVEN_UP
         asked = request.stop_conditions()
         # The engine has kept to the limits on tokens, so only what cuts the text is applied.
@@ -154,12 +170,12 @@ class Turn:
         )
         generator = DeltaGenerator(
             "",
-            vocabulary=renderer.vocabulary,
-            eos=renderer.eos,
+            vocabulary=vocabulary,
+            eos=model["eos"],
             prompt=self.prompt_token_ids,
             stop=stop,
             output=_text_options(request),
-            parsing=request._parsing(parsing),
+            parsing=request._parsing(model.get("parsing")),
             stream=False,
             limits=request.limits,
         )
@@ -170,13 +186,15 @@ class Turn:
         if is_given_up:
             return choice.message
         message, ids, values = choice.message, ids[:count], values[:count]
+        for call, id in zip(message.tool_calls or (), call_ids, strict=False):
+            call.id = id
         functions = [(it.id, it.function) for it in message.tool_calls or ()]
         calls = [
             (id or "", it.name or "", it.arguments or "")
             for id, it in [*functions, ("", message.function_call)]
             if it is not None
         ]
-        end = Detokenizer(renderer.vocabulary, skip_special_tokens=False).push(ids[-_END_TOKENS:])
+        end = Detokenizer(vocabulary, skip_special_tokens=False).push(ids[-_END_TOKENS:])
         said = message.reasoning_content or "", message.content or "", calls
         ending = choice.finish_reason or "stop", dict(extra or {})
         with episode._lock:

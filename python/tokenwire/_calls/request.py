@@ -67,6 +67,8 @@ class Request:
     # From an app with a renderer: each prompt's ids, and how many tokens the context has left.
     _prompt_ids: tuple[Any, ...] = field(default=(), init=False)
     _room: int | None = field(default=None, init=False)
+    # It is a turn of an episode, which needs logprobs even if the client does not.
+    _is_recorded: bool = field(default=False, init=False)
 
     @classmethod
     def _of(
@@ -81,7 +83,7 @@ class Request:
         self.api, self.model, self.prompt, self.stream = "chat", settings["model"], None, stream
         self.limits, self.max_logprobs = limits, max_logprobs
         self._source, self._unread = source, settings
-        self._prompt_ids, self._room = (), None
+        self._prompt_ids, self._room, self._is_recorded = (), None, False
         return self
 
     if not TYPE_CHECKING:
@@ -237,7 +239,16 @@ class Request:
         return stop
 
     def output_options(self) -> OutputOptions:
-        """Returns what the response should hold. What the request leaves unset is `None`."""
+        """Returns what the response should hold. What the request leaves unset is `None`.
+
+        In an app's episode, `logprobs` is at least 0, whatever the client has asked for.
+        """
+        output = self._asked_output()
+        if self._is_recorded and output.logprobs is None:
+            output.logprobs = 0
+        return output
+
+    def _asked_output(self) -> OutputOptions:
         most = min(self.max_logprobs, self.limits.top_logprobs)
         return extract.output_options(self._settings(), self.api, self.echo, most)
 
@@ -334,7 +345,7 @@ class Request:
         self._refuse_unwritable()
         settings = self._settings()
         usage = settings.get("stream_options") or {}
-        output = self.output_options()
+        output = self._asked_output()
         if self.api == "chat" and output.logprobs and settings.get("top_logprobs") is None:
             # The engine is asked for one alternative, as by Dynamo, but the client wants none.
             output.logprobs = 0

@@ -96,20 +96,39 @@ def add_commands(add: AddCommand) -> None:
         metavar="SECONDS",
         help="how long open requests may go on after SIGTERM (default: 25)",
     )
+    for name, kind, unit, what in (
+        ("--max-episodes", int, "N", "how many episodes may be kept at once (default: 1024)"),
+        ("--max-episode-tokens", int, "N", "the size at which one is full (default: 1000000)"),
+        ("--max-episode-age", float, "SECONDS", "the age at which one is deleted (default: 21600)"),
+    ):
+        option(name, type=kind, metavar=unit, help=what)
     parser.set_defaults(run=_run)
 
 
 def build_app(settings: Settings) -> Starlette:
     from tokenwire.asgi import create_app
+    from tokenwire.asgi._endpoint import Gatekeeper
+    from tokenwire.asgi._episode_store import EpisodeRoutes, EpisodeStore
 
     engines: dict[Any, Upstream] = {it.name: _upstream(settings, it) for it in settings.models}
-    return create_app(
+    api_key = settings.key_in(settings.api_key_env, settings.place("api_key_env"))
+    renderers = {name: it.renderer for name, it in engines.items() if it._takes_ids and it.renderer}
+    store = None
+    if renderers and settings.workers == 1:
+        store = EpisodeStore(
+            settings.max_episodes, settings.max_episode_tokens, settings.max_episode_age
+        )
+    app = create_app(
         engines.get(None, engines),
-        api_key=settings.key_in(settings.api_key_env, settings.place("api_key_env")),
+        episodes=store,
+        api_key=api_key,
         keep_alive=settings.keep_alive or None,
         on_usage=_usage_log(settings),
         metrics=True,
     )
+    if renderers:
+        app.routes.extend(EpisodeRoutes(store, renderers, Gatekeeper(api_key)).routes())
+    return app
 
 
 def _upstream(settings: Settings, model: ModelSettings) -> Upstream:

@@ -43,6 +43,9 @@ class Settings:
     usage_log: str | None = None
     keep_alive: float = 15
     shutdown_timeout: float = 25
+    max_episodes: int = 1024
+    max_episode_tokens: int = 1_000_000
+    max_episode_age: float = 21_600
 
     def place(self, key: str, model: ModelSettings | None = None) -> str:
         """A setting as its user wrote it."""
@@ -73,11 +76,15 @@ def _is_seconds(value: Any) -> bool:
 
 
 _TEXT = "a string that is not empty", _is_text
+_COUNT = "an integer above 0", lambda it: type(it) is int and it > 0
 _KINDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "port": ("an integer from 0 to 65535", lambda it: type(it) is int and 0 <= it <= 65535),
     "workers": ("an integer from 1 to 1024", lambda it: type(it) is int and 1 <= it <= 1024),
     "keep_alive": ("a number of seconds", _is_seconds),
     "shutdown_timeout": ("a number of seconds", _is_seconds),
+    "max_episodes": _COUNT,
+    "max_episode_tokens": _COUNT,
+    "max_episode_age": ("a number of seconds above 0", lambda it: _is_seconds(it) and it > 0),
     "timeout": ("a number of seconds", _is_seconds),
     "upstream": (
         "a URL or a list of URLs",
@@ -111,7 +118,7 @@ def read_settings(arguments: argparse.Namespace) -> Settings:
         if shared:
             raise CommandError(f"{_option(next(iter(shared)))} cannot be given with --config")
         models, stored = _read_file(path)
-        return Settings(models, path, **stored | server)
+        return _settings(models, path, stored | server)
     if "upstream" not in shared:
         raise CommandError("give --upstream URL, or --config FILE")
     names = shared.pop("model", [])
@@ -120,7 +127,17 @@ def read_settings(arguments: argparse.Namespace) -> Settings:
         if not ours or (equals and not theirs) or any(ours == each.name for each in models):
             raise CommandError("--model must be OURS or OURS=THEIRS, with each of our names once")
         models.append(ModelSettings(ours, model=theirs or None, **shared))
-    return Settings(models or [ModelSettings(None, **shared)], **server)
+    return _settings(models or [ModelSettings(None, **shared)], None, server)
+
+
+def _settings(models: list[ModelSettings], path: str | None, given: dict[str, Any]) -> Settings:
+    settings = Settings(models, path, **given)
+    for key in given:
+        if key.startswith("max_episode") and settings.workers > 1:
+            raise CommandError(
+                f"{settings.place(key)} needs a single worker, since episodes live in one process"
+            )
+    return settings
 
 
 def _read_file(path: str) -> tuple[list[ModelSettings], dict[str, Any]]:

@@ -52,6 +52,11 @@ class EngineAnswer(ABC):
         # Set while an ordinary step can go straight to the generator.
         self._direct: DeltaGenerator | None = None
 
+    @property
+    def generator(self) -> DeltaGenerator | None:
+        """What writes the answer, once the engine has given a step."""
+        return self._steps.generator
+
     def push(self, item: Any) -> bytes:
         generator, kind = self._direct, type(item)
         if kind in _IDS:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -10,11 +11,12 @@ from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
-from starlette.routing import Match, Route, WebSocketRoute
+from starlette.routing import BaseRoute, Match, Route, WebSocketRoute
 from starlette.types import Receive, Scope, Send
 from starlette.websockets import WebSocket
 
 from tokenwire._calls.engine import Engine
+from tokenwire._calls.episode import Episode
 from tokenwire._calls.extras import require_extra
 from tokenwire._calls.renderer import Renderer
 from tokenwire._calls.request_parsing import parse_request
@@ -25,6 +27,7 @@ from tokenwire._types.limits import Limits
 from tokenwire.asgi._bill import Bill
 from tokenwire.asgi._client_api import error_response, json_response
 from tokenwire.asgi._endpoint import Endpoint, Gatekeeper
+from tokenwire.asgi._episodes import EPISODE_PATH, episode_in
 from tokenwire.asgi._exchange import Answer
 from tokenwire.asgi._failure import Failure, GatewayError
 from tokenwire.asgi._ledger import Ledger
@@ -40,6 +43,7 @@ def create_app(
     *,
     model: str | Sequence[str] | None = None,
     renderer: Renderer | None = None,
+    episodes: Mapping[str, Episode] | None = None,
     vocabulary: Vocabulary | None = None,
     eos: Sequence[int] = (),
     reasoning_parser: str | None = None,
@@ -63,8 +67,10 @@ def create_app(
         model: The name to serve, or a list of names. A mapping has its own, and an `Upstream`
             without a name is served under its server's.
         renderer: The model's template and tokenizer. The engine then gets `prompt_token_ids`, and
-            the next four arguments default to the renderer's. The default is the engine's
-            attribute of this name.
+            the vocabulary, `eos` and the parsers default to the renderer's. The default is the
+            engine's attribute of this name.
+        episodes: Episodes by their ids, which the mapping's owner may add and remove at any time.
+            Each records the requests below `/episodes/{id}`. See docs/episodes.md.
         vocabulary: The model's tokens. The default is the engine's attribute of this name.
         eos: The ids with which the model ends an answer. `[]` sets aside the renderer's.
         reasoning_parser: The name of the format in which the model marks its reasoning.
@@ -97,15 +103,21 @@ def create_app(
     is_billed = bool(on_usage or metrics)
     serving = partial(Model, renderer=renderer, options=options, limits=limits, is_billed=is_billed)
     models = Models(engine, model, any_model, serving)
+    if episodes is not None:
+        if not isinstance(episodes, Mapping):
+            raise TypeError(f"episodes must be a mapping, not {type(episodes).__name__}")
+        if not any(each.can_record for each in models.all):
+            raise ValueError("episodes need a renderer, and an engine that takes token ids")
     # A bad option should fail now, not on each request.
     parse_request({"model": "m", "prompt": "p"}, api="completions", max_logprobs=max_logprobs)
     ledger = Ledger(on_usage, None)
 
-    async def begin(
-        api: WrittenApi, body: bytearray, headers: Mapping[str, str]
-    ) -> tuple[Answer, Engine]:
+    async def begin(api: WrittenApi, body: bytearray, incoming: Request) -> tuple[Answer, Engine]:
+        episode = episode_in(episodes, incoming)
         request = parse_request(body, api=api, limits=limits, max_logprobs=max_logprobs)
-        return await models.named(request.model).begin(request, headers, len(body))
+        return await models.named(request.model).begin(
+            request, incoming.headers, len(body), episode
+        )
 
     def generating(path: str, api: WrittenApi) -> Route:
         endpoint = Endpoint(partial(begin, api), api, ledger, gatekeeper, limits, keep_alive)
@@ -113,24 +125,29 @@ def create_app(
 
     async def list_models(incoming: Request) -> Response:
         gatekeeper.check(incoming, api := _likely_api(incoming))
+        episode_in(episodes, incoming)
         return json_response(await models.listing(api))
 
     async def retrieve_model(incoming: Request) -> Response:
         gatekeeper.check(incoming, api := _likely_api(incoming))
+        episode_in(episodes, incoming)
         models.named(name := incoming.path_params["name"])
         return json_response(models.card(name, api))
 
-    routes = [
-        generating("/v1/chat/completions", "chat"),
-        generating("/v1/completions", "completions"),
-        generating("/v1/messages", "messages"),
-        generating("/v1/responses", "responses"),
-        Route("/v1/models", list_models),
-        Route("/v1/models/{name:path}", retrieve_model),
-        Route("/health", _health),
-        WebSocketRoute("/v1/responses", _refuse_websocket),
-    ]
-    routes += TokenRoutes(models, gatekeeper, limits).routes()
+    bases = [""] if episodes is None else ["", EPISODE_PATH]
+    routes: list[BaseRoute] = []
+    for base in bases:
+        routes += [
+            generating(f"{base}/v1/chat/completions", "chat"),
+            generating(f"{base}/v1/completions", "completions"),
+            generating(f"{base}/v1/messages", "messages"),
+            generating(f"{base}/v1/responses", "responses"),
+            Route(f"{base}/v1/models", list_models),
+            Route(f"{base}/v1/models/{{name:path}}", retrieve_model),
+            WebSocketRoute(f"{base}/v1/responses", _refuse_websocket),
+        ]
+    routes.append(Route("/health", _health))
+    routes += TokenRoutes(models, gatekeeper, limits, episodes).routes(bases)
     if metrics:
         require_extra("serve", "prometheus_client")
         from tokenwire.asgi._metrics import Metrics
@@ -173,8 +190,9 @@ async def _health(request: Request) -> Response:
 
 
 def _path(request: Request) -> str:
-    """The path below the place where the app is mounted."""
-    return str(request.scope["path"]).removeprefix(request.scope.get("root_path", ""))
+    """The path below the client's base URL, which is the app's own or an episode's."""
+    path = str(request.scope["path"]).removeprefix(request.scope.get("root_path", ""))
+    return re.sub("^/episodes/[^/]+", "", path)
 
 
 def _likely_api(request: Request) -> str:

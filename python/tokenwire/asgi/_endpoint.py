@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import hmac
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from starlette.requests import ClientDisconnect, Request
@@ -46,7 +46,7 @@ class Gatekeeper:
 class Endpoint:
     """An ASGI app. `begin` reads a request's body and headers, and says how to answer it."""
 
-    begin: Callable[[bytearray, Mapping[str, str]], Awaitable[tuple[Answer, Engine]]]
+    begin: Callable[[bytearray, Request], Awaitable[tuple[Answer, Engine]]]
     api: str
     ledger: Ledger
     gatekeeper: Gatekeeper
@@ -58,7 +58,7 @@ class Endpoint:
         try:
             self.gatekeeper.check(request, self.api)
             body = await read_body(request, self.limits)
-            answer, engine = await self.begin(body, request.headers)
+            answer, engine = await self.begin(body, request)
         except InvalidRequestError as error:
             if metrics := self.ledger.metrics:
                 metrics.count_refusal(self.api, error.status)

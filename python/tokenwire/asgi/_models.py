@@ -8,14 +8,16 @@ from functools import partial
 from typing import Any
 
 from tokenwire._calls.engine import Engine
+from tokenwire._calls.episode import Episode
 from tokenwire._calls.renderer import Renderer
 from tokenwire._calls.request import Request
 from tokenwire._native import DeltaAggregator, DeltaGenerator, Vocabulary
 from tokenwire._types.errors import InvalidRequestError
 from tokenwire._types.limits import Limits
 from tokenwire.asgi._answer import ChunkAnswer, EngineAnswer
+from tokenwire.asgi._episodes import RecordedAnswer, check_room
 from tokenwire.asgi._exchange import Answer
-from tokenwire.asgi._prompts import encode_prompts, without_blocking
+from tokenwire.asgi._prompts import begin_turn, encode_prompts, without_blocking
 from tokenwire.asgi._relayed import RelayedAnswer
 from tokenwire.asgi._sampling import Sampling
 from tokenwire.asgi._stopped import StopChoice, StoppedChoices
@@ -60,8 +62,17 @@ class Model:
         DeltaGenerator("", limits=limits, **self._options)
 
     async def begin(
-        self, request: Request, headers: Mapping[str, str], body_bytes: int
+        self, request: Request, headers: Mapping[str, str], body_bytes: int, episode: Episode | None
     ) -> tuple[Answer, Engine]:
+        if episode is not None:
+            renderer = self._renderer_for(episode)
+            check_room(episode)
+            request._check_chat_form()
+            turn = await without_blocking(
+                body_bytes, partial(begin_turn, request, renderer, episode)
+            )
+            answer, engine = self._generating(request)
+            return RecordedAnswer(answer, turn, self._options), engine
         if self.upstream and self._relays:
             relayed = RelayedAnswer(
                 self.upstream._servers, request, headers, self._options.get("parsing")
@@ -70,6 +81,23 @@ class Model:
         request._check_chat_form()
         if self.renderer is not None:
             await without_blocking(body_bytes, partial(encode_prompts, request, self.renderer))
+        return self._generating(request)
+
+    @property
+    def can_record(self) -> bool:
+        return self.renderer is not None and not self._relays
+
+    def _renderer_for(self, episode: Episode) -> Renderer:
+        ours, theirs = self.renderer, episode._renderer
+        if ours is None or not self.can_record:
+            message = "this model is not served from token ids, so it cannot be in an episode"
+            raise InvalidRequestError(message, "model")
+        if (ours.vocabulary, ours._source) != (theirs.vocabulary, theirs._source):
+            message = "this episode was made for a model with another template or tokenizer"
+            raise InvalidRequestError(message, "model")
+        return ours
+
+    def _generating(self, request: Request) -> tuple[EngineAnswer, Engine]:
         if self.upstream and self._samples:
             sampling = Sampling(self.upstream._servers, request)
             answer = self._answer(request, sampling.stop_choice)
@@ -88,8 +116,11 @@ class Model:
         return answer
 
     async def count_tokens(
-        self, request: Request, headers: Mapping[str, str], body_bytes: int
+        self, request: Request, headers: Mapping[str, str], body_bytes: int, episode: Episode | None
     ) -> int:
+        if episode is not None:
+            begin = partial(episode._begin, request, self._renderer_for(episode))
+            return len((await without_blocking(body_bytes, begin)).prompt_token_ids)
         if self.renderer is not None:
             return len(await without_blocking(body_bytes, partial(self.renderer.encode, request)))
         if self.upstream is None:

@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from tokenwire._calls.episode import Episode, Turn
 from tokenwire._calls.renderer import Renderer
 from tokenwire._calls.request import Request
 from tokenwire._native import Detokenizer, Vocabulary
@@ -27,6 +28,17 @@ def encode_prompts(request: Request, renderer: Renderer) -> None:
         prompts = [renderer.encode(request)]
     else:
         prompts = [renderer._encode_prompt(each, request) for each in request.prompts]
+    _give_prompts(request, prompts, renderer)
+
+
+def begin_turn(request: Request, renderer: Renderer, episode: Episode) -> Turn:
+    turn = episode._begin(request, renderer)
+    _give_prompts(request, [turn.prompt_token_ids], renderer)
+    request._is_recorded = True
+    return turn
+
+
+def _give_prompts(request: Request, prompts: list[Any], renderer: Renderer) -> None:
     param = {"completions": "prompt", "responses": "input"}.get(request.client_api, "messages")
     for ids in prompts:
         if not len(ids):

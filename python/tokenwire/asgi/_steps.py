@@ -48,7 +48,7 @@ class StepWriter:
         step = item.delta if isinstance(item, StreamingCompletionResponse) else item
         echo, frames = self._echo, b""
         if self.generator is None:
-            if _failed(step):
+            if has_failed(step):
                 raise _error_of(step)
             # This waits for a step, because an engine that yields chunks does its own echo.
             if echo and self._options["vocabulary"] is None:
@@ -62,9 +62,9 @@ class StepWriter:
             self.generator = self._make_generator(step)
             frames = annotation_frames(self._request, self.generator.id, self._told_prompts())
         generator = self.generator
-        if echo and not (isinstance(step, Prologue | Epilogue) or _failed(step)):
+        if echo and not (isinstance(step, Prologue | Epilogue) or has_failed(step)):
             frames += echo.before(step, generator)
-        if _failed(step) and _reported(step, "status_code"):
+        if has_failed(step) and _reported(step, "status_code"):
             # The generator would end the stream with an error that has no status.
             frames += generator.push(replace(step, finish_reason=None))
             self.finished = True
@@ -73,7 +73,7 @@ class StepWriter:
         frames += generator.push(item)
         if self._stopped and not isinstance(step, Prologue | Epilogue):
             self._stopped.note(generator, step)
-        self.finished = generator.finished and (echo is None or echo.complete or _failed(step))
+        self.finished = generator.finished and (echo is None or echo.complete or has_failed(step))
         return frames
 
     def fail(self, generator: DeltaGenerator, failure: Failure) -> bytes:
@@ -113,7 +113,7 @@ class StepWriter:
         return generator
 
 
-def _failed(step: object) -> bool:
+def has_failed(step: object) -> bool:
     reason = getattr(step, "finish_reason", None) or ""
     return reason.startswith("error") or getattr(step, "err_msg", None) is not None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,6 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from tokenwire._calls.episode import Episode
 from tokenwire._calls.renderer import Renderer
 from tokenwire._calls.request import ClientApi
 from tokenwire._calls.request_fields import TOKEN_IDS, optional, required
@@ -18,6 +20,7 @@ from tokenwire._types.errors import InvalidRequestError
 from tokenwire._types.limits import Limits
 from tokenwire.asgi._client_api import json_response
 from tokenwire.asgi._endpoint import Gatekeeper, read_body
+from tokenwire.asgi._episodes import episode_in
 from tokenwire.asgi._models import Models
 from tokenwire.asgi._prompts import check_id, spell, without_blocking
 
@@ -29,13 +32,14 @@ class TokenRoutes:
     models: Models
     gatekeeper: Gatekeeper
     limits: Limits
+    episodes: Mapping[str, Episode] | None
 
-    def routes(self) -> list[Route]:
+    def routes(self, bases: list[str]) -> list[Route]:
         routes = []
-        if self.models.can_count:
+        for base in bases if self.models.can_count else ():
             routes += [
-                Route("/v1/messages/count_tokens", self.count_tokens, methods=["POST"]),
-                Route("/v1/responses/input_tokens", self.input_tokens, methods=["POST"]),
+                Route(f"{base}/v1/messages/count_tokens", self.count_tokens, methods=["POST"]),
+                Route(f"{base}/v1/responses/input_tokens", self.input_tokens, methods=["POST"]),
             ]
         if any(model.renderer for model in self.models.all):
             routes += [
@@ -95,8 +99,10 @@ class TokenRoutes:
     async def _count(
         self, fields: dict[str, Any], api: ClientApi, incoming: Request, size: int
     ) -> int:
+        episode = episode_in(self.episodes, incoming)
         request = parse_request(fields, api=api, limits=self.limits)
-        return await self.models.named(request.model).count_tokens(request, incoming.headers, size)
+        model = self.models.named(request.model)
+        return await model.count_tokens(request, incoming.headers, size, episode)
 
     def _with_model(self, fields: dict[str, Any]) -> dict[str, Any]:
         """These bodies need not name the model if there is only one."""

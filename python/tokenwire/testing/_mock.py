@@ -90,7 +90,11 @@ class MockEngine:
                 would take too much memory.
         """
         arrival = time.monotonic()
-        prologues = [self._prologue(each) for each in request.prompts or [_transcript(request)]]
+        # An episode takes only what was sampled from its own prompt.
+        given = [it.tolist() for it in request.all_prompt_token_ids if request._is_recorded]
+        prologues = [
+            self._prologue(it) for it in given or request.prompts or [_transcript(request)]
+        ]
         prompts = [prologue.input_token_ids or [] for prologue in prologues]
         longest = max(map(len, prompts))
         length, ending = _length(request, longest)
