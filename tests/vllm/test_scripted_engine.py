@@ -79,6 +79,16 @@ KINDS = {
     "hidden reasoning with logprobs and ids": scripted(
         THOUGHT + "Nine.", {"include_reasoning": False, "logprobs": True, "return_token_ids": True}
     ),
+    "a long prompt": scripted(THOUGHT + "Nine.", chat("word " * 2000)),
+    "a long prompt's ids": completion(fields={"prompt": "word " * 2000, "return_token_ids": True}),
+    "a long prefill of reasoning": scripted(
+        "Hm.</think>Nine.",
+        {
+            "messages": [{"role": "assistant", "content": "<think>" + "word " * 2000}],
+            "add_generation_prompt": False,
+            "continue_final_message": True,
+        },
+    ),
     "a prefill for another server": scripted(THOUGHT + "Nine.", TO_PREFILL),
     "a completion's prefill": completion(fields=TO_PREFILL),
     "a prefill by another server": scripted(THOUGHT + "Nine.", {"kv_transfer_params": TO_DECODE}),
@@ -241,6 +251,7 @@ def test_requests_of_one_step_keep_their_own_logprobs(server, way):
         {"temperature": -1},
         {"max_tokens": "many"},
         {"prompt": "word " * 9000},
+        {"prompt": [99999999]},
         {"logprobs": 21},
         {"logit_bias": {"99999999": 1}},
     ],

@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 from prometheus_client import Counter
 from vllm import __version__ as vllm_version
+from vllm.exceptions import VLLMValidationError
 from vllm.renderers.chat_utils import load_chat_template
 from vllm.renderers.hf import HfRenderer, resolve_chat_template
 
@@ -49,6 +50,12 @@ _OPTIONS = frozenset(
 _MAX_PROBED_TOKENS = 256
 
 
+class _EncodedIds(list[int]):
+    """Ids that have come from the tokenizer, and not from a client."""
+
+    __slots__ = ()
+
+
 class Prompts:
     """Wraps the renderer's two steps. `templates` and `encoder` are what has passed its probes."""
 
@@ -66,6 +73,7 @@ class Prompts:
         if encoder.agrees_with(tokenizer):
             self.encoder = encoder
             self._wrap_tokenizer()
+            self._wrap_validation(encoder.highest_id)
 
     def describe(self) -> str:
         """The line for the log at start-up."""
@@ -115,6 +123,20 @@ class Prompts:
         for method in ("render_chat_async", "render_cmpl_async"):
             setattr(renderer, method, _noting_salt(getattr(renderer, method)))
         setattr(renderer, name, tokenize_ours)
+
+    def _wrap_validation(self, highest_id: int) -> None:
+        """Spares vLLM two passes over a prompt's ids, if it accepts all that the tokenizer has."""
+        validate = self._renderer.validate_token_ids
+        try:
+            validate([0, highest_id])
+        except VLLMValidationError:
+            return
+
+        def validate_others(ids: Any, **options: Any) -> None:
+            if type(ids) is not _EncodedIds:
+                validate(ids, **options)
+
+        self._renderer.validate_token_ids = validate_others
 
     async def _encode(self, text: str, params: Any) -> list[int] | None:
         """The ids, unless vLLM has to truncate them, refuse them or say more about them."""
@@ -220,8 +242,9 @@ class _CachingEncoder:
         bare, whole = (tokenizer("a", add_special_tokens=it)["input_ids"] for it in (False, True))
         start = whole.index(bare[0])
         self._before, self._after = whole[:start], whole[start + len(bare) :]
+        self.highest_id: int = max(tokenizer.get_vocab().values())
         # Picking from these is several times as fast as making an object for each id.
-        self._integers = np.arange(max(tokenizer.get_vocab().values()) + 1).astype(object)
+        self._integers = np.arange(self.highest_id + 1).astype(object)
 
     def agrees_with(self, tokenizer: Any) -> bool:
         """Whether every probe gets the ids that `tokenizer` gives it."""
@@ -244,7 +267,7 @@ class _CachingEncoder:
         ids: list[int] = self._integers.take(as_ids(self._cache.encode(text, salt))).tolist()
         if adds_special:
             ids = self._before + ids + self._after
-        return ids if most is None or len(ids) <= most else None
+        return _EncodedIds(ids) if most is None or len(ids) <= most else None
 
     def _encode_segments(self, segments: list[tuple[str, str, bool]]) -> list[list[int]]:
         texts = [self._lead + text if place == "later" else text for text, place, _ in segments]

@@ -22,6 +22,8 @@ from tokenwire.vllm._output_hook import OutputHook
 
 Api = Literal["chat", "completions", "messages", "responses"]
 _MAX_STOPS = Limits().stops
+# How much of a long prompt a generator is given.
+_END_TOKENS = 1024
 
 
 @dataclass(slots=True)
@@ -126,12 +128,18 @@ class Server:
                 serving.return_tokens_as_token_ids if as_ids is None else as_ids
             )
             options = _chunk_options(request.stream_options, serving)
+        start = 0
+        if len(prompts) == 1 and len(prompts[0]) > _END_TOKENS and not output.return_token_ids:
+            # The parsers read the last turn, which is short unless the request prefills it.
+            switches = api != "completions" and serving._effective_chat_template_kwargs(request)
+            start = -_END_TOKENS if not switches or switches.get("add_generation_prompt") else 0
         generator = DeltaGenerator(
             serving.models.model_name(submissions[0].options.get("lora_request")),
             api=api,
             id=id,
             vocabulary=self._dropping if drops else self._vocabulary,
-            prompt=prompts if len(prompts) > 1 else prompts[0],
+            prompt=prompts if len(prompts) > 1 else prompts[0][start:],
+            prompt_tokens=len(prompts[0]) if start else None,
             n=params.n,
             eos=eos,
             stop=stop,
