@@ -5,15 +5,23 @@ server, and each later one adds a call and its result. The answer is a sentence 
 """
 
 import asyncio
+import contextlib
 import json
 import random
 import statistics
+import tempfile
 from pathlib import Path
 
 import aiohttp
-from launch import MODEL, cpu_seconds, frontend_of, wait_until_idle
+from huggingface_hub import hf_hub_download
+from launch import MODEL, TEMPLATE, cpu_seconds, frontend_of, wait_until_idle
 
 STREAMS, TOOL_COUNT, ANSWER_TOKENS, RESULT_TOKENS = 8, 20, 200, 400
+CONTEXT = 1 << 17
+WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"
+    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 PATHS = {"chat": "chat/completions", "messages": "messages", "responses": "responses"}
 # The prompt's tokens, the API, and the request's further fields.
 ROWS = {
@@ -36,6 +44,29 @@ SYSTEM, TASK, REMARK = (
     "I will read the next file.",
 )
 CALL = '\n<tool_call>\n{"name": "tool_0", "arguments": {"path": "%s"}}\n</tool_call>'
+
+
+@contextlib.contextmanager
+def model():
+    """A folder with the model's settings, but a long context and a template that shows tools."""
+    files = {
+        name: json.loads(Path(hf_hub_download(MODEL, f"{name}.json")).read_bytes())
+        for name in ("config", "tokenizer", "tokenizer_config")
+    }
+    files["config"]["max_position_embeddings"] = CONTEXT
+    files["tokenizer_config"] |= {
+        "chat_template": TEMPLATE.read_text(),
+        "model_max_length": CONTEXT,
+        "tokenizer_class": "PreTrainedTokenizerFast",
+    }
+    # The Rust frontend's fast tokenizer cannot split words as the model does, so this is Qwen's way.
+    split = {"type": "Split", "pattern": {"Regex": WORDS}, "behavior": "Isolated", "invert": False}
+    as_bytes = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
+    files["tokenizer"]["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": [split, as_bytes]}
+    with tempfile.TemporaryDirectory() as folder:
+        for name, settings in files.items():
+            Path(folder, f"{name}.json").write_text(json.dumps(settings))
+        yield folder
 
 
 class Conversations:
@@ -154,7 +185,7 @@ def run_turn(server, api, bodies, expected):
     return cost, sorted((it["prompt_tokens"], it["prompt"]) for it in given)
 
 
-def measure(row, servers, tokenizer, prose, turns):
+def measure(row, servers, tokenizer, prose, turns, warmed_up):
     """Prints a row: for each frontend, the median of the later turns and the cost of the first."""
     tokens, api, fields = ROWS[row]
     # vLLM 0.32's Rust frontend has only chat.
@@ -174,7 +205,9 @@ def measure(row, servers, tokenizer, prose, turns):
         conversations.grow()
         return results
 
-    run(Conversations(tokenizer, 2_000, f"warming up for {row}"))
+    if api not in warmed_up:
+        run(Conversations(tokenizer, 2_000, f"warming up for {row}"))
+        warmed_up.add(api)
     conversations = Conversations(tokenizer, tokens, row)
     first, *later = (run(conversations) for _ in range(1 + turns))
     costs = {name: statistics.median(turn[name][0] for turn in later) for name in servers}

@@ -25,7 +25,7 @@ from tokenizers import Tokenizer
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "vllm"))
 
-from launch import MODEL, TEMPLATE, cpu_seconds, frontend_of, serve, wait_until_idle
+from launch import MODEL, cpu_seconds, frontend_of, serve, wait_until_idle
 
 import vllm_agents
 
@@ -38,9 +38,7 @@ FRONTENDS = {
     "rust": {"rust": True},
 }
 HERMES = ("--enable-auto-tool-choice", "--tool-call-parser", "hermes")
-# The model has a short context, which the fake core does not mind.
-LONG = ("--max-model-len", "131072", "--hf-overrides", '{"max_position_embeddings": 131072}')
-AGENT_FLAGS = (*HERMES, *LONG, "--chat-template", str(TEMPLATE))
+AGENT_FLAGS = (*HERMES, "--max-model-len", str(vllm_agents.CONTEXT), "--served-model-name", MODEL)
 SENTENCE = " The river bends twice before it reaches the old mill, where the road turns north."
 TOOL = {
     "name": "write_note",
@@ -187,11 +185,11 @@ def check_no_fallback(server):
 
 
 @contextlib.contextmanager
-def serving(flags, frontends):
+def serving(flags, frontends, model=MODEL):
     with contextlib.ExitStack() as stack:
         servers = {
             name: stack.enter_context(
-                serve(*flags, "--disable-uvicorn-access-log", **FRONTENDS[name], wait=False)
+                serve(*flags, "--disable-uvicorn-access-log", model=model, **FRONTENDS[name], wait=False)
             )
             for name in frontends
         }
@@ -216,9 +214,11 @@ def main():
 
     if rows := [row for row in vllm_agents.ROWS if row in args.workloads]:
         print(vllm_agents.HEADING)
-        with serving(AGENT_FLAGS, args.frontends) as servers:
+        warmed_up = set()
+        with vllm_agents.model() as folder, serving(AGENT_FLAGS, args.frontends, folder) as servers:
+            assert "rust" not in servers or "failed to load tok" not in servers["rust"].log()
             for row in rows:
-                vllm_agents.measure(row, servers, tokenizer, SENTENCE, args.rounds)
+                vllm_agents.measure(row, servers, tokenizer, SENTENCE, args.rounds, warmed_up)
 
     print(f"\n{'':18}µs a token     worst  speed-up  ms a request  frames a token")
     for flags, workloads in SETUPS.items():

@@ -152,7 +152,7 @@ def summary(request):
     ):
         params.pop(name, None)
     return {
-        "prompt": hashlib.sha256(msgspec.msgpack.encode(request.prompt_token_ids)).hexdigest(),
+        "prompt": hashlib.sha256(np.array(request.prompt_token_ids, np.int64)).hexdigest(),
         "prompt_tokens": len(request.prompt_token_ids),
         "is_salted": bool(request.cache_salt),
         "reasoning_ended": request.reasoning_ended,

@@ -70,11 +70,11 @@ class Server:
 
 
 @contextlib.contextmanager
-def serve(*flags, plugin=False, fake=True, rust=False, env=None, wait=True):
+def serve(*flags, model=MODEL, plugin=False, fake=True, rust=False, env=None, wait=True):
     """Run a server with these further flags. Several can start at once with `wait=False`."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    command = [sys.executable, __file__, "serve", MODEL, "--host", "127.0.0.1", "--port", str(port)]
+    command = [sys.executable, __file__, "serve", model, "--host", "127.0.0.1", "--port", str(port)]
     command += ["--enforce-eager", "--dtype", "float32", "--max-model-len"]
     command += ["8192" if fake else "1024", *flags]
     with tempfile.TemporaryDirectory() as name, open(f"{name}/log", "w") as log:
