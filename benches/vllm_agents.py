@@ -59,9 +59,14 @@ def model():
         "model_max_length": CONTEXT,
         "tokenizer_class": "PreTrainedTokenizerFast",
     }
-    # The Rust frontend's fast tokenizer cannot split words as the model does, so this is Qwen's way.
+    # The Rust frontend's fast tokenizer cannot split words as the model does. This is Qwen's way.
     split = {"type": "Split", "pattern": {"Regex": WORDS}, "behavior": "Isolated", "invert": False}
-    as_bytes = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
+    as_bytes = {
+        "type": "ByteLevel",
+        "add_prefix_space": False,
+        "trim_offsets": False,
+        "use_regex": False,
+    }
     files["tokenizer"]["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": [split, as_bytes]}
     with tempfile.TemporaryDirectory() as folder:
         for name, settings in files.items():

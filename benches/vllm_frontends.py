@@ -189,7 +189,13 @@ def serving(flags, frontends, model=MODEL):
     with contextlib.ExitStack() as stack:
         servers = {
             name: stack.enter_context(
-                serve(*flags, "--disable-uvicorn-access-log", model=model, **FRONTENDS[name], wait=False)
+                serve(
+                    *flags,
+                    "--disable-uvicorn-access-log",
+                    model=model,
+                    **FRONTENDS[name],
+                    wait=False,
+                )
             )
             for name in frontends
         }

@@ -141,7 +141,9 @@ def merged_message(events):
         elif event["type"] == "content_block_delta":
             merge(blocks[event["index"]], {k: v for k, v in event["delta"].items() if k != "type"})
         elif event["type"] == "message_start":
-            message = event["message"] | {"first_usage": event["message"]["usage"]["input_tokens"]}
+            # vLLM 0.32 does not yet split this into what was cached and what was not.
+            counts = [it for name, it in event["message"]["usage"].items() if "input" in name]
+            message = event["message"] | {"first_usage": sum(counts)}
         elif event["type"] == "message_delta":
             # tokenwire adds Anthropic's count of thinking tokens, which vLLM lacks.
             event["usage"].pop("output_tokens_details", None)

@@ -154,7 +154,17 @@ def test_a_response_that_is_cut_short_is_incomplete(server, way, stream):
 @pytest.mark.parametrize("make", [message, response])
 def test_an_abort_never_looks_like_success(server, way, make, stream):
     body = make(THOUGHT + "one", {"stream": stream}, end="abort")
-    assert "abort" in answer_of(post(server, way, body))["error"]["message"]
+    # uvicorn closes the connection after an exception, so it must not be used again.
+    failed = post(server, way, body, headers={"connection": "close"})
+    assert "abort" in answer_of(failed)["error"]["message"]
+
+
+@both_ways
+def test_a_message_starts_with_its_cached_tokens(server, way):
+    body = message(THOUGHT + "Nine.", {"stream": True}, cached=4)
+    start, *_, end, _ = events_of(post(server, way, body).text)
+    assert start["message"]["usage"]["cache_read_input_tokens"] == 4
+    assert start["message"]["usage"]["input_tokens"] == end["usage"]["input_tokens"]
 
 
 @pytest.mark.parametrize("make", [message, response])

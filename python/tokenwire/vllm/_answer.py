@@ -8,7 +8,7 @@ the same call, or sooner from an output hook. However an answer ends, its outbox
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, aclosing, nullcontext
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -60,6 +60,8 @@ class Answer:
         self.error: BaseException | None = None
         # How many of the prompt's tokens were read from the prefix cache, and written to it.
         self.cache_counts: tuple[int | None, int | None] | None = None
+        # Is called once those counts are known, which in a stream is before the first step.
+        self.on_cache: Callable[[], object] | None = None
         # What the engine's connectors tell the next stage of a disaggregated deployment.
         self.transfers: dict[str, Any] = dict.fromkeys(_TRANSFERS)
         self._streams_transfers = streams_transfers and stream
@@ -121,6 +123,10 @@ class Answer:
         """
         created = getattr(source, "num_cache_creation_tokens", None)
         self.cache_counts = (source.num_cached_tokens if remote is None else remote, created)
+        # Letting go of it frees the answer without the garbage collector.
+        on_cache, self.on_cache = self.on_cache, None
+        if on_cache:
+            on_cache()
 
     def note_transfers(self, source: Any, index: int) -> None:
         """Takes the connectors' parameters from a row or a `RequestOutput`, before its step."""

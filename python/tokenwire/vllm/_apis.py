@@ -64,7 +64,7 @@ class Route:
         return None
 
     def introduce(self, answer: Answer, rendered: Rendered, serving: Any) -> None:
-        """Tells the generator what the response repeats of the request and of the connectors."""
+        """Tells the generator what else it must know of the request and of the connectors."""
 
     def usage(self, answer: Answer, serving: Any) -> dict[str, Any]:
         """What vLLM adds to the counts of tokens, in chat's terms."""
@@ -203,6 +203,12 @@ class Messages(Chat):
     async def convert(self, request: Any, serving: Any) -> Any:
         self._converter = self._converter or MessagesConverter(serving)
         return await self._converter.convert(request)
+
+    def introduce(self, answer: Answer, rendered: Rendered, serving: Any) -> None:
+        # `message_start` already says how much of the prompt was cached.
+        if answer.stream and serving.enable_prompt_tokens_details:
+            generator = answer.generator
+            answer.on_cache = lambda: generator.update(usage=self.usage(answer, serving))
 
     def body(self, answer: Answer, rendered: Rendered, serving: Any, usage: Any) -> bytes:
         ours = json.loads(answer.generator.close())

@@ -243,7 +243,7 @@ class _Ending:
         usage = self._settle_usage()
         try:
             return self.route.body(self.answer, self.rendered, self.serving, usage)
-        except TokenwireError as error:
+        except (TokenwireError, ValueError) as error:
             raise unwritable(error) from error
 
     def _error(self) -> BaseException | None:

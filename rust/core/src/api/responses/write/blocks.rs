@@ -86,7 +86,8 @@ impl Writing<'_> {
         if tool.is_some_and(|it| it.kind == ToolKind::Search) {
             self.blocks.search = Some(String::new());
             return self.add_item(Kind::Other, |base| {
-                _ = base.key("call_id").string(id).key("execution").string("client")
+                base.key("call_id").string(id).key("execution").string("client");
+                base.key("status").string("in_progress");
             });
         }
         let is_custom = is_wrapped || call.kind == "custom";
@@ -245,6 +246,8 @@ impl BlockWriter for Writing<'_> {
                     crate::model::conversation::Arguments::Json(arguments.into())
                         .write_object(&mut object);
                     self.output.items[number].set("arguments", Vec::new().one_line(&object));
+                    let status = if is_whole { "completed" } else { "incomplete" };
+                    self.output.items[number].set("status", &quoted(status));
                 }
                 if let Some(input) = self.blocks.custom_input.take() {
                     self.output.select(number, self.out);
