@@ -36,6 +36,8 @@ nav:
       - Requests in each API: requests.md
       - Model formats: formats.md
       - Stops, usage and decoding: generator.md
+      - Chat templates in detail: templates.md
+      - The app in detail: app.md
       - Engine protocol: protocol.md
       - SGLang: sglang.md
       - Limits, memory and threads: limits.md
