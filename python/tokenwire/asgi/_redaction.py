@@ -17,6 +17,8 @@ _HIDDEN = "[hidden]"
 _TEXT_KEYS = ("content", "text", "input", "output", "prompt", "system", "instructions")
 # A shorter text may be in a message by chance.
 _SHORTEST_PROMPT = 12
+# A shorter key, such as `none`, may be part of a word.
+_SHORTEST_UNIQUE = 8
 _MOST_PROMPTS = 1000
 
 
@@ -29,7 +31,11 @@ class Redaction:
             # A host such as `vllm` is also an ordinary word.
             secrets |= {f"{host}:{url.port}", host if re.search("[.:]", host) else f"//{host}"}
             secrets.add(url.query_string)
-        self._secrets = re.compile("|".join(map(_whole, sorted(secrets - {""}, key=len)[::-1])))
+        patterns = [
+            re.escape(secret) if len(secret) >= _SHORTEST_UNIQUE else _whole(secret)
+            for secret in sorted(secrets - {""}, key=len, reverse=True)
+        ]
+        self._secrets = re.compile("|".join(patterns))
 
     def of_text(self, text: str, request: Request | None) -> str:
         return self._cleaner(request)(text)

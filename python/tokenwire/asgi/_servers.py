@@ -19,8 +19,9 @@ from yarl import URL
 from tokenwire._calls.request import Request
 from tokenwire._native import convert_error, loads
 from tokenwire._types.errors import TokenwireError, UpstreamError
-from tokenwire.asgi._failure import Failure, GatewayError, log
+from tokenwire.asgi._failure import Failure, GatewayError, dynamo_error, log
 from tokenwire.asgi._redaction import Redaction
+from tokenwire.protocol._annotated import upstream_error
 
 _NETWORK_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError)
 _PASSED_HEADERS = re.compile(
@@ -206,6 +207,10 @@ class Servers:
             # The reader's message quotes the upstream's bytes.
             failure = Failure(502, "the upstream's answer was cut or malformed", "server_error")
             return GatewayError(failure, "upstream_broke")
+        if report := dynamo_error(error.body):
+            error = upstream_error(report, None)
+            # The diagnostic in it would be logged.
+            error.body = None
         failure = Failure.of(error)
         failure.message = self.redaction.of_text(failure.message, request)
         failure.status = 502 if failure.status == 500 else failure.status
