@@ -55,13 +55,14 @@ class Policy(MockEngine):
         self.answers, self.prompts = list(answers), []
 
     async def generate(self, request):
-        assert request.output_options().logprobs is not None
         self.prompts.append([*map(int, (request.prompts or request.all_prompt_token_ids)[0])])
         yield Prologue(input_token_ids=self.prompts[-1])
         if isinstance(answer := self.answers.pop(0), str):
             ids, data = [*ids_of(answer), 33, 33], {"weight_version": str(len(self.prompts))}
             answer = [step(ids[at : at + 3], engine_data=data) for at in range(0, len(ids), 3)]
         for item in answer:
+            if isinstance(item, BackendOutput) and request.output_options().logprobs is None:
+                item.log_probs = None
             if isinstance(item, Exception):
                 raise item
             yield item
@@ -271,6 +272,22 @@ def test_an_unmet_forced_call_and_an_aborted_turn_are_not_recorded(stream):
     assert trained(episode) == []
 
 
+@each_api
+@each_mode
+def test_a_turn_fails_if_its_episode_has_filled_meanwhile(api, stream):
+    def steps():
+        yield step([65])
+        episode._most_tokens = 0
+        yield step([END])
+
+    with (
+        playing(Policy(steps())) as (url, episode),
+        pytest.raises(tw.UpstreamError, match="is full"),
+    ):
+        tw.aggregate(ask(url, api, stream=stream).content)
+    assert trained(episode) == []
+
+
 def test_the_mock_can_play():
     with playing(MockEngine(RENDERER.vocabulary)) as (url, episode):
         answer = ask(url, max_tokens=5).json()["choices"][0]["message"]["content"]
@@ -347,7 +364,7 @@ def test_the_command_creates_collects_and_deletes(api, monkeypatch):
     answers = [[step(ids_of(it), finish_reason="stop")] for it in [*LOOP, "long" * 120]]
     with (
         serve(engine := Policy(*answers)) as upstream,
-        serving("--upstream", upstream, "--max-episode-tokens", 1000, *options) as (_, root),
+        serving("--upstream", upstream, "--max-episode-tokens", 800, *options) as (_, root),
         httpx.Client(headers={"authorization": "Bearer key"}) as client,
     ):
         url, other = (client.post(f"{root}/episodes").json()["url"] for _ in range(2))
@@ -369,7 +386,9 @@ def test_the_command_creates_collects_and_deletes(api, monkeypatch):
         assert client.post(f"{root}/episodes", json={"keep_reasoning": False}).is_success
     [ids], [mask] = file["token_ids"], file["loss_mask"]
     assert ids[mask].tolist() == ids_of(*LOOP)
-    assert (file["logprobs"] == np.where(mask, -ids / 1024, 0)).all()
+    assert ((file["logprobs"] < 0) == mask).all()
+    # The mock's `/generate` makes up logprobs of its own.
+    assert api == "sglang" or (file["logprobs"] == np.where(mask, -ids / 1024, 0)).all()
     assert [
         [*file["prompt_token_ids"][0], *ids[:at]] for at in file["turn_starts"]
     ] == engine.prompts[:3]
