@@ -26,7 +26,7 @@ _END_TOKENS = 64
 
 # The ids and logprobs of a row and of its prompt, as bytes. Then each turn's start and end, whether
 # it is trained on in this row, its finish reason and its extras.
-Row = tuple[tuple[bytes, bytes, bytes, bytes], list[tuple[int, int, bool, str, dict[str, Any]]]]
+Row = tuple[Sequence[bytes], list[tuple[int, int, bool, str, dict[str, Any]]]]
 
 
 class Episode:

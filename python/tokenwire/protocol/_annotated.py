@@ -227,8 +227,8 @@ def unpack_annotated(item: Annotated[Any]) -> tuple[str | None, object, str | No
     """The event, data, id and comments that `DeltaAggregator` reads. A chunk has no event."""
     name, error = None if item.event == "message" else item.event, item.error
     if name is None and error is None:
-        is_nested = isinstance(item.data, Annotated)
-        return unpack_annotated(item.data) if is_nested else (None, item.data, None, ())
+        data = item.data
+        return unpack_annotated(data) if isinstance(data, Annotated) else (None, data, None, ())
     if isinstance(error, dict) and is_from_dynamo(error):
         # As in `Annotated.ok`, the private diagnostic is kept only in the error's `body`.
         public = upstream_error(error, item.comment)

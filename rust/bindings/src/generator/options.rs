@@ -76,7 +76,6 @@ pub fn output(given: Option<&Any<'_>>) -> PyResult<(OutputOptions, bool)> {
         keep_stops: flag(field!(given, "no_stop_trim"))? == Some(true),
         token_ids: flag(field!(given, "return_token_ids"))? == Some(true),
         tokens_as_ids: flag(field!(given, "return_tokens_as_token_ids"))? == Some(true),
-        ..OutputOptions::default()
     };
     Ok((output, flag(field!(given, "formatted_prompt"))? == Some(true)))
 }

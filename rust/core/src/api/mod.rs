@@ -2,7 +2,7 @@
 //! errors, and that imports no other API's.
 //!
 //! This file is the one place that lists them. What runs for each event goes through the enums
-//! [`Reader`] and [`Writer`], and all else through [`Protocol`].
+//! [`Reader`] and [`Writer`], and all else through `Protocol`.
 
 pub mod chat;
 pub mod detect;

@@ -292,8 +292,8 @@ impl Episode {
         }
         let thought = thought + &reasoning;
         begun.reasoning.extend(self.digests.of_reasoning(&thought).map(|it| (begun.history.1, it)));
-        let thought =
-            thought[thought.ceil_char_boundary(thought.len().saturating_sub(160))..].into();
+        let start = thought.char_indices().rev().take(160).last().map_or(0, |(at, _)| at);
+        let thought = thought[start..].into();
         let (digest, call_ids) =
             (self.digests.after(begun.history.0, &answer, None), self.digests.of_ids(&answer));
         let mut tree = self.tree();

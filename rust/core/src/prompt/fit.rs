@@ -151,7 +151,7 @@ impl Fit {
             let is_system = matches!(&*entry.role, "system" | "developer");
             has_begun |= !is_system;
             match fitted.last_mut() {
-                Some(first) if !has_begun && !(self.has_second_system && is_chat) => {
+                Some(first) if !(has_begun || self.has_second_system && is_chat) => {
                     first.append(&entry.text)
                 }
                 _ if is_system && has_begun && !(self.has_late_system && is_chat) => {

@@ -178,14 +178,15 @@ impl Blocks {
         // With only one block there is nothing to look up, and making the key would allocate.
         let latest = |id| if last == 0 { None } else { self.latest.get(&piece.key(id)).copied() };
         let by_id = piece.id.and_then(|id| latest(Some(id)));
+        let continues = |&position: &usize| matches!(&self.blocks[position], Field::Object(block) if piece.continues(block));
         // OpenRouter gives every block index 0, so a block's text ends where another type begins.
-        let latest_of_any_type = |index: &[u8]| self.latest.get(index).copied();
-        let by_index =
-            |index| if piece.has_text { latest_of_any_type(index) } else { latest(None) };
-        let position = by_id.or_else(|| piece.index.and_then(by_index));
-        let position = position.unwrap_or(last);
-        matches!(&self.blocks[position], Field::Object(block) if piece.continues(block))
-            .then_some(position)
+        let by_index = |index: &[u8]| match self.latest.get(index).copied() {
+            of_any_type if piece.has_text => of_any_type,
+            // An empty piece goes where one with text would, as on the fast path.
+            Some(position) if piece.signature.is_none() && continues(&position) => Some(position),
+            _ => latest(None),
+        };
+        Some(by_id.or_else(|| piece.index.and_then(by_index)).unwrap_or(last)).filter(continues)
     }
 
     fn open(&mut self, piece: &Piece<'_>) -> usize {

@@ -38,26 +38,37 @@ pub(super) struct Reported {
 }
 
 /// The counts that the caller has given in place of ours.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Overrides {
-    pub counts: GivenCounts,
+    prompt: Option<u64>,
+    /// Few callers give these, so they stay out of line.
+    answer: Option<Box<AnswerCounts>>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct AnswerCounts {
+    completion: Option<u64>,
+    total: Option<u64>,
+    reasoning: Option<u64>,
     /// Our own count of reasoning tokens when the caller gave one.
     counted_reasoning: u64,
 }
 
 impl Overrides {
     pub fn of_prompt(prompt: Option<u64>) -> Self {
-        Self { counts: GivenCounts { prompt, ..GivenCounts::default() }, counted_reasoning: 0 }
+        Self { prompt, answer: None }
     }
 
     /// Keeps all but the prompt's count. A total only counts if it `is_whole`, for all prompts.
     pub fn update(&mut self, given: GivenCounts, is_whole: bool, counted_reasoning: u64) {
         if given.prompt.or(given.completion).or(given.total).is_some() {
-            self.counts.total = given.total.filter(|_| is_whole);
+            let kept = self.answer.get_or_insert_default();
+            kept.total = given.total.filter(|_| is_whole);
+            kept.completion = given.completion.or(kept.completion);
         }
-        self.counts.completion = given.completion.or(self.counts.completion);
         if given.reasoning.is_some() {
-            (self.counts.reasoning, self.counted_reasoning) = (given.reasoning, counted_reasoning);
+            let kept = self.answer.get_or_insert_default();
+            (kept.reasoning, kept.counted_reasoning) = (given.reasoning, counted_reasoning);
         }
     }
 }
@@ -78,8 +89,9 @@ impl Generator {
 
     #[inline]
     fn counts(&self) -> Counts {
-        let (request, given) = (&self.request, self.request.overrides.counts);
-        let prompt = given.prompt.unwrap_or_else(|| {
+        let request = &self.request;
+        let given = request.overrides.answer.as_deref().copied().unwrap_or_default();
+        let prompt = request.overrides.prompt.unwrap_or_else(|| {
             request.prompts.iter().map(|prompt| prompt.tokens).fold(0, u64::saturating_add)
         });
         let completion = given.completion.unwrap_or_else(|| self.sum(Choice::completion_tokens));
@@ -92,8 +104,7 @@ impl Generator {
         // A count of reasoning that came alone is out of date once we have seen more.
         let stands = |_: &u64| {
             given.completion.is_some()
-                || self.sum(|choice| choice.decoder.reasoning_tokens())
-                    == request.overrides.counted_reasoning
+                || self.sum(|choice| choice.decoder.reasoning_tokens()) == given.counted_reasoning
         };
         let reasoning = given.reasoning.filter(stands).or_else(|| {
             Some(self.sum(Choice::reasoning_tokens))
@@ -116,7 +127,7 @@ impl Generator {
 
     /// The size of a choice's prompt. The caller's count is that of all prompts together.
     pub(super) fn prompt_tokens_of(&self, index: usize) -> u64 {
-        let given = self.request.overrides.counts.prompt;
+        let given = self.request.overrides.prompt;
         given.filter(|_| self.request.prompts.len() == 1).unwrap_or(self.prompt_of(index).tokens)
     }
 
@@ -127,7 +138,7 @@ impl Generator {
             (Some(index), Some(tokens)) if request.prompts.len() > 1 => {
                 request.prompts[index / request.n].tokens = tokens;
             }
-            (_, Some(tokens)) => request.overrides.counts.prompt = Some(tokens),
+            (_, Some(tokens)) => request.overrides.prompt = Some(tokens),
             (_, None) => {}
         }
         let is_count = |key: &[u8]| COUNT_KEYS.iter().any(|count| count.as_bytes() == key);
