@@ -18,13 +18,11 @@ export PYO3_PYTHON := $(abspath $(BIN)/python)
 .PHONY: build demo test lint format bench bench-serving chart fuzz fuzzers lint-workflow package-check
 .PHONY: test-vllm test-vllm-newest bench-vllm valgrind
 
-$(VENV)/.dependencies: pyproject.toml
+# Without isolation, pip builds in ./target with the same maturin each time, so cargo reuses its work.
+$(VENV)/.built: pyproject.toml $(RUST_SOURCES)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
-	touch $@
-
-$(VENV)/.built: $(VENV)/.dependencies $(RUST_SOURCES)
-	VIRTUAL_ENV=$(abspath $(VENV)) env -u CONDA_PREFIX $(BIN)/maturin develop --release --quiet >/dev/null
+	test -x $(BIN)/maturin || $(BIN)/python -m pip install --quiet 'maturin>=1.13,<2'
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pip install --quiet --no-build-isolation --editable '.[dev]'
 	touch $@
 
 build: $(VENV)/.built
@@ -78,18 +76,16 @@ lint: build
 
 # mkdocstrings lays out long signatures with ruff, which it looks for on the PATH.
 .PHONY: docs
-docs: $(VENV)/.dependencies
+docs: build
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/mkdocs build --strict
 
-format: $(VENV)/.dependencies
+format: build
 	cargo fmt --all
 	cargo fmt $(FUZZ)
 	$(BIN)/ruff check --fix-only --quiet
 	$(BIN)/ruff format --quiet
 
 # transformers needs an older `tokenizers` than the other peers, so it has its own environment.
-PEERS_VENV ?= .venv-peers
-
 $(PEERS_VENV)/.ready:
 	test -x $(PEERS_VENV)/bin/python || $(PYTHON) -m venv $(PEERS_VENV)
 	$(PEERS_VENV)/bin/python -m pip install --quiet msgspec pytest renderers transformers
@@ -156,5 +152,5 @@ lint-workflow:
 	test -x .tools/bin/actionlint || micromamba create --quiet --yes --prefix $(CURDIR)/.tools --channel conda-forge actionlint
 	.tools/bin/actionlint .github/workflows/*.yml
 
-package-check: $(VENV)/.dependencies
+package-check: build
 	$(BIN)/python tests/project/check_package.py $(FORMS)

@@ -12,6 +12,15 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+SERVING = """
+import urllib.request
+from tokenwire.asgi import Upstream
+from tokenwire.testing import MockEngine, serve
+
+body = b'{"model": "m", "input": "Hi", "max_output_tokens": 16}'
+with serve(MockEngine()) as upstream, serve(Upstream(upstream)) as url:
+    assert b'"output_text"' in urllib.request.urlopen(f"{url}/v1/responses", body).read()
+"""
 
 
 def requirement(form, folder):
@@ -30,7 +39,8 @@ def check(form, folder):
         return subprocess.check_output([*command, *arguments], cwd=folder)
 
     venv.create(folder / "venv", with_pip=True)
-    run("pip", "install", "--quiet", "--disable-pip-version-check", requirement(form, folder))
+    install = "pip", "install", "--quiet", "--disable-pip-version-check"
+    run(*install, requirement(form, folder))
     example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)
     run("python", "-c", example[1])
     run("python", "-c", "import tokenwire.protocol, tokenwire.sglang, tokenwire.testing")
@@ -42,6 +52,14 @@ def check(form, folder):
     assert len(answers) == 1, answers
     [package] = (folder / "venv").rglob("site-packages/tokenwire")
     assert (package / "py.typed").exists() and (package / "_native.pyi").exists()
+
+    # Each extra must bring all that its modules need.
+    run(*install, "tokenwire[prompts]")
+    run("python", ROOT / "examples/demo.py")
+    run(*install, "tokenwire[serve]")
+    run("python", "-c", SERVING)
+    run(*install, "tokenwire[loadgen]")
+    run("python", "-c", "import tokenwire.loadgen")
 
 
 if __name__ == "__main__":

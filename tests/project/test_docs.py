@@ -74,7 +74,8 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
-def test_the_demo_shows_both_sides():
+def test_the_demo_shows_a_prompt_and_both_sides_of_an_answer():
     output = subprocess.check_output([sys.executable, ROOT / "examples/demo.py"], text=True)
     read, written = re.findall(r"answer +.(.*).", output)
     assert written == read.partition(".")[0] != read
+    assert r"mean?<|im_end|>\n<|im_start|>assistant" in output and "2 end with the id 129" in output
