@@ -1,13 +1,12 @@
 """An ordinary SDK loop plays a tool task, and its training row is printed with the mask in green.
 
-    python examples/episodes.py [NAME_OR_FOLDER]
+    python examples/episodes.py
 
-Needs `openai`, and the `serve` and `prompts` extras. Only the model's tokenizer and template are
-loaded, which must write calls as Hermes does. The engine is scripted; put your own in its place.
+Needs `openai`, and the `serve` and `prompts` extras. It downloads only SmolLM2's tokenizer. The
+engine is scripted; put your own in its place.
 """
 
 import json
-import sys
 
 from openai import OpenAI
 
@@ -17,6 +16,19 @@ from tokenwire.testing import serve
 
 NUMBERS = {"type": "object", "properties": {"a": {"type": "number"}, "b": {"type": "number"}}}
 TOOLS = [{"type": "function", "function": {"name": "multiply", "parameters": NUMBERS}}]
+
+# This model's own template shows no tools, so this one adds them. Most models need none.
+TEMPLATE = """\
+{% if tools %}<|im_start|>system
+You have these tools: {{ tools | tojson }}<|im_end|>
+{% endif %}
+{% for message in messages %}<|im_start|>{{ message.role }}
+{{ message.content }}
+{%- for call in message.tool_calls or [] %}<tool_call>{{ call.function | tojson }}</tool_call>
+{%- endfor %}<|im_end|>
+{% endfor %}
+{% if add_generation_prompt %}<|im_start|>assistant
+{% endif %}"""
 
 
 def agent(base_url):
@@ -50,8 +62,8 @@ class Policy:
             yield BackendOutput([id], log_probs=[-0.1], engine_data={"weight_version": "7"})
 
 
-def main(name="Qwen/Qwen2.5-0.5B-Instruct"):
-    renderer = tw.Renderer.from_pretrained(name)
+def main(name="HuggingFaceTB/SmolLM2-135M-Instruct"):
+    renderer = tw.Renderer.from_pretrained(name, template=TEMPLATE)
     episode = tw.Episode(renderer)
     with serve(Policy(renderer), model="policy", episodes={"e1": episode}) as url:
         answer = agent(f"{url}/episodes/e1/v1")
@@ -64,4 +76,4 @@ def main(name="Qwen/Qwen2.5-0.5B-Instruct"):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()
