@@ -102,11 +102,11 @@ class Turn:
     """
 
     def __init__(
-        self, episode: Episode, begun: BegunTurn, prompt: NDArray[np.int64], request: Request
+        self, _episode: Episode, _begun: BegunTurn, _prompt: NDArray[np.int64], _request: Request
     ) -> None:
-        self.prompt_token_ids = prompt
-        self._episode, self._begun = episode, begun
-        self._request: Request | None = request
+        self.prompt_token_ids = _prompt
+        self._episode, self._begun = _episode, _begun
+        self._request: Request | None = _request
 
     def finish(
         self,
