@@ -13,6 +13,7 @@ import itertools
 import json
 import os
 import re
+import secrets
 import socket
 import statistics
 import subprocess
@@ -32,6 +33,8 @@ from tokenwire.loadgen._open_files import allow_open_files
 from tokenwire.testing._serve import BACKLOG, listen
 
 STREAMS = 32
+# LiteLLM does not start without a key. The others ignore it.
+KEY = f"sk-{secrets.token_hex(32)}"
 HEAD = {"id": "chatcmpl-1", "created": 1, "model": "theirs"}
 USAGE = {"prompt_tokens": 9, "completion_tokens": 1, "total_tokens": 10}
 SWITCHYARD = """
@@ -111,6 +114,8 @@ class Race:
         self.session, self.open, self.numbers = session, {}, itertools.count()
 
     async def upstream(self, request):
+        if request.method != "POST":
+            return web.Response(status=404)
         body = await request.read()
         words, stream, turn = self.open[int(re.search(rb"client (\d+)", body)[1])]
         if not stream:
@@ -128,7 +133,7 @@ class Race:
         self.open[number] = words, stream, turn
         head = {"model": "m", "stream": stream, "instructions": f"client {number}"}
         body, answer = json.dumps(head)[:-1] + ", " + fields[1:], bytearray()
-        headers = {"content-type": "application/json"}
+        headers = {"content-type": "application/json", "authorization": f"Bearer {KEY}"}
         async with self.session.post(f"{url}/v1/responses", data=body, headers=headers) as response:
             assert response.status == 200, await response.text()
             for word in WORDS[:words]:
@@ -215,16 +220,18 @@ def commands(url, folder, peers):
 def start(stack, command, folder):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    variables = {"HOME": folder, "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+    variables = {"HOME": folder, "LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_MASTER_KEY": KEY}
     variables |= {name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ}
-    process = subprocess.Popen([*command, str(port)], env=variables, stdout=subprocess.DEVNULL)
+    log = folder / f"{port}.log"
+    with log.open("w") as file:
+        process = subprocess.Popen([*command, str(port)], env=variables, stdout=file, stderr=file)
     stack.enter_context(process)
     stack.callback(process.kill)
     while process.poll() is None:
         with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
             return f"http://127.0.0.1:{port}", process.pid
         time.sleep(0.1)
-    raise RuntimeError(f"{command[0]} did not start")
+    raise RuntimeError(f"{command[0]} did not start:\n{log.read_text()}")
 
 
 async def run(options, listener, contenders, folder):

@@ -435,7 +435,8 @@ def test_only_the_upstreams_own_key_goes_to_it(stage, theirs, key, monkeypatch):
 def test_an_error_shows_no_key_address_or_prompt(stage, api, stream, status, caplog):
     upstream, prompt = Canned(status=status), 'my "private"\nwords'
     address = stage.url(upstream)
-    report = json.dumps({"error": {"message": f"bad: Bearer%20sk-secret at {address} for {prompt!r}"}})
+    message = f"bad: Bearer%20sk-secret at {address} for {prompt!r}"
+    report = json.dumps({"error": {"message": message}})
     upstream.pieces = [tw.encode_sse(report) if status == 200 else report.encode()]
     fields = {"input" if api == "responses" else "messages": [{"role": "user", "content": prompt}]}
     response = send(stage.gateway(address, api_key="sk-secret"), api, stream=stream, **fields)
