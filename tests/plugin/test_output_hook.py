@@ -98,9 +98,8 @@ class Engine:
             output=tw.OutputOptions(logprobs=logprobs),
         )
         submissions = [Submission(None, Bag(n=n), each, {}) for each in request_ids]
-        return Answer(
-            generator, submissions, Outbox(limit), stream=True, has_stop_strings=bool(stop)
-        )
+        options = {"stream": True, "has_stop_strings": bool(stop), "streams_transfers": False}
+        return Answer(generator, submissions, Outbox(limit), **options)
 
     async def started(self, *request_ids, **options):
         answer = self.answer(*request_ids, **options)

@@ -17,7 +17,7 @@ from support import ROOT
 from tokenwire.vllm import _fallback
 from tokenwire.vllm._output_hook import is_checked
 from tokenwire.vllm._plugin import Plugin
-from tokenwire.vllm._server import Server, _in_list_order, backlog_bytes
+from tokenwire.vllm._server import Server, _in_list_order, byte_setting
 from tokenwire.vllm._special import can_overlap
 
 
@@ -44,14 +44,14 @@ class Request(pydantic.BaseModel, extra="allow"):
         ({"a_clients_own_field": 1}, None),
         ({"echo": True}, "echo"),
         ({"prompt_logprobs": 0}, "prompt_logprobs"),
-        ({"parallel_tool_calls": False}, "parallel_tool_calls"),
+        ({"parallel_tool_calls": False}, None),
         ({"field_of_a_later_vllm": 1}, "field_of_a_later_vllm"),
         ({"logprobs": -1}, "all_logprobs"),
         ({"logprobs": True, "top_logprobs": -1}, "all_logprobs"),
         ({"logprobs": True, "top_logprobs": None}, "top_logprobs"),
         ({"tools": [1], "tool_choice": "auto"}, None),
-        ({"tools": [1], "tool_choice": "required"}, "tool_choice"),
-        ({"tools": [1], "tool_choice": {"function": {}}}, "tool_choice"),
+        ({"tools": [1], "tool_choice": "required"}, None),
+        ({"tools": [1], "tool_choice": {"function": {}}}, None),
         ({"add_generation_prompt": False}, "role"),
         ({"add_generation_prompt": False, "messages": [{"role": "assistant"}]}, None),
         ({"add_generation_prompt": False, "messages": []}, "role"),
@@ -112,17 +112,19 @@ def server(model_type="llama", tokenizer=None, reasoning="", **flags):
 )
 def test_a_server_falls_back_for_what_is_not_reproduced_and_says_so(options, chat, completions):
     started = server(**options)
-    assert started.fallbacks == {"chat": chat, "completions": completions}
-    assert (chat or "chat and completions through the public generate()") in started.describe()
+    conversations = dict.fromkeys(["chat", "messages", "responses"], chat)
+    assert started.fallbacks == conversations | {"completions": completions}
+    assert (chat or "messages, responses through the public generate()") in started.describe()
 
 
-def test_the_backlog_answers_to_the_limits_or_to_its_variable(monkeypatch):
-    assert backlog_bytes() == tw.Limits().event_bytes
-    monkeypatch.setenv("TOKENWIRE_VLLM_BACKLOG_BYTES", "1000")
-    assert backlog_bytes() == 1000
-    monkeypatch.setenv("TOKENWIRE_VLLM_BACKLOG_BYTES", "1MB")
+def test_a_size_comes_from_its_variable_or_its_default(monkeypatch):
+    name = "TOKENWIRE_VLLM_BACKLOG_BYTES"
+    assert byte_setting(name, 7) == 7
+    monkeypatch.setenv(name, "1000")
+    assert byte_setting(name, 7) == 1000
+    monkeypatch.setenv(name, "1MB")
     with pytest.raises(ValueError, match="BACKLOG_BYTES must be a positive number"):
-        backlog_bytes()
+        byte_setting(name, 7)
 
 
 def test_of_stops_that_end_together_the_first_in_the_list_wins():

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import logging
 from typing import Any
 
 from tokenwire._types.limits import Limits
-from tokenwire.vllm._server import byte_setting
+from tokenwire.vllm._server import byte_setting, logger
 
-# vLLM shows only the loggers under its own name.
-logger = logging.getLogger("vllm.tokenwire")
 _OFF = "tokenwire is off, because it does not fit this vLLM: %r"
 
 

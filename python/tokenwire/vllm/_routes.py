@@ -27,9 +27,8 @@ from tokenwire.vllm._answer import Answer, ChoiceFailedError, unwritable
 from tokenwire.vllm._apis import Chat, Completions, Messages, Responses, Route
 from tokenwire.vllm._outbox import Outbox
 from tokenwire.vllm._output_hook import OutputHook, is_checked
-from tokenwire.vllm._plugin import logger
 from tokenwire.vllm._rendering import Rendered
-from tokenwire.vllm._server import Server
+from tokenwire.vllm._server import Server, logger
 from tokenwire.vllm._stream import EventStream
 from tokenwire.vllm._tuning import tune
 

@@ -7,6 +7,7 @@ a stop string.
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +20,9 @@ from tokenwire.protocol import OutputOptions, ParsingOptions, StopConditions
 from tokenwire.vllm import _fallback, _special
 from tokenwire.vllm._answer import Submission
 from tokenwire.vllm._output_hook import OutputHook
+
+# vLLM shows only the loggers under its own name.
+logger = logging.getLogger("vllm.tokenwire")
 
 Api = Literal["chat", "completions", "messages", "responses"]
 _MAX_STOPS = Limits().stops
