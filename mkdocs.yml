@@ -18,13 +18,13 @@ nav:
   - Guides:
       - Put any agent before any model: serve.md
       - Speed up a vLLM server: vllm.md
+      - Read answers in a client: clients.md
       - Build a gateway: gateway.md
       - Collect rollouts: rollouts.md
       - Train on an agent's episodes: episodes.md
-      - Read answers in a client: clients.md
-      - Write a stream from tokens: writing.md
-      - Turn a conversation into token ids: prompts.md
       - Serve an engine: serving.md
+      - Turn a conversation into token ids: prompts.md
+      - Write a stream from tokens: writing.md
       - Parse reasoning and calls: parsers.md
       - Work with logprobs: logprobs.md
       - Test without a model: testing.md
@@ -36,10 +36,13 @@ nav:
       - Requests in each API: requests.md
       - Model formats: formats.md
       - Stops, usage and decoding: generator.md
-      - Chat templates in detail: templates.md
-      - The app in detail: app.md
       - Engine protocol: protocol.md
       - SGLang: sglang.md
+      - tokenwire serve in detail: upstreams.md
+      - The vLLM plugin in detail: plugin.md
+      - The app in detail: app.md
+      - Chat templates in detail: templates.md
+      - Episodes in detail: episode-rules.md
       - Limits, memory and threads: limits.md
       - Benchmarks: benchmarks.md
   - Python API:

@@ -1,7 +1,7 @@
 """Every parser that both vLLM and tokenwire have, on what a model of its format writes.
 
 Ours must give the turn that the text was rendered from. vLLM's may keep white space around the
-reasoning and the content, and may differ otherwise only as listed here and in docs/vllm.md.
+reasoning and the content, and may differ otherwise only as listed here and in docs/plugin.md.
 """
 
 import pytest

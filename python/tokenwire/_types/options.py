@@ -180,7 +180,7 @@ class OutputOptions(Wire):
 class ParsingOptions(Wire):
     """The parsers that split a model's text, and what a request wants of them.
 
-    A field that is `None` is not set. See docs/parsers.md for the names of the formats.
+    A field that is `None` is not set. See docs/formats.md for the names of the formats.
 
     Attributes:
         reasoning_parser: The name of the format in which the model marks its reasoning.
