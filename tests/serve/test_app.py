@@ -350,6 +350,20 @@ def test_a_client_that_leaves_early_is_no_error_for_middleware(caplog, stream):
     assert not caplog.records
 
 
+@both_ways
+def test_a_whole_answer_leaves_the_servers_task_uncancelled(caplog, stream):
+    app, cancellations = create_app(MockEngine(), model="m"), []
+
+    async def inner(scope, receive, send):
+        await app(scope, receive, send)
+        await asyncio.sleep(0)
+        cancellations.append(asyncio.current_task().cancelling())
+
+    with Server(BaseHTTPMiddleware(inner, lambda request, onward: onward(request))) as url:
+        response = tw.aggregate(post_chat(url, stream=stream, max_tokens=3).content)
+    assert (response.choices[0].finish_reason, cancellations, caplog.records) == ("length", [0], [])
+
+
 def test_added_middleware_sees_generated_answers():
     app = create_app(MockEngine(), model="m")
     app.add_middleware(CORSMiddleware, allow_origins=["*"])

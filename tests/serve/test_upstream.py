@@ -1,14 +1,17 @@
 """`Upstream`, between a real client and real servers."""
 
+import asyncio
 import json
 import socket
 import threading
+from contextlib import suppress
 
 import pytest
 
 import tokenwire as tw
 from serve.sdk_support import TOOL_LOOP, both_apis, check_tool_loop, events_of
 from serve.serving_support import (
+    CHAT,
     PATIENCE,
     both_ways,
     client,
@@ -119,7 +122,7 @@ def test_a_mapping_routes_by_name(stage):
     post_chat(url, model="ids", max_tokens=4, stream=True)
     assert [counts(stage.bill())[1:] for _ in engines] == [(n, False, None) for n in (3, 1, 4)]
     assert [card.id for card in client(url).models.list()] == list(engines)
-    assert post_chat(url, model="other").status_code == 404
+    assert post_chat(url, model="other").status_code == stage.bill().status == 404
     with pytest.raises(ValueError, match="neither model"):
         create_app(engines, model="far")
 
@@ -248,11 +251,21 @@ def test_an_http_error_reaches_the_client_in_its_own_form(stage, api, stream):
     assert counts(stage.bill()) == (0, 0, False, "upstream_status_429")
 
 
-def test_a_refused_request_is_not_sent_or_billed(stage):
-    url = stage.gateway(None, api="messages")
-    assert post(f"{url}/v1/chat/completions", json={"model": "m"}).status_code == 400
+def test_a_refused_request_is_not_sent_and_is_billed_for_nothing(stage):
+    url = stage.gateway(None, api="messages", app={"limits": tw.Limits(request_bytes=200)})
+    for path, body, status, model in [
+        ("chat/completions", {"model": "m"}, 400, ""),
+        ("chat/completions", CHAT | {"n": 2}, 400, "m"),
+        ("chat/completions", CHAT | {"model": "other"}, 404, "other"),
+        ("chat/completions", CHAT | {"user": "a" * 200}, 413, ""),
+        ("completions", {"model": "m", "prompt": "a"}, 400, "m"),
+    ]:
+        assert post(f"{url}/v1/{path}", json=body).status_code == status
+        bill = stage.bill()
+        assert (bill.status, bill.model, bill.api) == (status, model, path.partition("/")[0])
+        assert counts(bill) == (0, 0, False, "refused")
     assert post_chat(url, n=2).json()["error"]["param"] == "n"
-    assert post(f"{url}/v1/completions", json={"model": "m", "prompt": "a"}).status_code == 400
+    stage.bill()
 
 
 def test_stored_state_passes_to_an_upstream_of_the_same_api(stage):
@@ -260,7 +273,7 @@ def test_stored_state_passes_to_an_upstream_of_the_same_api(stage):
     send(stage.gateway(upstream, api="responses"), "responses", previous_response_id="resp_1")
     assert upstream.requests[0][2]["previous_response_id"] == "resp_1"
     assert send(stage.gateway(None), "responses", previous_response_id="resp_1").status_code == 400
-    stage.bill()
+    assert [stage.bill().error for _ in range(2)] == [None, "refused"]
 
 
 @each_client
@@ -366,6 +379,45 @@ def test_a_client_that_leaves_before_the_status_is_billed_for_its_prompt(stage):
     assert (bill.status, *counts(bill)) == (499, 1051, 0, True, "client_left")
 
 
+def test_a_client_that_leaves_within_its_body_is_billed_for_nothing(stage):
+    url = stage.gateway(None)
+    with open_chat(url, cut=1):
+        assert get(f"{url}/health").status_code == 200
+    bill = stage.bill()
+    assert (bill.status, *counts(bill)) == (499, 0, 0, False, "client_left")
+
+
+@pytest.mark.parametrize("more_body", [True, False], ids=["uploading", "waiting"])
+def test_a_server_that_stops_answers_and_bills_what_is_open(stage, more_body):
+    app = create_app(Upstream(stage.url(Canned(HANG, status=None))), on_usage=stage.bills.put)
+    scope = {"type": "http", "method": "POST", "path": "/v1/chat/completions", "headers": []}
+    message = {"type": "http.request", "body": json.dumps(CHAT).encode(), "more_body": more_body}
+
+    async def stop():
+        incoming, sent = asyncio.Queue(), asyncio.Queue()
+        incoming.put_nowait(message)
+        task = asyncio.create_task(app(scope, incoming.get, sent.put))
+        await asyncio.sleep(0.05)
+        task.cancel()
+        await asyncio.wait([task])
+        return task.cancelled(), sent.get_nowait()["status"]
+
+    assert asyncio.run(stop()) == (True, 503)
+    bill = stage.bill()
+    assert (bill.status, bill.error) == (503, "cancelled")
+
+
+def test_a_server_that_never_accepts_is_not_billed_for(stage, monkeypatch):
+    monkeypatch.setattr("tokenwire.asgi._servers._CONNECT_SECONDS", 0.1)
+    address = stage.enter_context(socket.create_server(("127.0.0.1", 0), backlog=0)).getsockname()
+    # The backlog fills, after which the system ignores attempts to connect.
+    with suppress(OSError):
+        for _ in range(256):
+            stage.enter_context(socket.create_connection(address, 0.1))
+    assert post_chat(stage.gateway(f"http://127.0.0.1:{address[1]}")).status_code == 504
+    assert counts(stage.bill()) == (0, 0, False, "upstream_unreachable")
+
+
 def test_a_client_that_leaves_at_the_finish_is_billed_exactly(stage):
     *answer, usage, done = events(WORDS)
     with open_chat(stage.gateway(Canned(*answer, 0.2, usage, done)), stream=True) as connection:
@@ -405,7 +457,7 @@ def test_metrics_count_the_bills(stage):
     ):
         assert f"tokenwire_{line}" in shown
     assert "made up" not in shown
-    stage.bill(), stage.bill()
+    assert [stage.bill().status for _ in range(3)] == [200, 200, 400]
 
 
 # Safety
@@ -419,7 +471,7 @@ def test_only_the_upstreams_own_key_goes_to_it(stage, theirs, key, monkeypatch):
     upstream = Canned(*events(WORDS, theirs), headers={"set-cookie": "a=ours-cookie"})
     address = stage.url(upstream).replace("127.0.0.1", "localhost")
     url = stage.gateway(address, api=theirs, api_key=key, app={"api_key": "ours"})
-    assert send(url, "messages").status_code == 401
+    assert send(url, "messages").status_code == stage.bill().status == 401
     for _ in range(2):
         send(
             url, "messages", {"authorization": "Bearer ours", "x-api-key": "ours", "cookie": "ours"}

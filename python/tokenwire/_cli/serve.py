@@ -240,6 +240,7 @@ def _run(arguments: argparse.Namespace) -> int:
             settings.workers,
             lifespan="on",
             proxy_headers=False,
+            server_header=False,
             timeout_keep_alive=_IDLE_CONNECTION_SECONDS,
             timeout_graceful_shutdown=settings.shutdown_timeout,
         )

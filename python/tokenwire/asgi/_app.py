@@ -30,7 +30,7 @@ from tokenwire.asgi._endpoint import Endpoint, Gatekeeper
 from tokenwire.asgi._episodes import EPISODE_PATH, episode_in
 from tokenwire.asgi._exchange import Answer
 from tokenwire.asgi._failure import Failure, GatewayError
-from tokenwire.asgi._ledger import Ledger
+from tokenwire.asgi._ledger import Entry, Ledger
 from tokenwire.asgi._models import Model, Models
 from tokenwire.asgi._token_routes import TokenRoutes
 
@@ -81,8 +81,8 @@ def create_app(
             keep-alives are sent.
         any_model: Whether requests for other model names are accepted too.
         max_logprobs: The most alternatives that a request may ask for at each token.
-        on_usage: Is called once with the `Bill` of each request that reaches an engine, however it
-            ends. It may be async.
+        on_usage: Is called once with the `Bill` of each request for an answer, however it ends,
+            even if it is refused. It may be async.
         metrics: Whether to serve Prometheus metrics at `/metrics`.
 
     Raises:
@@ -112,9 +112,12 @@ def create_app(
     parse_request({"model": "m", "prompt": "p"}, api="completions", max_logprobs=max_logprobs)
     ledger = Ledger(on_usage, None)
 
-    async def begin(api: WrittenApi, body: bytearray, incoming: Request) -> tuple[Answer, Engine]:
+    async def begin(
+        api: WrittenApi, body: bytes, incoming: Request, entry: Entry
+    ) -> tuple[Answer, Engine]:
         episode = episode_in(episodes, incoming)
         request = parse_request(body, api=api, limits=limits, max_logprobs=max_logprobs)
+        entry.request = request
         return await models.named(request.model).begin(
             request, incoming.headers, len(body), episode
         )
@@ -175,7 +178,11 @@ class _App(Starlette):
         await (self._endpoint_for(scope) or self.middleware_stack)(scope, receive, send)
 
     def _endpoint_for(self, scope: Scope) -> Endpoint | None:
-        for route in () if self.user_middleware else self.routes:
+        path = scope.get("path", "")
+        for route in () if self.user_middleware else self.router.routes:
+            # Ruling a route out is much quicker than matching it.
+            if type(route) is Route and not (route.param_convertors or path.endswith(route.path)):
+                continue
             match, found = route.matches(scope)
             if match is Match.FULL:
                 if not isinstance(endpoint := found.get("endpoint"), Endpoint):

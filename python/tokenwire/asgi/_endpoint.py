@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
 import hashlib
 import hmac
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from tokenwire._calls.engine import Engine
@@ -15,9 +17,9 @@ from tokenwire._calls.request_parsing import too_large
 from tokenwire._types.errors import InvalidRequestError
 from tokenwire._types.limits import Limits
 from tokenwire.asgi._client_api import error_response
-from tokenwire.asgi._exchange import Answer, Exchange, answer_nobody
+from tokenwire.asgi._exchange import Answer, Exchange, answer_nobody, bid_farewell, shutting_down
 from tokenwire.asgi._failure import Failure
-from tokenwire.asgi._ledger import Ledger
+from tokenwire.asgi._ledger import Entry, Ledger
 
 
 class Gatekeeper:
@@ -44,9 +46,10 @@ class Gatekeeper:
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
-    """An ASGI app. `begin` reads a request's body and headers, and says how to answer it."""
+    """An ASGI app. `begin` reads a request's body and headers, and says how to answer it. It puts
+    the request in the entry as soon as it can, so that the bill of a refusal names the model."""
 
-    begin: Callable[[bytearray, Request], Awaitable[tuple[Answer, Engine]]]
+    begin: Callable[[bytes, Request, Entry], Awaitable[tuple[Answer, Engine]]]
     api: str
     ledger: Ledger
     gatekeeper: Gatekeeper
@@ -54,29 +57,42 @@ class Endpoint:
     keep_alive: float | None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope, receive)
+        request, entry = Request(scope, receive), Entry(self.ledger, self.api)
         try:
             self.gatekeeper.check(request, self.api)
-            body = await read_body(request, self.limits)
-            answer, engine = await self.begin(body, request)
-        except InvalidRequestError as error:
-            if metrics := self.ledger.metrics:
-                metrics.count_refusal(self.api, error.status)
-            await error_response(self.api, Failure.of(error))(scope, receive, send)
+            answer, engine = await self.begin(await read_body(request, self.limits), request, entry)
         except ClientDisconnect:
+            entry.bill(499, "client_left")
             await answer_nobody(scope, receive, send)
+        except asyncio.CancelledError:
+            refusal = self._refusal(entry, shutting_down(), "cancelled")
+            await bid_farewell(refusal(scope, receive, send))
+            raise
+        except Exception as error:
+            reason = "refused" if isinstance(error, InvalidRequestError) else "engine_error"
+            await self._refusal(entry, error, reason)(scope, receive, send)
         else:
-            exchange = Exchange(answer, self.api, self.ledger, scope, receive, send)
-            await exchange.run(engine, self.keep_alive)
+            await Exchange(answer, entry, scope, receive, send).run(engine, self.keep_alive)
+        finally:
+            await entry.close()
+
+    def _refusal(self, entry: Entry, error: Exception, reason: str) -> Response:
+        response = error_response(self.api, Failure.of(error))
+        entry.bill(response.status_code, reason)
+        return response
 
 
-async def read_body(request: Request, limits: Limits) -> bytearray:
-    declared = request.headers.get("content-length", "")
-    if declared.isdecimal() and float(declared) > limits.request_bytes:
-        raise too_large(limits)
-    body = bytearray()
-    async for data in request.stream():
-        if len(body) + len(data) > limits.request_bytes:
+async def read_body(request: Request, limits: Limits) -> bytes:
+    """Starlette's own stream would cost an async generator, and a copy of the body."""
+    for name, value in request.scope["headers"]:
+        if name == b"content-length" and value.isdigit() and float(value) > limits.request_bytes:
             raise too_large(limits)
-        body += data
-    return body
+    receive, earlier = request.receive, bytearray()
+    while (message := await receive())["type"] != "http.disconnect":
+        data: bytes = message.get("body", b"")
+        if len(earlier) + len(data) > limits.request_bytes:
+            raise too_large(limits)
+        if not message.get("more_body"):
+            return b"".join((earlier, data)) if earlier else data
+        earlier += data
+    raise ClientDisconnect

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Mapping
 from contextlib import suppress
 from time import monotonic
-from typing import Any, Protocol
+from types import AsyncGeneratorType
+from typing import Any, Protocol, cast
 
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -18,7 +19,7 @@ from tokenwire._types.errors import DroppedConnectionError
 from tokenwire.asgi._bill import Tally
 from tokenwire.asgi._client_api import error_response
 from tokenwire.asgi._failure import Failure, GatewayError, log
-from tokenwire.asgi._ledger import Entry, Ledger
+from tokenwire.asgi._ledger import Entry
 from tokenwire.asgi._stopped import StoppedChoices
 
 _STREAM_HEADERS = (
@@ -26,7 +27,7 @@ _STREAM_HEADERS = (
     (b"cache-control", b"no-cache"),
     (b"x-accel-buffering", b"no"),
 )
-_JSON_HEADERS = ((b"content-type", b"application/json"),)
+_JSON_HEADER = (b"content-type", b"application/json")
 
 # An engine that never waits would otherwise starve other requests and hide a disconnect.
 _ITEMS_A_TURN = 64
@@ -68,124 +69,145 @@ class Answer(Protocol):
 
 
 class Exchange:
-    """Runs a request in three tasks: one pumps items, one sees a disconnect, one sends the end.
+    """Runs a request in two tasks. A new one pumps the engine's items and then closes the engine.
+    The server's own watches for a disconnect, and then sends the end.
 
-    No task is made for a chunk. The pump asks the engine for an item only once the server has
-    taken the last, so a slow client slows its own stream and nothing queues up.
+    The pump asks the engine for an item only once the server has taken the last, so a slow client
+    slows its own stream and nothing queues up.
     """
 
     def __init__(
-        self, answer: Answer, api: str, ledger: Ledger, scope: Scope, receive: Receive, send: Send
+        self, answer: Answer, entry: Entry, scope: Scope, receive: Receive, send: Send
     ) -> None:
-        self._entry = Entry(ledger, answer.request, answer.tally)
-        self._api = api
+        entry.request, entry.tally = answer.request, answer.tally
+        self._entry = entry
         self._answer = answer
         self._scope = scope
         self._receive = receive
         self._send = send
         self._started = False
+        # What the pump leaves for the end: the last frames, or why there are none.
+        self._ending: tuple[bytes, Exception | None] | None = None
         self._is_ending = False
+        self._watcher: asyncio.Task[Any] | None = None
+        self._timer: asyncio.TimerHandle | None = None
         self._quiet = False
         # Responses numbers its keep-alive events too, so two sends must never overtake each other.
         self._sending = False
-        self._keep_alive_sent: asyncio.Event | None = None
+        self._keeping_alive: asyncio.Task[None] | None = None
         self._interruptible = True
 
     async def run(self, engine: Engine, keep_alive: float | None) -> None:
+        loop = asyncio.get_running_loop()
+        pump = loop.create_task(self._respond(engine))
+        if keep_alive and self._answer.request.stream:
+            self._timer = loop.call_later(keep_alive / 2, self._tick, keep_alive / 2)
         try:
-            await self._run(engine, keep_alive)
+            await self._watch()
+            if self._ending is None:
+                await self._stop(pump)
+            if self._ending is not None:
+                await self._end(*self._ending)
+            elif not self._started:
+                await answer_nobody(self._scope, self._receive, self._send)
+        except OSError:
+            # Some servers report a disconnect this way.
+            pass
         except asyncio.CancelledError:
-            await self._end_cancelled()
+            await self._end_cancelled(pump)
             raise
         finally:
+            if self._timer:
+                self._timer.cancel()
+            if self._keeping_alive:
+                self._keeping_alive.cancel()
             # An answer that reached its end has been billed by now.
             self._entry.bill(200 if self._started else 499, "client_left")
-            await self._entry.close()
-
-    async def _end_cancelled(self) -> None:
-        """A server that is stopping cancels the requests that it will not wait for."""
-        self._entry.bill(200 if self._started else 503, "cancelled")
-        if not self._is_ending:
-            failure = Failure(503, "The server is shutting down.", "server_error")
-            with suppress(OSError):
-                async with asyncio.timeout(_FAREWELL_SECONDS):
-                    await self._end(b"", GatewayError(failure, "cancelled"))
-
-    async def _run(self, engine: Engine, keep_alive: float | None) -> None:
-        pump = asyncio.create_task(self._respond(engine))
-        watch = asyncio.create_task(self._interrupt_on_disconnect(pump))
-        try:
-            # A keep-alive follows a whole silent tick, so no silence lasts longer than two.
-            tick = keep_alive / 2 if keep_alive and self._answer.request.stream else None
-            while not (await asyncio.wait([pump], timeout=tick))[0]:
-                await self._keep_alive()
-        finally:
-            watch.cancel()
             if not pump.done():
-                self._interrupt(pump)
-                await asyncio.wait([pump])
+                await self._stop(pump)
         if not pump.cancelled():
             pump.result()
-        elif not self._started:
-            await answer_nobody(self._scope, self._receive, self._send)
 
-    async def _interrupt_on_disconnect(self, pump: asyncio.Task[None]) -> None:
-        while (await self._receive())["type"] != "http.disconnect":
-            pass
-        if self._interruptible and self._answer.may_be_complete:
-            # Clients leave once they have the finish. By then the engine has likely entered its
-            # `finally` block, which looks like any other wait from here.
-            await asyncio.sleep(_CLEANUP_SECONDS)
-        self._interrupt(pump)
+    async def _watch(self) -> None:
+        """Returns when the client has left, or when the pump cancels this wait."""
+        task = self._watcher = cast("asyncio.Task[Any]", asyncio.current_task())
+        cancellations = task.cancelling()
+        try:
+            while (await self._receive())["type"] != "http.disconnect":
+                pass
+            if self._interruptible and self._answer.may_be_complete:
+                # Clients leave once they have the finish. By then the engine has likely entered its
+                # `finally` block, which looks like any other wait from here.
+                await asyncio.sleep(_CLEANUP_SECONDS)
+        except asyncio.CancelledError:
+            if self._watcher or task.uncancel() > cancellations:
+                raise
+        finally:
+            self._watcher = None
 
-    def _interrupt(self, pump: asyncio.Task[None]) -> None:
+    async def _stop(self, pump: asyncio.Task[None]) -> None:
         # At most once, and never during the engine's cleanup, which may need to await.
         if self._interruptible:
             self._interruptible = False
             pump.cancel()
+        await asyncio.wait([pump])
 
-    async def _keep_alive(self) -> None:
+    async def _end_cancelled(self, pump: asyncio.Task[None]) -> None:
+        """A server that is stopping cancels the requests that it will not wait for."""
+        try:
+            if self._ending is None:
+                await self._stop(pump)
+            if not self._is_ending:
+                await bid_farewell(self._end(*self._ending or (b"", shutting_down())))
+        finally:
+            self._entry.bill(200 if self._started else 503, "cancelled")
+
+    def _tick(self, seconds: float) -> None:
+        """A keep-alive follows a whole silent tick, so no silence lasts longer than two."""
+        loop = asyncio.get_running_loop()
+        self._timer = loop.call_later(seconds, self._tick, seconds)
         is_due = self._quiet and self._started and self._interruptible and not self._sending
-        if is_due and (frames := self._answer.keep_alive()):
-            self._keep_alive_sent = sent = asyncio.Event()
-            try:
-                await self._write(frames)
-            finally:
-                self._keep_alive_sent = None
-                sent.set()
+        if is_due and not self._keeping_alive and (frames := self._answer.keep_alive()):
+            self._keeping_alive = loop.create_task(self._keep_alive(frames))
         self._quiet = True
+
+    async def _keep_alive(self, frames: bytes) -> None:
+        with suppress(OSError):
+            await self._write(frames)
+        self._keeping_alive = None
 
     async def _respond(self, engine: Engine) -> None:
         """Runs the engine and closes it, both in this task, as its context managers may need."""
-        items: AsyncIterator[Any] | None = None
-        ending: asyncio.Task[None] | None = None
+        items: Any = None
         try:
             made: Any = engine.generate(self._answer.request)
-            items = aiter(await made if inspect.isawaitable(made) else made)
-            ending = asyncio.create_task(self._end(await self._pump(items)))
+            if type(made) is not AsyncGeneratorType and inspect.isawaitable(made):
+                made = await made
+            self._ending = await self._pump(items := aiter(made)), None
         except asyncio.CancelledError as error:
             if not self._interruptible:
                 raise
             stray = RuntimeError("the engine's own work was cancelled")
             stray.__cause__ = error
-            ending = asyncio.create_task(self._end(b"", stray))
+            self._ending = b"", stray
         except Exception as error:
-            ending = asyncio.create_task(self._end(b"", error))
+            self._ending = b"", error
         finally:
             # The end goes out meanwhile, so neither the client nor the cleanup waits for the other.
-            self._interruptible = False
+            watcher, self._watcher, self._interruptible = self._watcher, None, False
+            if watcher:
+                watcher.cancel()
             try:
-                await _close(getattr(items, "aclose", None))
-            finally:
-                if ending:
-                    with suppress(OSError):
-                        await ending
+                if hasattr(items, "aclose"):
+                    await items.aclose()
+            except Exception:
+                log.exception("The engine failed while closing a stream")
 
-    async def _end(self, last: bytes, error: Exception | None = None) -> None:
+    async def _end(self, last: bytes, error: Exception | None) -> None:
         """The bill comes before the last bytes, so a client that has its answer has been billed."""
         answer, bill, self._is_ending = self._answer, self._entry.bill, True
-        if self._keep_alive_sent:
-            await self._keep_alive_sent.wait()
+        if self._keeping_alive:
+            await asyncio.wait([self._keeping_alive])
         if error is None:
             try:
                 last += answer.close()
@@ -194,23 +216,24 @@ class Exchange:
         if isinstance(error, DroppedConnectionError):
             # Returning in mid-response is how an ASGI app hangs up.
             bill(200, _reason(error))
-            await self._start()
+            if not self._started:
+                await self._start()
         elif error is not None and self._started:
             last += answer.fail(Failure.of(error))
             bill(200, _reason(error))
             await self._write(last, more=False)
         elif error is not None:
-            response = error_response(self._api, Failure.of(error))
+            response = error_response(self._entry.api, Failure.of(error))
             bill(response.status_code, _reason(error))
-            await self._reply(response)
-        elif answer.request.stream:
-            self._entry.first_event = self._entry.first_event or monotonic()
-            bill(200, None)
-            await self._start()
-            await self._write(last, more=False)
+            self._started = True
+            await response(self._scope, self._receive, self._send)
         else:
+            if answer.request.stream and self._entry.first_event is None:
+                self._entry.first_event = monotonic()
             bill(200, None)
-            await self._reply(Response(last, 200, answer.headers or None, "application/json"))
+            if not self._started:
+                await self._start(len(last))
+            await self._write(last, more=False)
 
     async def _pump(self, items: AsyncIterator[Any]) -> bytes:
         """The frames that finish the answer are left unsent."""
@@ -229,12 +252,12 @@ class Exchange:
                     self._sending = True
                     if entry.first_event is None:
                         entry.first_event = monotonic()
-                    if self._keep_alive_sent:
-                        await self._keep_alive_sent.wait()
+                    if self._keeping_alive:
+                        await asyncio.wait([self._keeping_alive])
                     await send({"type": "http.response.body", "body": frames, "more_body": True})
                     self._sending = self._quiet = False
             except OSError:
-                # Some servers report a disconnect this way.
+                # The client has left.
                 self._interruptible = False
                 raise asyncio.CancelledError from None
             if stopped and stopped.untold:
@@ -244,19 +267,20 @@ class Exchange:
                 await asyncio.sleep(0)
         return b""
 
-    async def _start(self) -> None:
-        if not self._started:
-            headers = list(_STREAM_HEADERS if self._answer.request.stream else _JSON_HEADERS)
-            headers += [(name.encode(), it.encode()) for name, it in self._answer.headers.items()]
-            await self._send({"type": "http.response.start", "status": 200, "headers": headers})
-            self._started = True
-
-    async def _write(self, body: bytes, *, more: bool = True) -> None:
-        await self._send({"type": "http.response.body", "body": body, "more_body": more})
-
-    async def _reply(self, response: Response) -> None:
+    async def _start(self, size: int | None = None) -> None:
+        if self._answer.request.stream:
+            headers = [*_STREAM_HEADERS]
+        else:
+            headers = [_JSON_HEADER]
+            if size is not None:
+                headers.append((b"content-length", b"%d" % size))
+        for name, value in self._answer.headers.items():
+            headers.append((name.encode(), value.encode()))
+        await self._send({"type": "http.response.start", "status": 200, "headers": headers})
         self._started = True
-        await response(self._scope, self._receive, self._send)
+
+    def _write(self, body: bytes, *, more: bool = True) -> Awaitable[None]:
+        return self._send({"type": "http.response.body", "body": body, "more_body": more})
 
 
 def _reason(error: Exception) -> str:
@@ -270,9 +294,12 @@ async def answer_nobody(scope: Scope, receive: Receive, send: Send) -> None:
         await Response(status_code=499)(scope, receive, send)
 
 
-async def _close(aclose: Callable[[], Awaitable[None]] | None) -> None:
-    try:
-        if aclose:
-            await aclose()
-    except Exception:
-        log.exception("The engine failed while closing a stream")
+def shutting_down() -> GatewayError:
+    return GatewayError(Failure(503, "The server is shutting down.", "server_error"), "cancelled")
+
+
+async def bid_farewell(sending: Awaitable[None]) -> None:
+    """A client that does not read must not hold up a server that is stopping."""
+    with suppress(OSError):
+        async with asyncio.timeout(_FAREWELL_SECONDS):
+            await sending

@@ -39,11 +39,13 @@ class Ledger:
 class Entry:
     """One request in the ledger. It must be closed."""
 
-    def __init__(self, ledger: Ledger, request: Request, tally: Callable[[], Tally]) -> None:
+    def __init__(self, ledger: Ledger, api: str) -> None:
+        self.api = api
+        # A request that is refused may have neither.
+        self.request: Request | None = None
+        self.tally: Callable[[], Tally] = Tally
         self.first_event: float | None = None
         self._ledger = ledger
-        self._request = request
-        self._tally = tally
         self._began = monotonic()
         self._is_due = bool(ledger.on_usage or ledger.metrics)
         self._hook: Awaitable[object] | None = None
@@ -56,13 +58,13 @@ class Entry:
         if not self._is_due:
             return
         self._is_due = False
-        ledger, request, seconds = self._ledger, self._request, monotonic() - self._began
+        ledger, request, seconds = self._ledger, self.request, monotonic() - self._began
         try:
-            tally = self._tally()
+            tally = self.tally()
             bill = Bill(
                 round(time() - seconds, 3),
-                request.model[:_LONGEST_NAME],
-                request.client_api,
+                request.model[:_LONGEST_NAME] if request else "",
+                request.client_api if request else self.api,
                 status,
                 tally.usage,
                 tally.estimated,
@@ -71,7 +73,8 @@ class Entry:
                 tally.failovers,
             )
             try:
-                if ledger.on_usage and inspect.isawaitable(result := ledger.on_usage(bill)):
+                result = ledger.on_usage(bill) if ledger.on_usage else None
+                if result is not None and inspect.isawaitable(result):
                     self._hook = result
             finally:
                 if ledger.metrics:

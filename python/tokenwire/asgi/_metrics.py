@@ -53,6 +53,9 @@ class Metrics:
         # A name that a client made up would be a new series each time.
         model = bill.model if bill.model in self._models else ""
         self._requests(model, bill.api, bill.status, bill.error or "").inc()
+        if bill.error == "refused":
+            # It would make the answers look faster than they are.
+            return
         self._tokens(model, "prompt").inc(bill.usage.prompt_tokens or 0)
         self._tokens(model, "completion").inc(bill.usage.completion_tokens or 0)
         self._seconds(model).observe(bill.seconds)
@@ -60,9 +63,6 @@ class Metrics:
             self._first(model).observe(first_event_seconds)
         if bill.failovers:
             self._failovers(model).inc(bill.failovers)
-
-    def count_refusal(self, api: str, status: int) -> None:
-        self._requests("", api, status, "refused").inc()
 
     def response(self) -> Response:
         registry = self._registry

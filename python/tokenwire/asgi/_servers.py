@@ -51,10 +51,10 @@ class _Pool(aiohttp.TCPConnector):
         self._used: WeakSet[Any] = WeakSet()
 
     async def connect(self, *arguments: Any, **options: Any) -> Any:
-        _is_reused.set(False)
         connection = await super().connect(*arguments, **options)
-        _is_reused.set(connection.protocol in self._used)
-        self._used.add(connection.protocol)
+        _is_reused.set(is_used := connection.protocol in self._used)
+        if not is_used:
+            self._used.add(connection.protocol)
         return connection
 
 
@@ -150,6 +150,8 @@ class Servers:
             async with asyncio.timeout(self._timeout):
                 try:
                     response = await pooled.request(method, url, **options)
+                except aiohttp.ClientConnectorError:
+                    raise
                 except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):
                     # With no server left to move on to, a stale connection must not fail a request.
                     if number + 1 < len(self) or not _is_reused.get():
@@ -229,7 +231,9 @@ def _network_failure(error: BaseException, reason: str, what: str) -> GatewayErr
     """The exception's own text names the server's address."""
     if isinstance(error, TimeoutError):
         failure = Failure(504, "the upstream did not answer in time", "server_error")
-        return GatewayError(failure, "upstream_timeout")
+        # A server that was never reached has done nothing to be billed for.
+        is_unreached = isinstance(error, aiohttp.ConnectionTimeoutError)
+        return GatewayError(failure, reason if is_unreached else "upstream_timeout")
     if isinstance(error, aiohttp.ClientSSLError):
         reason, what = "upstream_tls", "could not be reached over TLS"
     return GatewayError(Failure(502, f"the upstream {what}", "server_error"), reason)
@@ -299,4 +303,5 @@ class Reply:
         if self._timer:
             self._timer.cancel()
         # A connection whose response has ended is already back in the pool.
-        self._response.close()
+        if not self._response.closed:
+            self._response.close()

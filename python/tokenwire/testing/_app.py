@@ -31,7 +31,7 @@ def create_test_app(
             if isinstance(route, Route) and isinstance(route.endpoint, Endpoint)
         )
 
-        async def begin(body: bytearray, incoming: Request) -> tuple[GenerateAnswer, Engine]:
+        async def begin(body: bytes, *_: object) -> tuple[GenerateAnswer, Engine]:
             answer = GenerateAnswer(body, engine.vocabulary, sibling.limits, incremental)
             return answer, BatchEngine(engine)
 

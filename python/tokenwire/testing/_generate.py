@@ -46,7 +46,7 @@ class GenerateAnswer:
     stopped: StoppedChoices | None = None
 
     def __init__(
-        self, body: bytearray, vocabulary: Vocabulary, limits: Limits, incremental: bool
+        self, body: bytes, vocabulary: Vocabulary, limits: Limits, incremental: bool
     ) -> None:
         fields = load_object(body, limits)
         sampling = fields.get("sampling_params")
