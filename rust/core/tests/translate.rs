@@ -16,16 +16,15 @@ use tokenwire_core::decode::StopConditions;
 use tokenwire_core::model::event::Api;
 use tokenwire_core::pipeline::relay::{Options, Relay};
 
-const READERS: [(Api, &str); 4] = [
-    (Api::Messages, "messages"),
-    (Api::Responses, "responses"),
-    (Api::Gemini, "gemini"),
-    (Api::Sglang, "sglang"),
-];
+/// Every API has a folder of seeds under its name, but completions, which chat's code reads.
+fn seeded_apis() -> impl Iterator<Item = Api> {
+    Api::ALL.into_iter().filter(|&api| api != Api::Completions)
+}
 
-fn seeds(folder: &str) -> Vec<String> {
-    let folder = format!("{}/../fuzz/seeds/translate/{folder}", env!("CARGO_MANIFEST_DIR"));
-    let mut paths: Vec<_> = fs::read_dir(folder).unwrap().map(|it| it.unwrap().path()).collect();
+fn seeds(api: Api) -> Vec<String> {
+    let folder = format!("{}/../fuzz/seeds/translate/{}", env!("CARGO_MANIFEST_DIR"), api.name());
+    let mut paths: Vec<_> =
+        fs::read_dir(&folder).expect(&folder).map(|it| it.unwrap().path()).collect();
     paths.sort();
     paths.iter().map(|path| fs::read_to_string(path).unwrap()).collect()
 }
@@ -57,8 +56,8 @@ fn disturbed(seeds: &[String], rng: &mut Rng) -> Vec<u8> {
 
 #[test]
 fn cuts_and_the_fast_path_change_no_reading() {
-    for (api, folder) in READERS {
-        let seeds = seeds(folder);
+    for api in seeded_apis().filter(|api| !api.has_chunks()) {
+        let seeds = seeds(api);
         for seed in 0..1_000 {
             let rng = &mut Rng::with_seed(seed);
             let stream = disturbed(&seeds, rng);
@@ -70,7 +69,7 @@ fn cuts_and_the_fast_path_change_no_reading() {
 
 #[test]
 fn long_runs_of_deltas_translate_the_same_by_the_fast_path() {
-    for stream in ["chat", "messages", "responses", "gemini"].map(seeds).concat() {
+    for stream in seeded_apis().flat_map(seeds) {
         let times = |event: &str| match event.contains("delta") && !event.contains("message_") {
             true => 13,
             false => 1,
@@ -84,7 +83,7 @@ fn long_runs_of_deltas_translate_the_same_by_the_fast_path() {
 #[test]
 fn a_keep_alive_between_deltas_changes_no_response() {
     let delta = "data: {\"choices\":[{\"index\":0,\"delta\":{\"content\":\"a\"}}]}\n\n";
-    for to in [Api::Messages, Api::Responses] {
+    for to in Api::ALL.into_iter().filter(|api| api.has_blocks()) {
         let options = Options { to: Some(to), ..Options::default() };
         let mut relay = Relay::new(options, StopConditions::default(), None).unwrap();
         let out = &mut Vec::new();
@@ -99,7 +98,7 @@ fn a_keep_alive_between_deltas_changes_no_response() {
 
 #[test]
 fn translating_changes_no_answer() {
-    let seeds = ["chat", "messages", "responses", "gemini", "sglang"].map(seeds);
+    let seeds: Vec<_> = seeded_apis().map(seeds).collect();
     for seed in 0..1_000 {
         let rng = &mut Rng::with_seed(seed);
         let stream = match seeds.get(rng.usize(..=seeds.len())) {

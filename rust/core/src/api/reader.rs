@@ -46,7 +46,8 @@ pub trait Read {
     ) -> Result<Reading, Error>;
 
     /// Merges the event at the start of `input` if it matches the template, and returns its length.
-    /// Otherwise nothing changes. The events are exactly those that `read` would report.
+    /// Otherwise nothing changes. The events are exactly those that `read` would report. A reader
+    /// without a fast path always returns `None`.
     fn replay(
         &mut self,
         input: &[u8],
@@ -95,11 +96,10 @@ pub trait Read {
     /// Merges whatever had to wait for the end of the bytes. Called once, if the response is whole.
     fn finish(&mut self, _builder: &mut Builder<'_, impl Sink>) {}
 
-    /// Writes the body that this API would have sent unstreamed, and says whether it could. Chat's
-    /// reader need not, because that body is the response itself.
-    fn write_body(&self, _response: &Response, _out: &mut Vec<u8>) -> bool {
-        false
-    }
+    /// Writes the body that this API would have sent unstreamed, and says whether it could. If not,
+    /// a relay sends chat's body. An API that has a writer gets all its bodies in this way, from the
+    /// frames that the writer made.
+    fn write_body(&self, response: &Response, out: &mut Vec<u8>) -> bool;
 }
 
 impl Reader {

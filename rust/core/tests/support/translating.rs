@@ -15,7 +15,7 @@ use tokenwire_core::{Error, Limit, Limits};
 /// and calls, that a failure stays a failure, and that `reads`, a cut of `body`, give the same bytes.
 pub fn check(body: &[u8], reads: &[&[u8]], limits: Limits) {
     let (direct, late_ids) = (aggregated(body, Expected::Any, limits), LateIds::of(body, limits));
-    for to in [Api::Chat, Api::Messages, Api::Responses] {
+    for to in Api::ALL.into_iter().filter(|api| !api.is_only_read() && !api.is_plain_text()) {
         let (output, relay) = translated(&[body], to, limits);
         let context = || format!("to {to:?}\n{}\n{}", body.escape_ascii(), output.escape_ascii());
         let cut = translated(reads, to, limits).0;

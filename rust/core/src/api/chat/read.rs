@@ -184,6 +184,11 @@ impl Read for Reader {
     fn take_unexplained_failure(&mut self) -> Option<Error> {
         self.unexplained_failure.take()
     }
+
+    /// Chat's body is the response itself.
+    fn write_body(&self, _: &Response, _: &mut Vec<u8>) -> bool {
+        false
+    }
 }
 
 fn parse<'a>(

@@ -175,6 +175,11 @@ impl Read for Reader {
         self.forget_template();
         self.candidates.iter_mut().for_each(|candidate| candidate.finish(builder));
     }
+
+    /// Gemini's API is only read.
+    fn write_body(&self, _: &Response, _: &mut Vec<u8>) -> bool {
+        false
+    }
 }
 
 fn parse<'a>(payload: &'a [u8], number: u64, limits: &Limits) -> Result<Chunk<'a>, Error> {

@@ -3,21 +3,44 @@
 use crate::Error;
 use crate::tokens::logprobs::Shape;
 
-/// An API in which a response is read or written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Api {
+/// Makes the enum, its list and its rows from one table, so that none of them can miss an API.
+macro_rules! apis {
+    ($($(#[$doc:meta])+ $api:ident => $row:expr,)+) => {
+        /// An API in which a response is read or written.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Api {
+            $($(#[$doc])+ $api,)+
+        }
+
+        impl Api {
+            /// Every API, in the order in which messages list them.
+            pub const ALL: [Self; [$(Api::$api),+].len()] = [$(Self::$api),+];
+
+            #[inline(always)]
+            fn row(self) -> Row {
+                let (name, title, id_prefix, stream, is_plain_text) = match self {
+                    $(Self::$api => $row,)+
+                };
+                Row { name, title, id_prefix, stream, is_plain_text }
+            }
+        }
+    };
+}
+
+// Each row has the fields of `Row`, in order.
+apis! {
     /// OpenAI's chat completions.
-    Chat,
+    Chat => ("chat", "chat", "chatcmpl-", Stream::Chunks, false),
     /// OpenAI's legacy completions.
-    Completions,
+    Completions => ("completions", "completions", "cmpl-", Stream::Chunks, true),
     /// Anthropic's Messages.
-    Messages,
+    Messages => ("messages", "Messages", "msg_", Stream::Blocks, false),
     /// OpenAI's Responses.
-    Responses,
+    Responses => ("responses", "Responses", "resp_", Stream::Blocks, false),
     /// Gemini's `generateContent`, which is only read.
-    Gemini,
+    Gemini => ("gemini", "Gemini", "chatcmpl-", Stream::OnlyRead, false),
     /// SGLang's `/generate`, which is only read.
-    Sglang,
+    Sglang => ("sglang", "SGLang", "cmpl-", Stream::OnlyRead, true),
 }
 
 /// What the layers below `api` know of an API.
@@ -31,35 +54,15 @@ struct Row {
 
 /// What an API's stream is made of.
 enum Stream {
+    /// OpenAI's chunks, which only the code in `api/chat` reads and writes.
     Chunks,
+    /// The events of any other API that has a writer.
     Blocks,
+    /// The events of an API that has none.
     OnlyRead,
 }
 
 impl Api {
-    /// Every API, in the order in which messages list them.
-    pub const ALL: [Self; 6] = [
-        Self::Chat,
-        Self::Completions,
-        Self::Messages,
-        Self::Responses,
-        Self::Gemini,
-        Self::Sglang,
-    ];
-
-    #[inline(always)]
-    fn row(self) -> Row {
-        let (name, title, id_prefix, stream, is_plain_text) = match self {
-            Self::Chat => ("chat", "chat", "chatcmpl-", Stream::Chunks, false),
-            Self::Completions => ("completions", "completions", "cmpl-", Stream::Chunks, true),
-            Self::Messages => ("messages", "Messages", "msg_", Stream::Blocks, false),
-            Self::Responses => ("responses", "Responses", "resp_", Stream::Blocks, false),
-            Self::Gemini => ("gemini", "Gemini", "chatcmpl-", Stream::OnlyRead, false),
-            Self::Sglang => ("sglang", "SGLang", "cmpl-", Stream::OnlyRead, true),
-        };
-        Row { name, title, id_prefix, stream, is_plain_text }
-    }
-
     /// The name by which users ask for this API.
     pub fn name(self) -> &'static str {
         self.row().name
