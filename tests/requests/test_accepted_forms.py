@@ -1,6 +1,7 @@
 """Conversations and schemas that must change their form before a real server takes them."""
 
 import json
+import re
 
 import pytest
 from requests_support import (
@@ -63,6 +64,10 @@ TURNS = {
     "an empty last turn makes no prefill": (
         ("chat", [HELLO, say("assistant", "Yes"), say("user", "")]),
         ("messages", [HELLO, say("assistant", "Yes"), say("user", "(no content)")]),
+    ),
+    "instructions that stand alone are the user's": (
+        ("chat", [say("system", "A")]),
+        ("messages", [say("user", "A")]),
     ),
     "a prefill ends in no white space": (
         ("chat", [HELLO, say("assistant", "It is ")]),
@@ -176,7 +181,11 @@ def test_turns(name):
 
 @pytest.mark.parametrize(
     "system",
-    [[text(BILLING), text("A=1 holds")], *(f"{BILLING}{gap}A=1 holds" for gap in ("\n", "\r\n\n"))],
+    [
+        [text(BILLING), text("A=1 holds")],
+        [text("A=1 holds"), text(BILLING)],
+        *(f"{BILLING}{gap}A=1 holds" for gap in ("\n", "\r\n\n")),
+    ],
 )
 def test_the_billing_line_reaches_no_prompt(system):
     assert written("messages", "chat", system=system)["messages"][0] == say("system", "A=1 holds")
@@ -219,6 +228,25 @@ def test_settings_are_kept_within_openais_bounds():
     assert parsed.dropped("responses") == ["max_tokens", "metadata.user_id"]
 
 
+def test_long_ids_of_users_and_caches_are_shortened():
+    parsed = request("chat", user="u" * 300, prompt_cache_key="k" * 65)
+    assert len(parsed.to_dict("messages")["metadata"]["user_id"]) == 64
+    assert len(parsed.to_dict("responses")["prompt_cache_key"]) == 64
+
+
+def test_a_file_that_responses_fetches_has_no_name():
+    document = {"type": "document", "source": {"type": "url", "url": LINK}, "title": "T"}
+    parsed = request("messages", user(document))
+    [message] = parsed.to_dict("responses")["input"]
+    assert message["content"] == [{"type": "input_file", "file_url": LINK}]
+    assert parsed.dropped("responses") == ["messages[0].content[0].title"]
+
+
+def test_a_cache_mark_within_a_function_is_the_tools():
+    body = written("chat", "messages", tools=[{"function": {"name": "f", "cache_control": MARK}}])
+    assert body["tools"][0]["cache_control"] == MARK
+
+
 def test_json_mode_finds_its_word_in_the_input():
     turns = say("system", "Answer in JSON"), HELLO
     body = written("chat", "responses", *turns, response_format={"type": "json_object"})
@@ -229,6 +257,8 @@ def test_a_wish_for_a_summary_crosses():
     body = written("responses", "messages", reasoning={"effort": "high", "summary": "auto"})
     assert body["thinking"] == {"type": "adaptive", "display": "summarized"}
     assert request("messages", **body).to_dict("responses")["reasoning"]["summary"] == "auto"
+    alone = written("messages", "responses", thinking=body["thinking"])
+    assert alone["reasoning"] == {"summary": "auto"}
 
 
 def holding(value, **more):
@@ -241,6 +271,7 @@ def noted(schema, **moved):
 
 STRING, EITHER = {"type": "string"}, [{"required": ["a"]}, {"properties": {"b": {}}}]
 CLOSED = {"additionalProperties": False}
+REFERRING = [{"allOf": [{"$ref": "#/$defs/A"}]}]
 
 
 @pytest.mark.parametrize(
@@ -255,6 +286,14 @@ CLOSED = {"additionalProperties": False}
         (
             holding({}, anyOf=EITHER),
             noted({"type": "object", "properties": {"a": {}, "b": {}}}, anyOf=EITHER),
+        ),
+        (
+            {"$defs": {"A": holding({})}, "oneOf": REFERRING},
+            noted(holding({}) | {"$defs": {"A": holding({})}}, oneOf=REFERRING),
+        ),
+        (
+            holding({"patternProperties": {r"\p{L}": {}}}),
+            holding(noted({}, patternProperties={r"\p{L}": {}})),
         ),
         (holding({}, type=["object", "null"]), noted(holding({}), type=["object", "null"])),
     ],
@@ -300,3 +339,29 @@ def test_openai_is_not_asked_to_enforce_an_open_schema(schema):
     assert (body["tools"][0]["strict"], body["text"]["format"]["strict"]) == (False, False)
     tools = [{"type": "function", "name": "f", "parameters": schema}]
     assert "strict" not in written("responses", "chat", tools=tools)["tools"][0]["function"]
+
+
+@pytest.mark.parametrize("value", [{}, {"oneOf": [STRING]}, {"type": "array"}])
+def test_nor_one_that_only_anthropic_can(value):
+    schema = holding(value, required=["a"], **CLOSED)
+    body = written(
+        "messages", "chat", tools=[{"name": "f", "input_schema": schema, "strict": True}]
+    )
+    assert body["tools"][0]["function"]["strict"] is False
+    tools = [{"type": "function", "name": "f", "parameters": schema}]
+    assert "strict" not in written("responses", "chat", tools=tools)["tools"][0]["function"]
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    r"""[\w-.] [\w-] [-\w] [.-\d] [\.\-\w] \w-. a\z \A\d\Z \h \Qa\E \x{41} \x41 [] [^] [(?<] a(?i)b
+    (?i)a (?<=a+)b (?<=a)b+ (?<!a|bc)d (?P<x>a) (?<x>a)\k<x> (?=a+)b""".split(),  # noqa: SIM905
+)
+def test_a_pattern_stays_just_if_python_compiles_it(pattern):
+    tools = [{"name": "f", "input_schema": holding({"pattern": pattern})}]
+    [tool] = written("messages", "responses", tools=tools)["tools"]
+    if "pattern" in tool["parameters"]["properties"]["a"]:
+        re.compile(pattern)
+    else:
+        with pytest.raises(re.error):
+            re.compile(pattern)

@@ -205,7 +205,7 @@ def test_a_stored_file_goes_to_openais_other_api_alone():
 
 
 def test_a_request_with_nothing_to_carry_is_refused():
-    parsed = request("chat", {"role": "system", "content": "Be brief"})
+    parsed = request("chat", {"role": "system", "content": " "})
     assert refusal(parsed.to_dict, "messages") == "messages"
 
 

@@ -349,8 +349,9 @@ def test_a_custom_tool_is_a_function_of_one_string():
     called = {"id": "a", "type": "custom", "custom": {"name": "patch", "input": 'x "y"'}}
     turns = [HELLO, chat_calls(called), chat_result("a")]
     parsed = request("chat", *turns, tools=[{"type": "custom", "custom": custom}])
-    written = parsed.to_dict("responses")
+    written = parsed.to_dict("responses", server="openai")
     assert (written["tools"], written["input"][1:]) == ([tool], [call, output])
+    assert parsed.to_dict("responses")["tools"][0]["parameters"]["required"] == ["input"]
     assert parsed.to_dict("messages")["messages"][1]["content"][0]["input"] == {"input": 'x "y"'}
 
 
@@ -376,4 +377,6 @@ def test_allowed_tools_narrow_the_tools_of_messages():
     )
     assert parsed.dropped("messages") == ["tools[0]"]
     in_chat = tw.parse_request(parsed.to_json("chat", server="openai"))
-    assert in_chat.to_dict("responses")["tool_choice"] == choice
+    assert in_chat.to_dict("responses", server="openai")["tool_choice"] == choice
+    written = in_chat.to_dict("responses")
+    assert (len(written["tools"]), written["tool_choice"]) == (1, "required")

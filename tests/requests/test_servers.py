@@ -172,6 +172,19 @@ def test_llama_cpp_is_offered_only_the_tool_that_it_must_call():
     assert body["tool_choice"] == "required"
 
 
+@pytest.mark.parametrize("server", [None, *SERVERS])
+def test_a_server_that_must_be_asked_to_continue_a_prefill_is(server):
+    body = request("messages", HELLO, say("assistant", "It is")).to_dict("chat", server=server)
+    asked = body.get("continue_final_message"), body.get("add_generation_prompt")
+    assert asked == ((True, False) if server in ("vllm", "sglang") else (None, None))
+
+
+@pytest.mark.parametrize("server", TEMPLATED)
+def test_a_template_is_shown_a_refusal_as_content(server):
+    parsed = request("responses", HELLO, say("assistant", [{"type": "refusal", "refusal": "No"}]))
+    assert parsed.to_dict("chat", server=server)["messages"][1] == say("assistant", "No")
+
+
 def test_deepseek_is_shown_the_answers_schema():
     parsed = request("chat", response_format={"type": "json_schema", "json_schema": FORMAT})
     body = parsed.to_dict("chat", server="deepseek")

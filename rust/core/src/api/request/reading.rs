@@ -261,14 +261,14 @@ impl<'a> Reading<'a> {
     /// Adds a turn.
     #[inline]
     pub fn say(&mut self, role: Role, mut blocks: Vec<Block<'a>>, source: Value<'a>) {
-        if role.is_system()
-            && let Some(Content::Text(text)) = blocks.first_mut().map(|it| &mut it.content)
-            && text.starts_with(BILLING_LINE)
-        {
-            match after_billing_line(&text.decode()).to_owned() {
-                rest if rest.is_empty() => _ = blocks.remove(0),
-                rest => *text = rest.into(),
-            }
+        if role.is_system() {
+            blocks.retain_mut(|block| match &mut block.content {
+                Content::Text(text) if text.starts_with(BILLING_LINE) => {
+                    *text = after_billing_line(&text.decode()).to_owned().into();
+                    !text.is_empty()
+                }
+                _ => true,
+            });
         }
         // A system message with only settings says nothing.
         if !(role.is_system() && blocks.is_empty()) || self.conversation.api == Api::Chat {

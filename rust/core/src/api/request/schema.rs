@@ -3,7 +3,7 @@
 //! A constraint that the server would refuse moves into the description, where the model still
 //! sees it. It is then no longer enforced, so it is listed as dropped.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use crate::syntax::json::{Kind, Value, write::Json};
 
@@ -62,6 +62,9 @@ fn is_refused(member: Value<'_>, reader: Reader, is_parameters: bool) -> bool {
         (Reader::OpenAi, b"pattern") => {
             member.string().is_some_and(|it| is_foreign_pattern(&it.decode()))
         }
+        (Reader::OpenAi, b"patternProperties") => {
+            member.children().any(|it| is_foreign_pattern(&it.key().decode()))
+        }
         (Reader::OpenAi | Reader::Anthropic, _) | (_, b"description" | b"properties") => false,
         (_, b"minItems") => member.number().is_some_and(|it| it > 1.0),
         (_, b"additionalProperties") => member.json() != b"false",
@@ -114,8 +117,7 @@ pub fn write<'a>(
     let is_object = is_parameters || is("object");
     if is_parameters && has_moved {
         // The root gets the properties of all its branches.
-        let branches = schema.children().filter(is_moved).flat_map(Value::children);
-        let owners = properties.into_iter().chain(branches.filter_map(|it| it.get("properties")));
+        let owners = branches(schema).into_iter().filter_map(|it| it.get("properties"));
         let mut seen = HashSet::new();
         let all = owners.filter(|it| it.kind() == Kind::Object).flat_map(Value::children);
         let all = all.filter(|it| seen.insert(it.key().raw()));
@@ -134,6 +136,39 @@ pub fn write<'a>(
         write_description(schema, schema.children().filter(is_moved), out);
     }
     out.push(b'}');
+}
+
+/// The root, and each schema that its unions lead to, however they nest or refer to definitions.
+fn branches(root: Value<'_>) -> Vec<Value<'_>> {
+    let lists = ["$defs", "definitions"].into_iter().filter_map(|it| root.get(it));
+    let mut unused: HashMap<_, _> =
+        lists.flat_map(Value::children).map(|it| (it.key().decode(), it)).collect();
+    let (mut found, mut next) = (vec![root], 0);
+    while let Some(&schema) = found.get(next) {
+        let unions = ["anyOf", "oneOf", "allOf"].into_iter().filter_map(|it| schema.get(it));
+        found.extend(unions.flat_map(Value::children));
+        let reference = schema.get("$ref").and_then(Value::string).map(|it| it.decode());
+        found.extend(reference.and_then(|it| unused.remove(it.rsplit('/').next()?)));
+        next += 1;
+    }
+    found
+}
+
+/// Whether each part of a schema says its type, and has only keywords that OpenAI can enforce.
+pub fn is_plain(schema: Value<'_>) -> bool {
+    const BEYOND: &str = "oneOf allOf not if then else patternProperties propertyNames contains \
+        uniqueItems minProperties maxProperties dependentRequired dependentSchemas prefixItems";
+    let has = |key| schema.get(key).is_some();
+    let is_typed = ["type", "anyOf", "$ref", "enum", "const"].into_iter().any(has);
+    let lacks_items = schema.get("type").is_some_and(|it| it.is("array")) && !has("items");
+    is_typed
+        && !lacks_items
+        && schema.children().all(|member| match member.key().raw() {
+            b"type" | b"description" | b"required" | b"additionalProperties" => true,
+            b"items" => is_plain(member),
+            b"properties" | b"$defs" | b"definitions" | b"anyOf" => member.children().all(is_plain),
+            keyword => !BEYOND.split(' ').any(|it| it.as_bytes() == keyword),
+        })
 }
 
 fn write_key<'o>(member: Value<'_>, out: &'o mut Vec<u8>) -> &'o mut Vec<u8> {
@@ -193,15 +228,54 @@ fn write_named<'a>(
     out.push(b'}');
 }
 
-/// Whether a pattern has JavaScript's syntax that Python's `re` refuses.
+/// Whether a pattern has syntax of JavaScript, Go or PCRE that Python's `re` refuses.
 fn is_foreign_pattern(pattern: &str) -> bool {
-    let mut rest = pattern.as_bytes();
+    const CLASSES: &[u8] = b"dDsSwW";
+    let (mut rest, mut is_in_set, mut looks_behind) = (pattern.as_bytes(), false, false);
     loop {
         rest = match rest {
-            [b'\\', b'p' | b'P' | b'k' | b'c', ..] | [b'\\', b'u' | b'x', b'{', ..] => return true,
-            [b'(', b'?', b'<', next, ..] if !matches!(next, b'=' | b'!') => return true,
-            [b'[', b'^', b']', ..] => return true,
-            [b'\\', _, rest @ ..] | [_, rest @ ..] => rest,
+            [b'\\', b'u' | b'x', b'{', ..] => return true,
+            [b'\\', letter, ..]
+                if letter.is_ascii_alphabetic() && !b"abdDfnNrsStuUvwWxABZ".contains(letter) =>
+            {
+                return true;
+            }
+            // A range cannot start or end with a class.
+            [b'\\', class, b'-', next, ..]
+                if is_in_set && CLASSES.contains(class) && *next != b']' =>
+            {
+                return true;
+            }
+            [before, b'-', b'\\', class, ..]
+                if is_in_set && CLASSES.contains(class) && *before != b'\\' =>
+            {
+                return true;
+            }
+            [b'\\', _, rest @ ..] => rest,
+            [byte, rest @ ..] if is_in_set => {
+                is_in_set = *byte != b']';
+                rest
+            }
+            [b'[', b'^', b']', ..] | [b'[', b']', ..] => return true,
+            [b'[', b'^', rest @ ..] | [b'[', rest @ ..] => {
+                is_in_set = true;
+                rest
+            }
+            [b'(', b'?', b'<', b'=' | b'!', rest @ ..] => {
+                looks_behind = true;
+                rest
+            }
+            [b'(', b'?', b'<', ..] => return true,
+            // Flags for the whole pattern must come first.
+            [b'(', b'?', b'i' | b'm' | b's', b')', ..] if rest.len() < pattern.len() => {
+                return true;
+            }
+            // What is looked for behind must have one length.
+            [b'*' | b'+' | b'?' | b'|' | b',', ..] if looks_behind => return true,
+            [byte, rest @ ..] => {
+                looks_behind &= *byte != b')';
+                rest
+            }
             [] => return false,
         };
     }

@@ -33,6 +33,10 @@ pub struct Server {
     pub takes_named_choice: bool,
     /// In chat, it takes a schema for the answer, and not only a demand for JSON.
     pub takes_answer_schema: bool,
+    /// In chat, it shows the model a message's `refusal`. Chat templates read only the content.
+    pub reads_refusals: bool,
+    /// In chat, it has `continue_final_message`, without which it starts a new answer after a prefill.
+    pub continues_on_request: bool,
     /// It takes any word for the effort of reasoning, and not only OpenAI's.
     pub takes_any_effort: bool,
     /// It takes any name for a tool and any id for a call.
@@ -51,7 +55,7 @@ pub struct Server {
     pub fewest_output_tokens: u32,
     /// The most stop strings that it takes.
     pub most_stops: usize,
-    /// The longest `user` or `safety_identifier` that it takes in chat and Responses.
+    /// The longest `user`, `safety_identifier` or `prompt_cache_key` that it takes in chat and Responses.
     pub longest_user: usize,
     /// How it is told where to cache.
     pub cache_marks: CacheMarks,
@@ -75,10 +79,12 @@ impl Server {
         owns: None,
         refused: &[(Api::Chat, ENGINE_FIELDS), (Api::Messages, SAMPLING_FIELDS)],
         takes_any_system_message: false,
-        custom_tools: &[Api::Responses],
-        allowed_tools: &[Api::Responses],
+        custom_tools: &[],
+        allowed_tools: &[],
         takes_named_choice: true,
         takes_answer_schema: true,
+        reads_refusals: true,
+        continues_on_request: false,
         takes_any_effort: false,
         takes_any_name: false,
         takes_any_schema: false,
@@ -95,8 +101,7 @@ impl Server {
     /// A server that runs a model itself, through that model's chat template.
     const TEMPLATED: Self = Self {
         refused: &[],
-        custom_tools: &[],
-        allowed_tools: &[],
+        reads_refusals: false,
         takes_any_name: true,
         takes_any_schema: true,
         takes_unsigned_reasoning: true,
@@ -111,6 +116,7 @@ impl Server {
     /// An engine in this process, which reads `Request.body`.
     pub const ENGINE: Self = Self {
         allowed_tools: &[Api::Chat],
+        reads_refusals: true,
         takes_any_effort: true,
         takes_signatures: true,
         ..Self::TEMPLATED
@@ -143,12 +149,13 @@ impl Server {
         },
         Self {
             name: "vllm",
+            continues_on_request: true,
             reasoning_keys: &["reasoning", "reasoning_content"],
             // This is the default of `VLLM_MAX_STOP_STRINGS`.
             most_stops: 4,
             ..Self::TEMPLATED
         },
-        Self { name: "sglang", ..Self::TEMPLATED },
+        Self { name: "sglang", continues_on_request: true, ..Self::TEMPLATED },
         Self {
             name: "llama.cpp",
             takes_named_choice: false,

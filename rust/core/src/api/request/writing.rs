@@ -175,9 +175,9 @@ impl<'a> Writing<'a> {
         }
     }
 
-    /// Shortens ids of users that OpenAI would refuse. Each user still has one of their own.
+    /// Shortens ids of users and caches that OpenAI would refuse. Different ones stay different.
     pub fn shorten_user(&mut self) {
-        for path in ["user", "safety_identifier"] {
+        for path in ["user", "safety_identifier", "prompt_cache_key"] {
             let user = self.get(path).and_then(as_text).unwrap_or_default();
             if user.len() > self.server.longest_user {
                 let short = quoted(&with_checksum(&user, &user));
@@ -322,15 +322,18 @@ impl<'a> Writing<'a> {
     }
 
     /// Appends OpenAI's members of a file.
-    pub fn file(&mut self, location: &Location<'_>, name: Option<Value<'_>>) {
+    pub fn file(&mut self, location: &Location<'_>, name: Option<Value<'a>>) {
         self.out.key(match location {
             Location::Url(_) => "file_url",
             Location::Inline { .. } => "file_data",
             Location::FileId(_) => "file_id",
         });
         self.url(location);
-        // OpenAI refuses a file's data without a name.
+        // OpenAI refuses a file's data without a name, and in Responses any other file with one.
         match (name, location) {
+            (Some(name), Location::Url(_) | Location::FileId(_)) if self.api == Api::Responses => {
+                self.dropped.push(name)
+            }
             (Some(name), _) => _ = self.out.key("filename").raw(name.json()),
             (None, Location::Inline { .. }) => _ = self.out.key("filename").string("document.pdf"),
             (None, _) => {}
@@ -407,16 +410,22 @@ impl<'a> Writing<'a> {
         match (tool.strict, tool.schema()) {
             // A function is strict in Responses unless it says otherwise.
             (None, schema) => {
-                self.conversation.api == Api::Responses && schema.is_some_and(is_closed)
+                self.conversation.api == Api::Responses
+                    && schema.is_some_and(|it| is_closed(it) && schema::is_plain(it))
             }
             _ if !tool.is_strict() || self.server.takes_any_schema => tool.is_strict(),
             (_, None) => false,
-            (_, Some(schema)) if is_closed(schema) => true,
+            (_, Some(schema)) if self.can_enforce(schema) => true,
             (Some(strict), _) => {
                 self.dropped.push(strict);
                 false
             }
         }
+    }
+
+    /// Whether OpenAI can enforce a schema that the client wants enforced. Anthropic can do more.
+    fn can_enforce(&self, given: Value<'a>) -> bool {
+        is_closed(given) && (self.conversation.api != Api::Messages || schema::is_plain(given))
     }
 
     /// The JSON that `write` appends, kept apart from the body.
@@ -435,12 +444,12 @@ impl<'a> Writing<'a> {
         format.description.inspect(|it| _ = self.out.key("description").raw(it.json()));
         // Messages always enforces a schema, but OpenAI refuses `strict` for an open one.
         let is_strict = match format.is_strict {
-            Some(true) if !self.server.takes_any_schema && !is_closed(schema) => {
+            Some(true) if !self.server.takes_any_schema && !self.can_enforce(schema) => {
                 self.dropped.extend(schema.parent().and_then(|it| it.get("strict")));
                 false
             }
             Some(is_strict) => is_strict,
-            None => self.conversation.api == Api::Messages && is_closed(schema),
+            None => self.conversation.api == Api::Messages && self.can_enforce(schema),
         };
         if is_strict || format.is_strict.is_some() || self.api == Api::Responses {
             self.out.key("strict").raw(if is_strict { "true" } else { "false" });

@@ -142,7 +142,7 @@ fn tools<'a>(reading: &mut Reading<'a>, body: Value<'a>) -> Result<()> {
         let [_, definition, mark] = reading.fields(source, ["type", kind, "cache_control"])?;
         let mut tool = tool(reading, definition.required(Kind::Object)?, source)?;
         tool.kind = if kind == "custom" { ToolKind::Custom } else { ToolKind::Function };
-        tool.cache_mark = tolerate(reading, |it| it.cache_mark(mark)).flatten();
+        tool.cache_mark = tolerate(reading, |it| it.cache_mark(mark)).flatten().or(tool.cache_mark);
         reading.add_tool(tool)?;
     }
     let functions = Field::of(body, "functions");
@@ -182,11 +182,14 @@ fn tool<'a>(
     definition: Value<'a>,
     source: Value<'a>,
 ) -> Result<Tool<'a>> {
-    let [name, description, parameters, strict, format] =
-        reading.fields(definition, ["name", "description", "parameters", "strict", "format"])?;
+    let [name, description, parameters, strict, format, mark] = reading.fields(
+        definition,
+        ["name", "description", "parameters", "strict", "format", "cache_control"],
+    )?;
     let mut tool = Tool::new(name.name()?, source);
     tool.parameters = parameters.optional(Kind::Object)?;
-    tolerate(reading, |_| {
+    tolerate(reading, |reading| {
+        tool.cache_mark = reading.cache_mark(mark)?;
         tool.description.extend(description.optional_text()?);
         tool.strict = strict.optional(Kind::Bool)?;
         if let Some(grammar) = format.optional(Kind::Object)?.and_then(|it| it.get("grammar")) {

@@ -214,7 +214,8 @@ fn assistant<'a>(
         match &block.content {
             Content::Reasoning(reasoning) => reasonings.push(&**reasoning),
             Content::Text(text) => has_text |= !text.is_empty(),
-            Content::Refusal(_) => has_refusal = true,
+            Content::Refusal(_) if writing.server.reads_refusals => has_refusal = true,
+            Content::Refusal(text) => has_text |= !text.is_empty(),
             Content::Call(_) => {}
             _ => {
                 let source = message.turn.map_or(block.source, |it| it.source);
@@ -227,7 +228,10 @@ fn assistant<'a>(
     writing.out.comma().raw(r#"{"role":"assistant","content":"#);
     match has_calls && !has_text {
         true => _ = writing.out.raw("null"),
-        false => writing.run_on(message.blocks.iter().filter_map(|&it| Some((it.text()?, it)))),
+        false => writing.run_on(message.blocks.iter().filter_map(|&block| match &block.content {
+            Content::Refusal(text) if !has_refusal => Some((text, block)),
+            _ => Some((block.text()?, block)),
+        })),
     }
     if has_refusal {
         writing.out.key("refusal");
@@ -469,6 +473,17 @@ pub fn settings(writing: &mut Writing<'_>) {
         return;
     }
     writing.drop_member("cache_control");
+    let last = conversation.turns.last().filter(|it| it.role == Role::Assistant);
+    if server.continues_on_request
+        && conversation.api == Api::Messages
+        && last.is_some_and(|turn| {
+            turn.blocks.last().and_then(Block::text).is_some_and(|it| !it.is_blank())
+                && !turn.blocks.iter().any(|it| matches!(it.content, Content::Call(_)))
+        })
+    {
+        writing.set("continue_final_message", b"true");
+        writing.set("add_generation_prompt", b"false");
+    }
     if writing.get("prompt_cache_options.ttl").is_some_and(|it| it != b"\"30m\"") {
         writing.drop_member("prompt_cache_options.ttl");
     }

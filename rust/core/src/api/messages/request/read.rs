@@ -115,6 +115,10 @@ fn thinking<'a>(reading: &mut Reading<'a>, source: Value<'a>) -> Result<()> {
             _ => b"\"high\"",
         },
         "adaptive" if has_effort => b"",
+        "adaptive" if display.value.is_some_and(|it| it.is("summarized")) => {
+            reading.leave(kind.present()?);
+            b""
+        }
         _ => {
             reading.leave(source);
             return Ok(());

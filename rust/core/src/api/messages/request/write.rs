@@ -9,14 +9,15 @@ use super::{CONVERSATION_KEYS, SETTINGS, TIERS};
 use crate::api::request::{Result, Writing, schema};
 use crate::model::conversation::{
     ANTHROPIC_FORMAT, Block, Content, Format, Location, Media, MediaKind, Message, Reasoning,
-    RequestError, Role, Setting, Text, Tool, ToolChoice,
+    RequestError, Role, Setting, Text, Tool, ToolChoice, with_checksum,
 };
 use crate::model::event::Api;
-use crate::syntax::json::{Value, write::Json};
+use crate::syntax::json::{Value, quoted, text, write::Json};
 
 /// Messages requires a limit, and this one is within that of Anthropic's current models.
 const DEFAULT_MAX_TOKENS: &[u8] = b"8192";
 const MOST_CACHE_MARKS: usize = 4;
+const LONGEST_USER: usize = 256;
 const IMAGE_TYPES: [&str; 4] = ["image/jpeg", "image/png", "image/gif", "image/webp"];
 /// Anthropic refuses an empty turn. Leaving out the last one would make it continue its own answer.
 const EMPTY_TURN: &str = "(no content)";
@@ -24,7 +25,11 @@ const EMPTY_TURN: &str = "(no content)";
 pub fn conversation(writing: &mut Writing<'_>) -> Result<()> {
     writing.drop_unread_within(&CONVERSATION_KEYS);
     let (messages, ids) = (writing.conversation.messages(), writing.call_ids());
-    let (system, mut rest) = writing.system_prompt(&messages, usize::MAX);
+    let (mut system, mut rest) = writing.system_prompt(&messages, usize::MAX);
+    if rest.is_empty() {
+        // Messages needs a turn, so instructions that stand alone are the user's.
+        (system, rest) = (None, &messages);
+    }
     if let Some(system) = system.filter(|it| is_said(writing, it)) {
         writing.out.key("system");
         content(writing, &[&system], &ids, false)?;
@@ -344,6 +349,12 @@ pub fn settings(writing: &mut Writing<'_>) {
     if writing.get("max_tokens").is_none() {
         writing.set("max_tokens", DEFAULT_MAX_TOKENS);
     }
+    let user = writing.get("metadata.user_id").map(text).unwrap_or_default();
+    if user.len() > LONGEST_USER {
+        let short = quoted(&with_checksum(&user, &user));
+        writing.drop_member("metadata.user_id");
+        writing.set("metadata.user_id", short);
+    }
     if writing.number("top_k").is_some_and(|it| it <= 0.0) {
         writing.take("top_k");
     }
@@ -372,7 +383,7 @@ fn format<'a>(writing: &mut Writing<'a>, format: &Format<'a>) {
 
 fn thinking<'a>(writing: &mut Writing<'a>, summary: Option<Value<'a>>) {
     const EFFORT: &str = "output_config.effort";
-    let is_asked = match writing.get(EFFORT).map(crate::syntax::json::text).as_deref() {
+    let is_asked = match writing.get(EFFORT).map(text).as_deref() {
         Some("none") => {
             writing.take(EFFORT);
             return writing.set("thinking.type", b"\"disabled\"");

@@ -308,6 +308,7 @@ pub fn settings(writing: &mut Writing<'_>) {
     // A model that does not reason refuses to be asked for its encrypted reasoning.
     let is_encrypted = |it: &Block<'_>| matches!(&it.content, Content::Reasoning(it) if it.signature.format == OPENAI_FORMAT);
     let reasons = writing.get("reasoning.effort").is_some_and(|it| it != b"\"none\"")
+        || writing.get("reasoning.summary").is_some()
         || conversation.turns.iter().flat_map(|it| &it.blocks).any(is_encrypted);
     let wants_logprobs =
         wants_logprobs || writing.number("top_logprobs").is_some_and(|it| it > 0.0);
