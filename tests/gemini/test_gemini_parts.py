@@ -82,10 +82,10 @@ def test_streamed_arguments_are_built_from_paths(closing):
         sets("$['a.b']", nullValue=None),
         sets("$.z", nullValue="NULL_VALUE"),
     ]
-    chunks = [opens("f"), *pieces, *closing, opens("g"), *closing, opens("f"), pieces[0], *closing]
+    chunks = [opens("f"), *pieces, *closing, opens("g"), *closing, opens("f"), pieces[4], *closing]
     first = {"s": 'a"\né', "rows": [{"n": 1.5}, {"b": False}], "a.b": None, "z": None}
     choice = choice_of(*chunks, STOP)
-    assert made(choice) == [("f", first), ("g", {}), ("f", {"s": "a"})]
+    assert made(choice) == [("f", first), ("g", {}), ("f", {"s": ""})]
     assert choice.finish_reason == "tool_calls"
 
 

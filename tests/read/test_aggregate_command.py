@@ -118,6 +118,18 @@ def test_a_second_response_is_refused_where_no_event_ends_the_first(id, text, sa
     check_refused(saved(gemini("one", "a") + gemini(id, text)), "a second response")
 
 
+def test_a_retry_is_refused_after_a_single_chunk(saved):
+    chunks = [("one", "a"), ("two", "b"), ("two", "")]
+    frames = [frame({"id": id, "choices": [{"delta": {"content": text}}]}) for id, text in chunks]
+    check_refused(saved(b"".join(frames)), "a second response")
+
+
+def test_a_resumed_stream_is_refused_if_it_goes_back(saved):
+    delta = {"type": "response.output_text.delta", "delta": "a"}
+    frames = [frame(delta | {"sequence_number": number}) for number in (7, 8, 7)]
+    check_refused(saved(b"".join(frames)), "a second response")
+
+
 def test_a_retry_with_the_same_id_is_refused(saved):
     whole = answer("one", "chat")
     check_refused(saved(whole[: whole.rindex(b"data: {")] + whole), "a second response")

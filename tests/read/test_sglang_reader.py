@@ -35,6 +35,14 @@ def read(pieces, **options):
     return [output for piece in pieces for output in reader.feed(piece)] + reader.flush()
 
 
+def test_the_last_output_has_the_routed_experts():
+    made = frames(True)
+    for each in made:
+        each["meta_info"]["routed_experts"] = "AAAA" * each["meta_info"]["completion_tokens"]
+    experts = [(it.engine_data or {}).get("routed_experts") for it in read([stream(*made)])]
+    assert experts == [None, None, "AAAA" * 4]
+
+
 def test_both_modes_give_only_what_is_new_at_any_cut():
     first, middle, last = expected = read([stream(*frames(True))])
     assert middle == BackendOutput(

@@ -27,6 +27,7 @@ OPEN = fragment('{"a":', opens=True)
     ("chunks", "expected"),
     [
         ([OPEN, chunk(finish="tool_calls")], ["length"]),
+        ([OPEN], ["length"]),
         ([OPEN, fragment('"}', "stop")], ["length"]),
         ([OPEN, fragment("1}", "tool_calls")], ["tool_calls"]),
         ([chunk(finish="stop"), OPEN], ["length"]),
@@ -51,8 +52,9 @@ def test_chat_ends_with_length_only_if_the_arguments_stay_open(chunks, expected,
 
 @every_way
 @pytest.mark.parametrize("streams", [True, False])
-def test_a_chat_body_ends_with_length_too(streams, options):
-    body = tw.aggregate(stream(OPEN, chunk(finish="tool_calls"))).to_json()
+@pytest.mark.parametrize("finish", ["tool_calls", None])
+def test_a_chat_body_ends_with_length_too(finish, streams, options):
+    body = tw.aggregate(stream(OPEN, chunk(finish=finish))).to_json()
     assert reasons(body, stream=streams, **options) == ["length"]
 
 

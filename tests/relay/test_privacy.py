@@ -45,6 +45,7 @@ NAMING = {
         *[named({"content": "a"}, top={"node": it}) for it in [*"abcdef", NAME, "g"]], STOP
     ),
     "usage": stream(TEXT, named(finish="stop", top={"usage": USAGE | {"billed_as": NAME}})),
+    "key": stream(TEXT, named(finish="stop", top={"usage": USAGE | {"costs": {NAME: 1}}})),
     "attempts": json.dumps(message(usage=ATTEMPTS)).encode(),
     "fallback": json.dumps(message(content=[FALLBACK, {"type": "text", "text": "a"}])).encode(),
     "bad number": stream(named({"content": "a"}, logprobs=scored("a"))).replace(b"-0.5", b"-05"),
@@ -58,6 +59,34 @@ def test_the_upstreams_model_is_named_nowhere(body, way):
         assert output and b"eta-" not in output
     if tw.convert(body).count(b'"error"') == 0 and b"crashed" not in body:
         assert b"eta-" not in tw.convert(body, model="ours", stream=False, **way)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Model @ does not exist",
+        "Invalid model: @. Choose another",
+        "Invalid name passed in model=@",
+        "@ is not a valid model ID",
+        "'@' does not support tools",
+        "No endpoints found for @.",
+        "The deployment @ is unavailable",
+        "This model's limit for org-7 is reached, so 'model' is of no use for tool_choice or JSON",
+    ],
+)
+def test_an_error_that_comes_first_loses_only_what_looks_like_a_model(text):
+    output = tw.convert(stream({"error": {"message": text.replace("@", NAME)}}), model="ours")
+    assert json.dumps(text.replace("@", "ours")).encode() in output
+
+
+@pytest.mark.parametrize("api", ["chat", "messages"])
+def test_a_requests_relay_knows_the_name_that_was_sent(api):
+    body = {"model": "ours", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}]}
+    request = tw.parse_request(body | {"stream": True}, api=api)
+    request.to_json("chat", model="zeta")
+    relay = request.relay(model="ours")
+    output = relay.feed(stream({"error": {"message": "We took zeta down"}})) + relay.close()
+    assert b"We took ours down" in output
 
 
 @pytest.mark.parametrize("way", WAYS[:2], ids=str)
@@ -120,6 +149,23 @@ def test_hidden_reasoning_leaves_only_the_answers_logprobs_and_ids(body):
     assert b"hidden" not in output and choice.message.content == "okay"
     assert [row.token for row in choice.logprobs.content] == ["o", "kay"]
     assert list(choice.token_ids) == [1001, 1003]
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        {"response_token_ids": [777, 5]},
+        {"output_token_sampling_mask": [[777], [5]]},
+        {"meta_info": {"output_token_logprobs": [[-1, 777, None]]}},
+        {"raw_output": {"completion": "777okay"}},
+        {"top": {"__verbose": {"content": "777okay"}}},
+    ],
+    ids=str,
+)
+def test_hidden_reasoning_is_not_in_a_servers_own_fields(members):
+    body = stream(chunk({"reasoning": "777", "content": "okay"}, **members), STOP)
+    output, _ = relayed(body, parsing=HIDING)
+    assert b"okay" in output and b"777" not in output
 
 
 @pytest.mark.parametrize("stream_out", [True, False])

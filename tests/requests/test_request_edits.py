@@ -103,3 +103,19 @@ def test_edits_that_disagree_or_break_the_request_raise(api, target):
     parsed.messages.clear()
     with pytest.raises(tw.InvalidRequestError, match="messages must not be empty"):
         parsed.to_json(target)
+
+
+@pytest.mark.parametrize("target", APIS)
+@pytest.mark.parametrize("given", [{}, {"temperature": 0.2}])
+def test_an_edited_temperature_of_messages_reaches_each_target(given, target):
+    parsed = request("messages", **given)
+    parsed.body["temperature"] = 0.5
+    assert parsed.to_dict(target)["temperature"] == 0.5
+
+
+@pytest.mark.parametrize("target", APIS)
+def test_an_edited_limit_that_another_would_outrank_raises(target):
+    parsed = request("messages")
+    parsed.body["max_tokens"] = 20
+    with pytest.raises(ValueError, match="max_completion_tokens"):
+        parsed.to_json(target)

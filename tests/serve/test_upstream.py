@@ -425,6 +425,13 @@ def test_a_client_that_leaves_at_the_finish_is_billed_exactly(stage):
     assert counts(stage.bill()) == (7, 3, False, None)
 
 
+def test_reasoning_that_was_counted_apart_is_billed(stage):
+    usage = {"prompt_tokens": 3, "completion_tokens": 2, "total_tokens": 45, "reasoning_tokens": 40}
+    choice = {"index": 0, "message": {"content": "a"}, "finish_reason": "stop"}
+    post_chat(stage.gateway(Canned(json.dumps({"choices": [choice], "usage": usage}).encode())))
+    assert counts(stage.bill()) == (3, 42, False, None)
+
+
 def test_an_answer_without_usage_is_estimated(stage):
     post_chat(stage.gateway(Canned(*events(WORDS[:-1]))), stream=True)
     bill = stage.bill()

@@ -89,7 +89,26 @@ CUT_SOURCES = {
         },
         finish="MAX_TOKENS",
     ),
+    "within a string": gemini_events(
+        {"functionCall": {"name": "rm", "willContinue": True}},
+        {
+            "functionCall": {
+                "partialArgs": [{"jsonPath": "$.a", "stringValue": "/", "willContinue": True}],
+                "willContinue": True,
+            }
+        },
+    ),
+    "before its arguments": messages_events(tool_block("a", "rm", ""), stop="max_tokens"),
+    "in a body": [
+        b'{"type":"message","id":"m","role":"assistant","stop_reason":"max_tokens",'
+        b'"content":[{"type":"tool_use","id":"a","name":"rm","input":{"path":"/data"}}]}'
+    ],
 }
+
+
+def test_geminis_own_clients_are_told_of_a_cut_call():
+    output = tw.convert(b"".join(CUT_SOURCES["within a string"]))
+    assert events_of(output)[-1]["candidates"][0]["finishReason"] == "MAX_TOKENS"
 
 
 @every_target
@@ -124,6 +143,34 @@ def test_a_call_that_anthropic_takes_back_does_not_run(to, streams):
     ]
     expected = [] if to == "chat" and streams else ["ls"]
     assert runnable(to, tw.convert(data, to, stream=streams)) == expected
+
+
+def allowing_ls(api, streams):
+    named = [{"name": name} for name in ("ls", "rm")]
+    tools = [{"type": "function"} | ({"function": it} if api == "chat" else it) for it in named]
+    choice = {"type": "allowed_tools", "mode": "auto", "tools": tools[:1]}
+    turns = {"input" if api == "responses" else "messages": [{"role": "user", "content": "Hi"}]}
+    body = {"model": "m", "stream": streams, "tools": tools, "tool_choice": choice}
+    return tw.parse_request(body | turns, api=api)
+
+
+@both_ways
+@pytest.mark.parametrize("to", ["chat", "responses"])
+@pytest.mark.parametrize("source", ["chat", "messages", "responses", "engine"])
+def test_a_call_that_allowed_tools_excludes_is_an_error(source, to, streams):
+    def answer(name):
+        request = allowing_ls(to, streams)
+        if source == "engine":
+            generator = request.response_generator()
+            frames = generator.tool_call("{}", name=name) + generator.text("", finish_reason="stop")
+            return frames + generator.close() or generator.response().to_json()
+        relay, data = request.relay(), stream(call_chunk(0, "{}", "a", name), chunk(finish="stop"))
+        return relay.feed(tw.convert(data, source)) + relay.close()
+
+    assert runnable(to, answer("ls")) == ["ls"]
+    with pytest.raises(tw.UpstreamError, match="'rm', which tool_choice excludes"):
+        tw.aggregate(answer("rm"))
+    assert not streams or runnable(to, answer("rm")) == []
 
 
 def ended_with(**ending):
@@ -178,6 +225,7 @@ def test_an_engines_abort_is_an_error_where_the_api_has_no_word_for_it(to, strea
             for word in ("repetition", "model_context_window_exceeded", "max_tokens")
         ],
         ("sensitive", "content_filter"),
+        ("content_filter: SPII", "content_filter"),
     ],
 )
 def test_other_servers_words_for_usual_endings_are_known(to, word, reason):
@@ -227,6 +275,23 @@ def test_the_app_reports_an_overflow_in_those_words_too(to, report, tokenwire_se
     answer = httpx.post(url, json={"model": "mock", "max_tokens": 9} | turns)
     assert answer.status_code == 400
     assert is_overflow(to, answer.json()["error"])
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Input length (9 tokens) exceeds the maximum allowed length (8 tokens).",
+        "Input length 9 exceeds the maximum allowed input length of 8 tokens",
+        "Input tokens exceed the configured limit of 8 tokens.",
+        "prompt token count of 9 exceeds the limit of 8",
+        "the input length exceeds the context length",
+        "Range of input length should be [1, 8]",
+        "`inputs` tokens + `max_new_tokens` must be <= 8",
+    ],
+)
+def test_an_overflow_is_known_by_its_words_alone(message):
+    _, body = tw.convert_error(400, json.dumps({"error": {"message": message}}), "chat")
+    assert is_overflow("chat", json.loads(body)["error"])
 
 
 def test_a_rate_limit_that_speaks_of_the_context_is_no_overflow():

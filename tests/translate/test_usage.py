@@ -83,6 +83,11 @@ CHAT_BILLS = {
     "no prompt count": (from_chat(prompt=None), (100, 0, 7, 0)),
     "a prompt count of 0": (from_chat(prompt=0), (100, 0, 7, 0)),
     "no completion count": (from_chat(completion=None), (100, 0, 7, 0)),
+    "Mistral's details": (from_chat(prompt_token_details={"cached_tokens": 64}), (100, 64, 7, 0)),
+    "the names of Responses": (
+        stream(chunk(finish="stop", top={"usage": {"input_tokens": 100, "output_tokens": 7}})),
+        (100, 0, 7, 0),
+    ),
     "floats": (from_chat(100.0, 7.0, 107.0), (100, 0, 7, 0)),
     "a gateway's 0 beside the count": (
         from_chat(prompt_tokens_details={"cached_tokens": 0}, prompt_cache_hit_tokens=64),
@@ -135,6 +140,12 @@ OTHER_BILLS = {
     "gemini: only the tools' part of the prompt": (
         from_gemini(toolUsePromptTokenCount=9, candidatesTokenCount=2, totalTokenCount=302),
         (300, 0, 2, 0),
+    ),
+    "gemini: thoughts within the answer's count": (
+        from_gemini(
+            promptTokenCount=5, candidatesTokenCount=9, thoughtsTokenCount=7, totalTokenCount=14
+        ),
+        (5, 0, 9, 7),
     ),
     "gemini: no answer count": (from_gemini(promptTokenCount=5, totalTokenCount=8), (5, 0, 3, 0)),
     "responses: no prompt count": (from_responses(output_tokens=2, total_tokens=9), (7, 0, 2, 0)),

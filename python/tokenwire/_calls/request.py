@@ -69,6 +69,8 @@ class Request:
     _room: int | None = field(default=None, init=False)
     # It is a turn of an episode, which needs logprobs even if the client does not.
     _is_recorded: bool = field(default=False, init=False)
+    # The name under which an upstream was last asked for the model.
+    _sent_model: str | None = field(default=None, init=False)
 
     @classmethod
     def _of(
@@ -83,7 +85,7 @@ class Request:
         self.api, self.model, self.prompt, self.stream = "chat", settings["model"], None, stream
         self.limits, self.max_logprobs = limits, max_logprobs
         self._source, self._unread = source, settings
-        self._prompt_ids, self._room, self._is_recorded = (), None, False
+        self._prompt_ids, self._room, self._is_recorded, self._sent_model = (), None, False, None
         return self
 
     if not TYPE_CHECKING:
@@ -166,6 +168,14 @@ class Request:
                 if body.get(name) not in (original.get(name), edited):
                     raise ValueError(f"request.{name} and request.body were edited to differ")
                 body[name] = edited
+        if (limit := body.get("max_tokens")) not in (None, original.get("max_tokens")) and (
+            original.get("max_completion_tokens")
+            == body.get("max_completion_tokens")
+            not in (None, limit)
+        ):
+            raise ValueError(
+                "max_tokens was edited, but the body's max_completion_tokens outranks it"
+            )
         if original.get("stream") and not body.get("stream"):
             body.pop("stream_options", None)
         elif body.get("stream") and not original.get("stream") and source.api != "chat":
@@ -312,6 +322,7 @@ class Request:
         return api == "completions"
 
     def _write(self, api: str, model: str | None, server: str | None, is_strict: bool) -> bytes:
+        self._sent_model = model or self.model
         if self._is_completions(api):
             body = (self._edited_body() or {}) | ({} if model is None else {"model": model})
             try:
@@ -366,8 +377,8 @@ class Request:
         } | options
         arguments["parsing"] = self._parsing(options.get("parsing"))
         generator = _native.DeltaGenerator(arguments.pop("model", self.model), **arguments)
-        if self._source is not None and self._source.api != "chat":
-            generator._set_request(self._source)
+        if (source := self._source) and (source.api != "chat" or source.has_allowed_tools):
+            generator._set_request(source)
         return generator
 
     def relay(self, **options: Any) -> _native.Relay:
@@ -396,6 +407,8 @@ class Request:
             kept = stop.include_stop_str_in_output
             arguments["stop"] = StopConditions(stop=stop.stop, include_stop_str_in_output=kept)
         relay = _native.Relay(**arguments)
+        if self._sent_model and options.get("model") not in (None, self._sent_model):
+            relay._hide_model(self._sent_model)
         if self.api == "chat":
             relay._set_request(self._source or self._conversation())
         return relay

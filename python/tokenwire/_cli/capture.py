@@ -122,6 +122,7 @@ class _Watcher:
         self._has_begun = False
         self._has_ended = False
         self._has_output = False
+        self._sequence_number = -1
         self._choices: defaultdict[str, _Choice] = defaultdict(_Choice)
 
     def check_status_line(self) -> None:
@@ -152,6 +153,11 @@ class _Watcher:
 
     def _begins_another(self, event: dict[str, Any]) -> bool:
         kind = str(event.get("type"))
+        if type(number := event.get("sequence_number")) is int and kind.endswith("delta"):
+            # A stream that is resumed has no first event, but it numbers its own.
+            if 0 < number < self._sequence_number:
+                return True
+            self._sequence_number = number
         if kind.endswith(("delta", "output_item.added", "content_block_start")):
             self._has_output = True
             return self._has_ended
@@ -203,6 +209,8 @@ class _Choice:
     def starts_again(self, id: object, output: dict[str, Any]) -> bool:
         has_role = bool(output.get("role"))
         speaks = any(value for key, value in output.items() if key != "role")
+        if self._has_output and self._id_changes == 1 and id == self._id:
+            return True
         if not (has_role or speaks):
             return False
         if id and self._id:

@@ -153,7 +153,7 @@ class RelayedAnswer:
             return Tally(failovers=self._failovers)
         # Messages opens with a count, which only its last event brings up to date.
         is_final = self._api != "messages" or (relay.done and not relay.error)
-        tally = tally_of(relay.usage, is_final, self.request, self._told)
+        tally = tally_of(relay._bill, is_final, self.request, self._told)
         tally.failovers = self._failovers
         if error := relay.error:
             tally.error = self._servers.reported(error, self.request).reason

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 use tokenwire_core::api::Request;
 use tokenwire_core::api::request::{Server, Target};
-use tokenwire_core::model::conversation::{Client, RequestError};
+use tokenwire_core::model::conversation::{Client, RequestError, ToolChoice};
 use tokenwire_core::model::event::Api;
 use tokenwire_core::syntax::json;
 use tokenwire_core::{Limit, Limits};
@@ -117,6 +117,12 @@ impl Conversation {
     fn may_call(&self) -> bool {
         let choice = self.request.conversation().tool_choice.as_ref();
         self.has_tools() && choice.is_none_or(|(it, _)| it.mode() != "none")
+    }
+
+    /// Whether the request has `allowed_tools`.
+    #[getter]
+    fn has_allowed_tools(&self) -> bool {
+        matches!(self.request.conversation().tool_choice, Some((ToolChoice::Allowed { .. }, _)))
     }
 
     /// Whether the request demands a call.

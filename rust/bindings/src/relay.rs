@@ -5,6 +5,7 @@ use pyo3::types::PyBytes;
 use pyo3::{PyTraverseError, PyVisit, intern};
 use tokenwire_core::Error;
 use tokenwire_core::model::event::{Api, Failure};
+use tokenwire_core::model::response::usage::Counts;
 use tokenwire_core::pipeline::aggregate::Expected;
 use tokenwire_core::pipeline::relay::{self, Options};
 
@@ -184,6 +185,13 @@ impl Relay {
         Ok(self.exception.as_ref().map(|raised| raised.bind(py).clone()))
     }
 
+    /// The usage, with main counts that include what a chat server counted apart or under other names.
+    #[getter]
+    fn _bill<'py>(&self, py: Python<'py>) -> PyResult<Option<Any<'py>>> {
+        let usage = &self.core.upstream().response().usage;
+        crate::usage::usage(py, Counts::corrected_chat(usage).as_ref().unwrap_or(usage))
+    }
+
     #[getter]
     fn _has_ended(&self) -> bool {
         self.core.upstream().has_seen_end() || self.core.upstream().error().is_some()
@@ -196,6 +204,10 @@ impl Relay {
 
     fn _keep_alive<'py>(&mut self, py: Python<'py>) -> Bound<'py, PyBytes> {
         frames(py, |out| self.core.keep_alive(out))
+    }
+
+    fn _hide_model(&mut self, name: &str) {
+        self.core.hide_model(name);
     }
 
     fn _set_request(&mut self, request: &crate::conversation::Conversation) {

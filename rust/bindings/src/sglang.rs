@@ -123,6 +123,7 @@ fn engine_data<'py>(py: Python<'py>, output: &Output) -> PyResult<Option<Bound<'
     if output.prompt_logprobs.is_none()
         && output.status_code.is_none()
         && output.weight_version.is_none()
+        && output.routed_experts.is_none()
     {
         return Ok(None);
     }
@@ -132,6 +133,9 @@ fn engine_data<'py>(py: Python<'py>, output: &Output) -> PyResult<Option<Bound<'
     }
     if let Some(version) = &output.weight_version {
         dict.set_item("weight_version", trusted_value(py, version)?)?;
+    }
+    if let Some(experts) = &output.routed_experts {
+        dict.set_item("routed_experts", trusted_value(py, experts)?)?;
     }
     let lists = output.prompt_logprobs.iter().flatten();
     for (key, list) in ["input_token_logprobs", "input_top_logprobs"].into_iter().zip(lists) {

@@ -4,9 +4,10 @@
 
 use std::collections::BTreeMap;
 
+use crate::api::Forwarded;
 use crate::api::edit::{in_list, with};
 use crate::model::event::{ChoiceId, Finish, Outcome, Sink};
-use crate::model::response::{Builder, Choice, Field, Response};
+use crate::model::response::{Builder, Choice, Field};
 use crate::syntax::json::{self, pick, text};
 
 /// A choice's arguments are parsed for this many finishes. Some servers put one in every chunk, and
@@ -44,7 +45,7 @@ impl CutCalls {
             let choice = &builder.response.choices[position];
             let replaced = self.0.remove(&position).and_then(|finished| finished.replaced);
             let reason = match (has_cut_call(choice), &replaced) {
-                (true, _) if choice.is_complete() => "length",
+                (true, _) if choice.is_complete() || choice.finish_reason.is_empty() => "length",
                 (false, Some(given)) => given,
                 _ => continue,
             };
@@ -64,11 +65,14 @@ fn has_cut_call(choice: &Choice) -> bool {
 }
 
 /// A forwarded chunk or body with the reader's verdict in place of the server's, if they differ.
-pub(super) fn amend(payload: &[u8], response: &Response) -> Option<Vec<u8>> {
+pub(super) fn amend(payload: &[u8], forwarded: &Forwarded<'_>) -> Option<Vec<u8>> {
+    let response = forwarded.response;
     in_list(payload, "choices", |choice| {
         let [index, reason] = pick(choice, ["index", "finish_reason"]);
         let id = response.find_choice(json::Reader::trusted(index).integer().unwrap_or(0))?;
-        (Outcome::is_finished(&text(reason)) && response.choices[id.position].is_cut_with_calls())
+        let reason = text(reason);
+        let seems_whole = Outcome::is_finished(&reason) || (forwarded.is_body && reason.is_empty());
+        (seems_whole && response.choices[id.position].is_cut_with_calls())
             .then(|| with(choice, &[("finish_reason", b"\"length\"")]))
     })
 }

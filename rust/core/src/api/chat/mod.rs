@@ -63,7 +63,7 @@ impl Protocol for Chunks {
     }
 
     fn amend(&self, payload: &[u8], forwarded: &Forwarded<'_>) -> Option<Amended> {
-        let payload = cut_calls::amend(payload, forwarded.response)?;
+        let payload = cut_calls::amend(payload, forwarded)?;
         Some(Amended { payload, native_reason: None })
     }
 

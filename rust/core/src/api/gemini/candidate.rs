@@ -26,6 +26,10 @@ pub struct Candidate {
     open_text: Option<Block>,
     /// The number and the arguments of a call that is being streamed.
     open_call: Option<(usize, PartialArgs)>,
+    /// That call has promised more of a string.
+    is_within_string: bool,
+    /// A call has ended there.
+    has_cut_call: bool,
     signature_count: usize,
     sources: Sources,
 }
@@ -43,6 +47,10 @@ impl Candidate {
 
     pub fn has_ending(&self) -> bool {
         self.ending.is_some()
+    }
+
+    fn has_stopped(&self) -> bool {
+        matches!(&self.ending, Some(Ending::FinishReason(word)) if word == "STOP")
     }
 
     /// Notes that the prompt was refused, so that there is no answer.
@@ -92,6 +100,10 @@ impl Candidate {
             }
             self.merge_part(part, builder)?;
             builder.check_size()?;
+        }
+        // A relay that forwards this chunk must know at once that its ending is wrong.
+        if (self.has_cut_call || self.is_within_string) && self.has_stopped() {
+            builder.finish(self.choice, Finish { reason: "length", ..Finish::default() });
         }
         Ok(())
     }
@@ -190,6 +202,7 @@ impl Candidate {
         if continued.is_none() {
             self.close_call(builder);
         }
+        self.is_within_string = call.is_within_string;
         let known_id = continued.map(|number| builder.choice(choice).calls.get(number).id.clone());
         self.report_signature(signature, known_id.as_deref().unwrap_or(&id), builder);
         let number = match continued {
@@ -245,7 +258,10 @@ impl Candidate {
     fn close_call(&mut self, builder: &mut Builder<'_, impl Sink>) {
         if let Some((number, arguments)) = self.open_call.take() {
             let mut text = Vec::new();
-            arguments.close(&mut text);
+            match std::mem::take(&mut self.is_within_string) {
+                true => self.has_cut_call = true,
+                false => arguments.close(&mut text),
+            }
             builder.decoded_text(self.choice, Block::Call(number), &String::from_utf8_lossy(&text));
             builder.close(self.choice, Block::Call(number));
         }
@@ -255,7 +271,7 @@ impl Candidate {
     pub fn finish(&mut self, builder: &mut Builder<'_, impl Sink>) {
         let choice = self.choice;
         // Closing the JSON of a call that was cut would make it look whole.
-        if matches!(&self.ending, Some(Ending::FinishReason(word)) if word == "STOP") {
+        if self.has_stopped() {
             self.close_call(builder);
         }
         self.sources.report(choice, builder);
@@ -265,6 +281,9 @@ impl Candidate {
         self.close_text(builder);
         let has_calls = !builder.choice(choice).calls.is_empty();
         let (reason, word) = match &self.ending {
+            Some(Ending::FinishReason(word)) if self.has_cut_call && self.has_stopped() => {
+                ("length", word)
+            }
             Some(Ending::FinishReason(word)) => (Outcome::chat_word(word, has_calls), word),
             Some(Ending::BlockReason(word)) => ("content_filter", word),
             None => return,

@@ -53,6 +53,8 @@ pub struct CallChunk<'a> {
     pub args: Option<&'a [u8]>,
     pub partial_args: Vec<(Vec<Step>, Value<'a>)>,
     pub will_continue: bool,
+    /// The last of its `partialArgs` says that more of its string is to come.
+    pub is_within_string: bool,
 }
 
 /// The value of one of a call's `partialArgs`.
@@ -177,9 +179,11 @@ impl Parser<'_> {
                 b"name" => call.name = reader.string()?,
                 b"args" => call.args = Some(reader.skip()?).filter(|args| !json::is_blank(args)),
                 b"willContinue" => call.will_continue = reader.skip()? == b"true",
-                b"partialArgs" => reader.array(|reader| match self.partial_arg(reader)? {
-                    Some(argument) => self.push(&mut call.partial_args, argument),
-                    None => Ok(()),
+                b"partialArgs" => reader.array(|reader| {
+                    match self.partial_arg(reader, &mut call.is_within_string)? {
+                        Some(argument) => self.push(&mut call.partial_args, argument),
+                        None => Ok(()),
+                    }
                 })?,
                 _ => _ = reader.skip()?,
             }
@@ -192,7 +196,9 @@ impl Parser<'_> {
     fn partial_arg<'a>(
         &mut self,
         reader: &mut Reader<'a>,
+        will_continue: &mut bool,
     ) -> Result<Option<(Vec<Step>, Value<'a>)>> {
+        *will_continue = false;
         let (start, mut path, mut value) = (reader.clone(), Str::default(), None);
         reader.object(|reader, key| {
             match &*key.bytes() {
@@ -200,6 +206,7 @@ impl Parser<'_> {
                     value = reader.skip().map(|_| value.or(Some(Value::Whole(b"null"))))?
                 }
                 _ if reader.null() => {}
+                b"willContinue" => *will_continue = reader.skip()? == b"true",
                 b"jsonPath" => path = reader.string()?,
                 b"stringValue" => value = Some(Value::Piece(reader.string()?)),
                 b"numberValue" | b"boolValue" => value = Some(Value::Whole(reader.skip()?)),

@@ -19,8 +19,9 @@ pub use read::Reader;
 
 use crate::Limits;
 use crate::api::request::Requests;
-use crate::api::{self, Labels, Protocol, ReaderOptions, Style};
+use crate::api::{self, Amended, Forwarded, Labels, Protocol, ReaderOptions, Style, edit};
 use crate::model::event::Failure;
+use crate::syntax::json;
 
 pub(super) struct Gemini;
 
@@ -47,6 +48,22 @@ impl Protocol for Gemini {
 
     fn labels<'a>(&self, payload: &'a [u8], _: bool) -> Labels<'a> {
         Labels { object: Some(payload), keys: ["responseId", "modelVersion"] }
+    }
+
+    fn may_amend(&self, _: &[u8], forwarded: &Forwarded<'_>) -> bool {
+        forwarded.response.is_cut_with_calls()
+    }
+
+    fn amend(&self, payload: &[u8], forwarded: &Forwarded<'_>) -> Option<Amended> {
+        let response = forwarded.response;
+        let payload = edit::in_list(payload, "candidates", |candidate| {
+            let [index, reason] = json::pick(candidate, ["index", "finishReason"]);
+            let id = response.find_choice(json::Reader::trusted(index).integer().unwrap_or(0))?;
+            let is_cut = response.choices[id.position].is_cut_with_calls();
+            (is_cut && matches!(reason, b"\"STOP\"" | b"1"))
+                .then(|| edit::with(candidate, &[("finishReason", b"\"MAX_TOKENS\"")]))
+        })?;
+        Some(Amended { payload, native_reason: None })
     }
 
     /// There is no writer to put it in other words.

@@ -71,10 +71,13 @@ impl Usage {
         self.counts = counts;
         // Each count fits in 63 bits, so the sum of two cannot overflow.
         let [prompt, tool_use, cached, candidates, thoughts, total] = counts;
+        // Some models count their thoughts among the candidates' tokens, which the total shows.
+        let is_within =
+            thoughts <= candidates && total.checked_sub(candidates) == Some(prompt + tool_use);
         let usage = usage::Counts {
             // No prompt is empty, so this count is missing, as it is for some videos.
             prompt: (prompt > 0).then_some(prompt + tool_use),
-            completion: Some(candidates + thoughts),
+            completion: Some(if is_within { candidates } else { candidates + thoughts }),
             total: (total > 0).then_some(total),
             cache_read: Some(cached),
             cache_write: None,

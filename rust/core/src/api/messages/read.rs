@@ -8,7 +8,7 @@ use super::object::Object;
 use super::usage::Usage;
 use super::{CHOICE, native, stop_reason};
 use crate::api::{Read, ReaderOptions, Reading, errors};
-use crate::model::event::{Event, Finish, Member, NativeEvent, Place, Sink, StopReason};
+use crate::model::event::{Event, Finish, Member, NativeEvent, Note, Place, Sink, StopReason};
 use crate::model::response::{Builder, Response};
 use crate::syntax::body::Frame;
 use crate::syntax::json::{self, pick, text};
@@ -104,10 +104,26 @@ impl Reader {
             members.set("content", b"[]");
             members.to_json()
         });
+        // A message has only the whole arguments of a call that was cut, so they do not show the cut.
+        let mut last = &b""[..];
+        if matches!(
+            &*text(pick(message, ["stop_reason"])[0]),
+            "max_tokens" | "model_context_window_exceeded" | "refusal"
+        ) {
+            json::items(content, |block| last = block);
+        }
         let (mut index, mut outcome) = (0, Ok(()));
         json::items(content, |block| {
             if outcome.is_ok() && block.starts_with(b"{") && !builder.response.is_full {
                 outcome = self.content.start(index, block, builder);
+                if std::ptr::eq(block, last)
+                    && outcome.is_ok()
+                    && text(pick(block, ["type"])[0]) == "tool_use"
+                {
+                    let call = Place::Call(builder.choice(CHOICE).calls.len() - 1);
+                    let mark = Member { key: b"incomplete", value: b"true" };
+                    builder.sink.note(CHOICE, Note::Field(call, mark));
+                }
                 self.content.stop(index, b"", builder);
                 outcome = outcome.clone().and_then(|()| builder.check_size());
                 index += 1;

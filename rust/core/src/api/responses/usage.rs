@@ -3,14 +3,7 @@
 use crate::model::response::usage::{Counts, write_counts};
 use crate::syntax::json::{self, pick, write::Json};
 
-/// This API's names for [`Counts::CHAT_KEYS`].
-const KEYS: [&str; 5] = [
-    "input_tokens",
-    "output_tokens",
-    "total_tokens",
-    "input_tokens_details",
-    "output_tokens_details",
-];
+const KEYS: [&str; 5] = Counts::RESPONSES_KEYS;
 
 /// This API's usage in chat's terms, with all its other members.
 pub fn to_chat(usage: &[u8]) -> Vec<u8> {
@@ -27,7 +20,7 @@ pub fn from_chat(usage: &[u8]) -> Vec<u8> {
     if !usage.starts_with(b"{") {
         return b"null".to_vec();
     }
-    let members = pick(usage, Counts::CHAT_KEYS);
+    let members = Counts::chat_members(usage);
     let mut counts = Counts::read(usage, members).with_required_counts();
     for part in [&mut counts.cache_read, &mut counts.cache_write, &mut counts.reasoning] {
         part.get_or_insert(0);

@@ -83,6 +83,8 @@ pub struct Output {
     pub status_code: Option<u32>,
     /// The JSON text of `weight_version`, which is given with a sequence's first and last frames.
     pub weight_version: Option<Vec<u8>>,
+    /// The JSON text of `routed_experts`, which is given with a sequence's last frame.
+    pub routed_experts: Option<Vec<u8>>,
     /// The JSON text of `prompt_token_ids`, given only once.
     prompt_ids: Vec<u8>,
     /// The JSON text of `input_token_ids_logprobs`, given only once.

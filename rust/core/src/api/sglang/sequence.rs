@@ -95,8 +95,9 @@ impl Sequence {
         }
         if !std::mem::replace(&mut self.has_frames, true) || self.finished {
             output.usage = self.latest_usage(frame);
-            let version = frame.others.iter().find(|(key, _)| key.is("weight_version"));
-            output.weight_version = version.map(|(_, value)| value.to_vec());
+            let other = |name| Some(frame.others.iter().find(|it| it.0.is(name))?.1.to_vec());
+            output.weight_version = other("weight_version");
+            output.routed_experts = self.finished.then(|| other("routed_experts")).flatten();
         }
         self.give_prompt(frame, &mut output);
         self.remember_lists(frame, cumulative);

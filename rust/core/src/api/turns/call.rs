@@ -137,6 +137,12 @@ impl CallState {
         }
     }
 
+    /// Whether the arguments show that the model finished them. Servers give `{}` to a call that was
+    /// cut before its first argument.
+    pub fn is_surely_whole(&self) -> bool {
+        self.is_whole() && !self.is_empty_object
+    }
+
     /// Whether the arguments stop in the middle of their JSON.
     pub fn is_unclosed(&self) -> bool {
         !self.is_free_text() && !self.is_whole() && self.arguments.is_unclosed()

@@ -329,7 +329,7 @@ impl Sequencer {
     /// Closes the open block, which the source has closed, as soon as it is known how it ended.
     fn start_closing(&mut self, writer: &mut impl BlockWriter) {
         let is_signed = self.has_signature && !self.is_closing;
-        let is_whole = self.open_call().map_or(is_signed, |call| call.is_whole());
+        let is_whole = self.open_call().map_or(is_signed, |call| call.is_surely_whole());
         (self.is_closing, self.has_signature) = (true, true);
         if is_whole || self.is_native || !self.ending.reason.is_empty() {
             self.close_open_block(writer);
@@ -414,7 +414,8 @@ impl Sequencer {
             Some(call) => {
                 call.send_the_rest(!is_cut_short, writer);
                 has_cut_call = !call.is_withdrawn && call.is_unclosed();
-                let is_over = !is_cut_short || call.is_whole() || (call.is_closed && !is_last);
+                let is_followed = !is_last && (call.is_closed || call.is_whole());
+                let is_over = !is_cut_short || call.is_surely_whole() || is_followed;
                 is_over && !has_cut_call && !call.is_withdrawn
             }
             None => !(is_cut_short && is_last),

@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
-use super::{Content, Conversation, ToolKind, legal_name, with_checksum};
+use super::{Content, Conversation, Tool, ToolChoice, ToolKind, legal_name, with_checksum};
+use crate::Error;
 use crate::model::event::Api;
 
 /// A tool as the client offered it.
@@ -28,13 +29,15 @@ pub struct Client {
     pub has_plain_reasoning: bool,
     /// The tools that a model knows under another name or as another kind, by that name.
     tools: HashMap<String, Offered>,
+    /// Each name by which a model may call a tool that `allowed_tools` leaves out.
+    excluded: HashSet<String>,
     call_ids: HashSet<String>,
 }
 
 impl Client {
     /// What the client of `conversation` expects.
     pub fn new(conversation: &Conversation<'_>, echo: Vec<u8>) -> Self {
-        let mut client = Self { echo, ..Self::default() };
+        let mut client = Self { echo, excluded: excluded_names(conversation), ..Self::default() };
         for tool in &conversation.tools {
             let (flat, kind) = (&*tool.name.text, tool.kind);
             let (namespace, name) = tool.within.as_ref().map_or(("", flat), |(a, b)| (a, b));
@@ -72,6 +75,20 @@ impl Client {
         self.tools.get(name)
     }
 
+    /// Whether the request offers a tool that the model may not call.
+    pub fn excludes_tools(&self) -> bool {
+        !self.excluded.is_empty()
+    }
+
+    /// Fails if the request does not allow a call to `name`. Few servers enforce that themselves.
+    pub fn check_call(&self, name: &str) -> Result<(), Error> {
+        if !self.excluded.contains(name) {
+            return Ok(());
+        }
+        let name = crate::excerpt(name.as_bytes());
+        Err(Error::upstream_text(&format!("the model called {name}, which tool_choice excludes")))
+    }
+
     /// An id that the conversation does not have yet. Some servers count calls from zero in each
     /// turn, and clients then take a new call for an old one.
     pub fn unused_call_id<'a>(&self, id: &'a str) -> Cow<'a, str> {
@@ -81,4 +98,20 @@ impl Client {
         }
         unused
     }
+}
+
+fn excluded_names(conversation: &Conversation<'_>) -> HashSet<String> {
+    let Some((choice @ ToolChoice::Allowed { .. }, _)) = &conversation.tool_choice else {
+        return HashSet::new();
+    };
+    let allowed = choice.names().unwrap_or_default();
+    let spellings = |tool: &Tool<'_>| {
+        let flat = &*tool.name.text;
+        let inner = tool.within.as_ref().map_or(flat, |(_, name)| name);
+        [flat, inner, &legal_name(flat)].map(str::to_owned)
+    };
+    let (kept, left): (Vec<_>, Vec<_>) =
+        conversation.tools.iter().partition(|it| allowed.contains(&*it.name.text));
+    let kept: HashSet<_> = kept.into_iter().flat_map(spellings).collect();
+    left.into_iter().flat_map(spellings).filter(|it| !kept.contains(it)).collect()
 }

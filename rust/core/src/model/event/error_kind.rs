@@ -60,17 +60,27 @@ const WORDS: [(ErrorKind, &str); 11] = [
 ];
 
 /// How servers that have no code for it say that a prompt does not fit.
-const OVERFLOW_PHRASES: [&str; 13] = [
+const OVERFLOW_PHRASES: [&str; 23] = [
     "prompt is too long",
     "input is too long",
     "exceed context limit",
-    "maximum context length",
     "maximum prompt length",
     "maximum model length",
-    "model's context length",
-    "context length exceeded",
+    "context length",
+    "context_length_exceeded",
     "context window",
-    "available context size",
+    "context size",
+    "prompt too long",
+    "prompt exceeds max length",
+    "prompt token count of",
+    "tokens in the prompt cannot exceed",
+    "input tokens exceed",
+    "too many input tokens",
+    "range of input length",
+    "maximum allowed input length",
+    "tokens) exceeds the maximum allowed length",
+    "`inputs` tokens + `max_new_tokens`",
+    "token length exceed",
     "exceeds the maximum number of tokens",
     "exceeded model token limit",
     "reduce the length of the messages",

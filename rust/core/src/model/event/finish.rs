@@ -98,6 +98,8 @@ impl Outcome {
         if matches!(word, "" | "stop" | "tool_calls") {
             return Some(Self::Finished);
         }
+        // Gemini's chat endpoint adds its own word after a colon.
+        let word = word.split_once(':').map_or(word, |(ours, _)| ours);
         let has_word = |words: &str| words.split(' ').any(|it| it.eq_ignore_ascii_case(word));
         WORDS.into_iter().find(|(_, words)| has_word(words)).map(|(outcome, _)| outcome)
     }

@@ -1,6 +1,6 @@
 //! The token counts of a response. Each API's usage is read into these and written from them.
 
-use crate::syntax::json::{Reader, pick, write::Json};
+use crate::syntax::json::{self, Reader, pick, write::Json};
 
 /// The names that servers give each part, in its details or beside them. The first is chat's.
 const CACHE_READ_KEYS: [&str; 7] = [
@@ -47,6 +47,15 @@ impl Counts {
         "completion_tokens_details",
     ];
 
+    /// The names of Responses for the same members, which some chat servers use too.
+    pub const RESPONSES_KEYS: [&str; 5] = [
+        "input_tokens",
+        "output_tokens",
+        "total_tokens",
+        "input_tokens_details",
+        "output_tokens_details",
+    ];
+
     /// The value of a count, which some servers write as a float.
     pub fn count(value: &[u8]) -> Option<u64> {
         let integer = Reader::trusted(value).integer().ok();
@@ -55,7 +64,38 @@ impl Counts {
 
     /// Reads chat's usage object.
     pub fn of_chat(usage: &[u8]) -> Self {
-        Self::read(usage, pick(usage, Self::CHAT_KEYS))
+        Self::read(usage, Self::chat_members(usage))
+    }
+
+    /// The values that stand for [`Self::CHAT_KEYS`] in chat's usage object.
+    pub fn chat_members(usage: &[u8]) -> [&[u8]; 5] {
+        let mut members = pick(usage, Self::CHAT_KEYS);
+        if members[0].is_empty() && members[1].is_empty() {
+            members = pick(usage, Self::RESPONSES_KEYS);
+        } else if members[3].is_empty() {
+            // This is Mistral's spelling.
+            [members[3]] = pick(usage, ["prompt_token_details"]);
+        }
+        members
+    }
+
+    /// Chat's usage object with the main counts that a bill needs, if it has others.
+    pub fn corrected_chat(usage: &[u8]) -> Option<Vec<u8>> {
+        let keys = [Self::CHAT_KEYS[0], Self::CHAT_KEYS[1]];
+        let counts = Self::of_chat(usage);
+        let main = [counts.prompt, counts.completion];
+        if pick(usage, keys).map(Self::count) == main {
+            return None;
+        }
+        let mut out = b"{".to_vec();
+        write_counts(keys.into_iter().zip(main), &mut out);
+        json::members(usage, |key, value| {
+            if !keys.iter().any(|it| key.is(it)) {
+                out.key(key.bytes()).raw(value);
+            }
+        });
+        out.raw("}");
+        Some(out)
     }
 
     /// Reads an object that is laid out as chat's is. `members` stand for [`Self::CHAT_KEYS`].

@@ -100,6 +100,8 @@ struct RequestState {
     body_limits: Option<Box<Limits>>,
     /// Reads the frames back, if the writer cannot build that response itself.
     frame_reader: Option<Box<Aggregator>>,
+    /// The client's request, if that rules out some of its tools.
+    restriction: Option<Arc<Client>>,
     failure: Option<Box<Error>>,
     is_closed: bool,
 }
@@ -168,6 +170,7 @@ impl Generator {
             body_limits: (!settings.stream).then(|| Box::new(limits)),
             frame_reader: (!settings.stream && writer.response().is_none())
                 .then(|| Box::new(unstreamed::frame_reader(api, limits))),
+            restriction: None,
             failure: None,
             is_closed: false,
         });
@@ -181,9 +184,13 @@ impl Generator {
         })
     }
 
-    /// Tells the writer what it must know of the client's request, as a JSON object.
+    /// Tells the writer what it must know of the client's request.
     pub fn set_client(&mut self, client: Arc<Client>) {
-        self.writer.set_client(client);
+        self.request.restriction = client.excludes_tools().then(|| client.clone());
+        // An engine sees a chat client's tools as they are, so there is nothing to undo.
+        if self.rules.api().has_blocks() {
+            self.writer.set_client(client);
+        }
     }
 
     /// The id that the response carries.
@@ -250,6 +257,13 @@ impl Generator {
     ) -> Result<bool, Error> {
         self.refuse_for_completions("tool_call")?;
         self.choice(index)?.decoder.check_call(&self.rules, piece)?;
+        if let (Some(client), Some(name)) = (&self.request.restriction, piece.name)
+            && !self.choices[index].decoder.has_ended()
+            && let Err(error) = client.check_call(name)
+        {
+            Failure::of_error(&error, |failure| self.fail(&failure, out));
+            return Ok(true);
+        }
         Ok(self.advance(index, out, |decoder, rules, sink| decoder.tool_call(rules, piece, sink)))
     }
 

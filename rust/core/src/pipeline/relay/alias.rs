@@ -55,18 +55,11 @@ enum Within {
     Error,
 }
 
-/// What stands around the name in the errors of OpenAI, vLLM, Groq, Ollama, Anthropic and Gemini. An
-/// error that comes first is the only place from which the name can be learned.
-const AROUND_NAME: [(&str, &str); 8] = [
-    ("odel `", "`"),
-    ("odel '", "'"),
-    ("odel \"", "\""),
-    ("model: ", ""),
-    ("models/", " "),
-    ("limit reached for ", " in org"),
-    ("too large for ", " in org"),
-    ("does not have access to model ", ""),
-];
+/// The words before a name that is taken for a model's if it looks like one.
+const BEFORE_NAME: [&str; 3] = ["for", "found", "deployment"];
+
+/// How the ids of other things than models start.
+const OTHER_IDS: [&str; 5] = ["org-", "proj_", "req_", "http", "sk-"];
 
 /// An upstream may change models, but the time for each event must stay bounded.
 const MAX_NAMES: usize = 16;
@@ -111,15 +104,38 @@ impl Alias {
         }
     }
 
-    /// Hides the model that the message of an error is about, if it has one of the usual forms.
+    /// Hides the words of an error's message that seem to name a model, by their place and their
+    /// form. If the error comes first, nothing else shows the name.
     fn hide_model_of(&mut self, message: &str) {
-        for (before, after) in AROUND_NAME {
-            let Some((_, rest)) = message.split_once(before) else { continue };
-            let is_in_name = |it: char| it.is_alphanumeric() || "-_./:@".contains(it);
-            let (name, rest) = rest.split_at(rest.find(|it| !is_in_name(it)).unwrap_or(rest.len()));
-            if rest.starts_with(after) && (rest.is_empty() || !after.is_empty()) {
-                self.hide(name.trim_end_matches('.'));
+        let is_in_name = |it: char| it.is_alphanumeric() || "-_./:@".contains(it);
+        let (mut before, mut rest) = ("", message);
+        while let Some(start) = rest.find(char::is_alphanumeric) {
+            let (gap, tail) = rest.split_at(start);
+            let word;
+            (word, rest) = tail.split_at(tail.find(|it| !is_in_name(it)).unwrap_or(tail.len()));
+            let name = word.trim_end_matches(['.', ':']);
+            let has = |test: fn(&u8) -> bool| name.as_bytes().iter().any(test);
+            let is_versioned = has(u8::is_ascii_digit) && name.contains(['-', '/', ':']);
+            let is_in_capitals = name.len() > 4 && name.bytes().all(|it| it.is_ascii_uppercase());
+            let follows = |it: &str| before.trim_end_matches(':').eq_ignore_ascii_case(it);
+            let is_model = if follows("model") {
+                let is_set_off = (gap != "'" && gap.ends_with(['`', '\'', '"', '=']))
+                    || (before.ends_with(':') && rest.is_empty());
+                is_set_off || is_in_capitals || has(u8::is_ascii_digit) || name.contains(['-', '/'])
+            } else if BEFORE_NAME.into_iter().any(follows) {
+                is_versioned || (follows("for") && (is_in_capitals || rest.starts_with(" in org")))
+            } else {
+                before.is_empty() && (is_versioned || (is_in_capitals && rest.starts_with(" is ")))
+            };
+            if let Some(name) = name.strip_prefix("models/") {
+                self.hide(name);
+            } else if is_model
+                && has(u8::is_ascii_alphabetic)
+                && !OTHER_IDS.iter().any(|it| name.starts_with(it))
+            {
+                self.hide(name);
             }
+            before = word;
         }
     }
 
@@ -210,7 +226,14 @@ impl Alias {
             // An event of Responses about one item.
             Some(b'{') if key.is_empty() && json::member(value, "output_index").is_some() => {}
             Some(b'{') => {
-                json::members(value, |key, value| self.walk(&key.bytes(), value, within, change))
+                json::members(value, |key, value| {
+                    // Some gateways list their usage by model. No key of an API has such a form.
+                    let name = key.raw();
+                    if name.iter().any(|it| b"-/.:".contains(it)) {
+                        self.in_line(name).into_iter().for_each(|new| change(name, new));
+                    }
+                    self.walk(&key.bytes(), value, within, change)
+                })
             }
             Some(b'[') => json::items(value, |item| self.walk(key, item, within, change)),
             Some(b'"') if !is_kept(KEPT_AS_STRINGS) && !is_one_of(API_WORDS) => {

@@ -54,7 +54,7 @@ type Edit = (Range<usize>, Replacement);
 #[derive(Debug)]
 pub(super) struct Editor {
     labels: [Option<Label>; 2],
-    alias: Option<Alias>,
+    pub alias: Option<Alias>,
     to: Option<Api>,
     pub client: Option<Arc<Client>>,
     /// The API's own word that the ending was changed to, as JSON.

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use super::Options;
-use super::reasoning::send_without_reasoning;
+use super::reasoning::{RAW_OUTPUTS, send_without_reasoning};
 use super::scored::Scored;
 use crate::Error;
 use crate::decode::{NotesFirst, StopConditions, TextRules, TextState};
@@ -114,6 +114,7 @@ impl TextFilter {
                 self.source = header.api;
                 sink.event(event);
             }
+            Event::Field(it) if self.rules.hides_reasoning() && RAW_OUTPUTS.contains(&it.key) => {}
             Event::Error(_) | Event::End => {
                 let end = if matches!(event, Event::End) { End::Natural } else { End::Cut };
                 for choice in self.choices.iter_mut().filter(|choice| !choice.is_stopped) {

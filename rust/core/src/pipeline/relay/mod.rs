@@ -132,12 +132,19 @@ impl Relay {
 
     /// Tells the writer what it must know of the client's request.
     pub fn set_client(&mut self, client: Arc<Client>) {
-        if client.has_adapted_tools {
+        if client.has_adapted_tools || client.excludes_tools() {
             self.mode = Mode::Rewrite;
             self.read_client_stream();
         }
         self.forwarder.editor.client = self.options.to.map(|_| client.clone());
         self.rewriter.set_client(client);
+    }
+
+    /// Under another name for the model, hides this one too. An error may come before any answer
+    /// has shown it.
+    pub fn hide_model(&mut self, name: &str) {
+        let aliases = [self.forwarder.editor.alias.as_mut(), self.rewriter.alias()];
+        aliases.into_iter().flatten().for_each(|alias| alias.hide(name));
     }
 
     /// The reader of the upstream, which has the usage and the first error.

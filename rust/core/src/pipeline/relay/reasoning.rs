@@ -7,6 +7,10 @@ use crate::syntax::json::{self, write::Json};
 /// The members of a chat message in which servers put a copy of the reasoning.
 const COPIES: [&[u8]; 4] = [b"thinking_blocks", b"reasoning_text", b"thinking", b"cot_summary"];
 
+/// The members of a choice or a response in which SGLang, Fireworks and llama.cpp put the model's
+/// whole output, as it was before any parser.
+pub(super) const RAW_OUTPUTS: [&[u8]; 3] = [b"meta_info", b"raw_output", b"__verbose"];
+
 /// Sends what is left of `note` without readable reasoning. Encrypted reasoning stays, since the
 /// upstream may need it back.
 pub(super) fn send_without_reasoning(
@@ -18,6 +22,7 @@ pub(super) fn send_without_reasoning(
     match note {
         Note::ReasoningBlocks(_) => {}
         Note::Field(Place::Message, member) if COPIES.contains(&member.key) => {}
+        Note::Field(Place::Choice, member) if RAW_OUTPUTS.contains(&member.key) => {}
         Note::Signatures(pieces) => {
             let mut kept = b"[".to_vec();
             json::items(pieces, |piece| {

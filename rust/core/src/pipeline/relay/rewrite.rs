@@ -149,6 +149,10 @@ impl Rewriter {
         (!(is_bare && response.extra.is_empty())).then_some(response)
     }
 
+    pub fn alias(&mut self) -> Option<&mut Alias> {
+        self.output.alias.as_mut()
+    }
+
     pub fn set_client(&mut self, client: Arc<Client>) {
         self.output.client = self.output.to.map(|_| client.clone());
         self.output.writer.set_client(client);
@@ -226,6 +230,12 @@ impl Sink for Writing<'_> {
 impl Output {
     /// Writes an event without what the client is not to see.
     fn write_screened(&mut self, event: Event<'_>, out: &mut Vec<u8>) {
+        if let (Event::Choice(_, ChoiceEvent::OpenCall(head)), Some(client)) = (event, &self.client)
+            && self.writer.failure().is_none()
+            && let Err(error) = client.check_call(head.name)
+        {
+            return self.writer.fail(error, out);
+        }
         match (event, &mut self.early_fields) {
             (_, None) | (Event::Start(_) | Event::KeepAlive | Event::Native(_), _) => {}
             (Event::Field(member), Some(fields)) if fields.len() < MAX_EARLY_FIELDS => {

@@ -11,7 +11,14 @@ use crate::syntax::json::{self, Reader, write::Json};
 use crate::tokens::logprobs::{Budget, Logprobs, Section};
 
 /// The members of a choice or of its delta that give the ids of its tokens.
-const ID_KEYS: [&[u8]; 3] = [b"token_ids", b"token_id", b"output_token_ids_logprobs"];
+const ID_KEYS: [&[u8]; 6] = [
+    b"token_ids",
+    b"token_id",
+    b"response_token_ids",
+    b"output_token_ids_logprobs",
+    b"output_token_sampling_mask",
+    b"output_token_sampling_logprobs",
+];
 
 #[derive(Debug, Default)]
 pub(super) struct Scored {
@@ -39,7 +46,7 @@ impl Scored {
 
     /// Whether the ids show that all notes are about one token.
     pub fn has_one_id(&self) -> bool {
-        self.ids.first().is_some_and(|(.., ids)| !ids.contains(&b','))
+        self.ids.iter().any(|(.., ids)| !ids.contains(&b','))
     }
 
     pub fn hold(&mut self, note: Note<'_>, hides_reasoning: bool) {
