@@ -176,6 +176,13 @@ def test_a_usage_that_shows_no_hole(total, lengths):
 
 MISFITS = [
     (counted(4, 3), "3 token ids, but the server counted 4"),
+    (counted(4.0, 3), "3 token ids, but the server counted 4"),
+    (answer("chat") | {"usage": {"prompt_tokens": 3, "total_tokens": 9}}, "counted 6"),
+    (
+        answer("chat")
+        | {"usage": {"prompt_tokens": 3, "completion_tokens": 3, "reasoning_tokens": 40}},
+        "counted 43",
+    ),
     (counted(4, 0), "0 token ids, but the server counted 4"),
     (counted(6, 3, 2), "5 token ids, but the server counted 6"),
     (counted(4, 3, 3), "6 token ids, but the server counted 4"),

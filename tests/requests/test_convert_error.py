@@ -61,3 +61,9 @@ def test_a_status_that_is_no_error_does_not_look_like_success(status):
 def test_an_api_that_is_only_read_is_the_programs_mistake():
     with pytest.raises(ValueError, match="gemini"):
         tw.convert_error(400, b"", "gemini")
+
+
+@pytest.mark.parametrize("code", [None, "tpm"])
+def test_a_rate_limit_in_an_overflows_words_stays_a_rate_limit(code):
+    body = openais("Too many input tokens in a minute", "tokens", code)
+    assert converted(429, body, "chat")[0] == converted(429, body, "messages")[0] == 429

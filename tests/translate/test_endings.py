@@ -173,6 +173,25 @@ def test_a_call_that_allowed_tools_excludes_is_an_error(source, to, streams):
     assert not streams or runnable(to, answer("rm")) == []
 
 
+@both_ways
+def test_the_app_checks_the_calls_in_an_engines_own_chunks(streams, tokenwire_serve):
+    class Calling:
+        async def generate(self, request):
+            yield call_chunk(0, request.body["user"], "a", request.model)
+            yield chunk(finish="tool_calls")
+
+    url, asked = tokenwire_serve(Calling(), model=None), allowing_ls("chat", streams).body
+    for name, arguments, choice, names in [
+        ("ls", "{}", {}, ["ls"]),
+        ("rm", "{}", {}, []),
+        ("rm", "{}", {"tool_choice": "auto"}, ["rm"]),
+        ("rm", CUT, {"tool_choice": "auto"}, []),
+    ]:
+        body = asked | {"model": name, "user": arguments} | choice
+        answer = httpx.post(f"{url}/v1/chat/completions", json=body)
+        assert runnable("chat", answer.content) == names
+
+
 def ended_with(**ending):
     return stream(chunk({"content": "Hel"}, **ending))
 

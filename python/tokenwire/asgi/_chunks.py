@@ -30,7 +30,7 @@ class ChunkWriter:
         self._wants_usage = bool(translator or options.get("include_usage"))
         limits = request.limits
         self._reader = (
-            translator or Relay(limits=limits) if request.stream else DeltaAggregator(limits=limits)
+            translator or _forwarder(request) if request.stream else DeltaAggregator(limits=limits)
         )
 
     @property
@@ -82,6 +82,9 @@ class ChunkWriter:
             body = self._reader.finish().to_json()
             if translator := self._translator:
                 return translator.feed(body + b"[DONE]") + translator.close()
+            if b'"arguments"' in body or b'"custom"' in body:
+                relay = _forwarder(self._request)
+                return relay.feed(body) + relay.close()
             return body
         return self._reader.feed(END_OF_CHUNKS) + self._reader.close()
 
@@ -95,6 +98,15 @@ class ChunkWriter:
         response = aggregate_chunks([chunk], limits=self._request.limits)
         events = convert(response, include_usage=self._wants_usage, limits=self._request.limits)
         return events.removesuffix(END_OF_CHUNKS)
+
+
+def _forwarder(request: Request) -> Relay:
+    """Changes nothing, unless the client would run a call that is cut or not allowed."""
+    if (source := request._source) is None or not source.has_allowed_tools:
+        return Relay(stream=request.stream, limits=request.limits)
+    relay = Relay("chat", stream=request.stream, limits=request.limits)
+    relay._set_request(source)
+    return relay
 
 
 def _is_whole_chat_response(body: dict[str, Any]) -> bool:

@@ -92,8 +92,9 @@ pub fn convert_error(status: u16, body: &[u8], api: Api) -> (u16, Vec<u8>) {
         };
         // A rate limit may speak of tokens in an overflow's words, so the status must count too.
         let code = status.to_string();
-        let code =
-            if failure.code == b"null" && status == 429 { code.as_bytes() } else { failure.code };
+        let needs_code =
+            failure.code == b"null" || ErrorKind::of(&failure) == ErrorKind::ContextOverflow;
+        let code = if needs_code && status == 429 { code.as_bytes() } else { failure.code };
         http_error(api, status, &Failure { code, ..failure })
     })
 }

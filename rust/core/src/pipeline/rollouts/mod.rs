@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use crate::api::ReaderOptions;
 use crate::model::event::{Api, Block};
+use crate::model::response::usage::Counts;
 use crate::model::response::{Choice, Response};
 use crate::pipeline::aggregate::{Aggregator, Expected, OnError};
 use crate::syntax::json::{self, Reader};
@@ -164,10 +165,10 @@ fn check_count(rollout: &Rollout, choice: &Choice, api: Api) -> Result<(), Strin
 /// of hidden reasoning, of a call's markup, or of all but the last part of a character.
 fn check_usage(rollouts: &[Rollout], response: &Response) -> Result<(), String> {
     // llama.cpp's stream has its timings even if the usage was not asked for.
-    let counted = json::member(&response.usage, "completion_tokens")
-        .or_else(|| json::member(response.extra.raw("timings")?, "predicted_n"))
-        .and_then(|count| Reader::trusted(count).integer::<usize>().ok());
-    let Some(counted @ 1..) = counted else { return Ok(()) };
+    let counted = Counts::of_chat(&response.usage)
+        .completion
+        .or_else(|| Counts::count(json::member(response.extra.raw("timings")?, "predicted_n")?));
+    let Some(counted @ 1..) = counted.map(|it| it as usize) else { return Ok(()) };
     let total: usize = rollouts.iter().map(|rollout| rollout.ids.len()).sum();
     let fits = match rollouts {
         _ if total == counted => true,
