@@ -19,6 +19,7 @@ from itertools import count
 from pathlib import Path
 
 import msgspec
+import numpy as np
 import tokenizers
 from huggingface_hub import hf_hub_download
 
@@ -30,6 +31,7 @@ from chat_templates import CHAT_TEMPLATES, compiled
 
 # The tokens of a conversation, and its messages.
 SIZES = {2_000: 6, 100_000: 200, 1_000_000: 1000}
+BYTES_A_TOKEN = 3.4
 EPISODE_SIZE = 60_000, 120
 ADDED = [
     "<tool_call>",
@@ -73,9 +75,8 @@ class Traffic:
         )
         self.rng, self.serial, self.rounds = random.Random(0), count(), messages // 2 - 1
         self.tools = [self.tool(number) for number in range(20 if tokens > 5000 else 3)]
-        self.result_size = (
-            max(int((tokens - 190 * len(self.tools) - 500) / self.rounds - 65), 20) * 3
-        )
+        room = (tokens - 190 * len(self.tools) - 500) / self.rounds - 65
+        self.result_size = int(max(room, 20) * BYTES_A_TOKEN)
 
     def text(self, size):
         start = self.rng.randrange(len(self.source) - size)
@@ -136,7 +137,8 @@ def peers_of(folder):
     def tuned(body):
         messages, tools = decoded(body)
         text = compiled(TEMPLATE).render(messages=messages, tools=tools, add_generation_prompt=True)
-        return tokenizer.encode(text, add_special_tokens=False).ids
+        encoded = tokenizer.encode(text, add_special_tokens=False)
+        return np.from_dlpack(encoded.ids_dlpack) if hasattr(encoded, "ids_dlpack") else encoded.ids
 
     peers = {"msgspec + jinja2 + tokenizers": tuned}
     if not (find_spec("transformers") and find_spec("renderers")):

@@ -1044,7 +1044,7 @@ class Encoder:
     def __new__(
         cls,
         added: list[tuple[str, int, bool, bool, bool]],
-        tokenize: Callable[[list[tuple[str, str, bool]]], list[list[int]]],
+        tokenize: Callable[[list[tuple[str, str, bool]]], Iterable[Iterable[int]]],
         cuts: bool,
         cache_bytes: int,
     ) -> Self: ...

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-_EncodeBatch = Callable[[Sequence[str], bool], list[list[int]]]
+# A list, or an array where `tokenizers` gives one, which saves making an int for each token.
+_Ids = Sequence[int]
+_EncodeBatch = Callable[[Sequence[str], bool], list[_Ids]]
 
 
 def as_ids(buffer: bytearray) -> NDArray[np.int64]:
@@ -60,7 +62,10 @@ class _Tokenizer:
         self._control = frozenset(self.special_ids.values()) - unknown
 
     def around(self) -> tuple[list[int], list[int]]:
-        [ids], [[stand_in]] = (self._encode([self._stand_in], adds) for adds in (True, False))
+        [ids], [[stand_in]] = (
+            [[*map(int, it)] for it in self._encode([self._stand_in], adds)]
+            for adds in (True, False)
+        )
         return ids[: ids.index(stand_in)], ids[ids.index(stand_in) + 1 :]
 
     def encoder(self, cache_bytes: int) -> Encoder:
@@ -85,12 +90,13 @@ class _Tokenizer:
                 ("a\t", ""),
             ]
         ]
-        cuts = not texts or self._encode_whole(texts, False) == [
-            as_ids(trial.encode(text, "")).tolist() for text in texts
-        ]
+        cuts = not texts or all(
+            [*whole] == [*as_ids(trial.encode(text, ""))]
+            for text, whole in zip(texts, self._encode_whole(texts, False), strict=True)
+        )
         return Encoder(added, self._encode_segments, cuts, cache_bytes)
 
-    def _encode_segments(self, segments: list[tuple[str, str, bool]]) -> list[list[int]]:
+    def _encode_segments(self, segments: list[tuple[str, str, bool]]) -> list[_Ids]:
         if segments[0][1] == "whole":
             return self._encode_whole([segments[0][0]], False)
         found = self._encode_plain([(text, place == "first") for text, place, _ in segments])
@@ -103,13 +109,10 @@ class _Tokenizer:
                 found[at] = [id for ids in self._encode_plain(parts) for id in ids]
         return found
 
-    def _encode_plain(self, texts: list[tuple[str, bool]]) -> list[list[int]]:
+    def _encode_plain(self, texts: list[tuple[str, bool]]) -> list[_Ids]:
         given = [text if is_first else self._stand_in + text for text, is_first in texts]
-        found = self._encode(given, False)
-        for ids, (_, is_first) in zip(found, texts, strict=True):
-            if not is_first:
-                del ids[0]
-        return found
+        found = zip(self._encode(given, False), texts, strict=True)
+        return [ids if is_first else ids[1:] for ids, (_, is_first) in found]
 
     @cached_property
     def _special(self) -> re.Pattern[str]:
@@ -119,6 +122,7 @@ class _Tokenizer:
 def _load(tokenizer_json: str, stand_in: str) -> tuple[_EncodeBatch, _EncodeBatch]:
     """Two functions, to which special tokens are plain text and tokens. The argument after the
     texts says whether BOS and the like are added."""
+    import numpy as np
     import tokenizers
 
     def load() -> Any:
@@ -133,10 +137,11 @@ def _load(tokenizer_json: str, stand_in: str) -> tuple[_EncodeBatch, _EncodeBatc
     if hasattr(tokenizer, "compile"):
         tokenizer.padding = tokenizer.truncation = None
         compiled = tokenizer.compile()
+        from_dlpack: Any = np.from_dlpack
 
         def encoding(is_plain: bool) -> _EncodeBatch:
             return lambda texts, adds: [
-                it.ids
+                from_dlpack(it.ids_dlpack)
                 for it in compiled.encode_batch(
                     texts, add_special_tokens=adds, encode_special_tokens=is_plain
                 )
@@ -147,7 +152,7 @@ def _load(tokenizer_json: str, stand_in: str) -> tuple[_EncodeBatch, _EncodeBatc
     # Before 1.0 the choice is an attribute, so each function needs a tokenizer of its own.
     loaded = {True: tokenizer}
 
-    def encode(is_plain: bool, texts: Sequence[str], adds: bool) -> list[list[int]]:
+    def encode(is_plain: bool, texts: Sequence[str], adds: bool) -> list[_Ids]:
         if is_plain not in loaded:
             loaded[is_plain] = _unpadded(load())
         return [it.ids for it in loaded[is_plain].encode_batch_fast(texts, add_special_tokens=adds)]

@@ -7,6 +7,7 @@ use tokenwire_core::markup;
 use tokenwire_core::prompt::{self, AddedToken, CallText, Input, Position, Segment, SpecialTokens};
 
 use crate::arguments::{self, Any};
+use crate::arrays::token_ids;
 use crate::conversation::{Conversation, refusal};
 use crate::errors::OrRaise;
 use crate::to_json::{Strictness, encode};
@@ -130,7 +131,12 @@ impl Encoder {
                 .iter()
                 .map(|it| (&*it.text, name(it.position), it.spells_special))
                 .collect();
-            Python::attach(|py| self.tokenize.call1(py, (given,))?.extract(py))
+            Python::attach(|py| {
+                let read = |ids: PyResult<Any<'_>>| {
+                    Ok(token_ids("ids", &ids?)?.into_iter().map(|id| id as u32).collect())
+                };
+                self.tokenize.bind(py).call1((given,))?.try_iter()?.map(read).collect()
+            })
         })
     }
 }

@@ -32,6 +32,30 @@ fn accepts_and_reads_what_serde_json_does() {
 }
 
 #[test]
+fn long_strings_end_where_serde_json_says() {
+    let usual = ["a", "n", "t", "é", "words and more", r"\n", r"\t", r#"\""#];
+    let others = [r"\\", r"\r", r"\/", r"\b", r"\f", r"\u00e9", r"\", r"\x", "\"", "\n", "\\\n"];
+    let mut accepted = 0;
+    for seed in 0..60_000 {
+        let mut rng = Rng::with_seed(seed);
+        let inside: String = (0..rng.usize(..60))
+            .map(|_| {
+                *if rng.u8(..12) == 0 { rng.choice(&others) } else { rng.choice(&usual) }.unwrap()
+            })
+            .collect();
+        let text = format!("\"{inside}\"{}", " ".repeat(rng.usize(..40)));
+        let ours = json::check(text.as_bytes(), &Limits::DEFAULT).ok().and_then(json::as_text);
+        assert_eq!(
+            ours.as_deref(),
+            serde_json::from_str::<String>(&text).ok().as_deref(),
+            "{text}"
+        );
+        accepted += usize::from(ours.is_some());
+    }
+    assert!((10_000..50_000).contains(&accepted), "{accepted}");
+}
+
+#[test]
 fn partial_json_reads_as_whole_json_does_at_every_cut() {
     let words = r#"{ } [ ] , : " "k": "a" \ \n \u00e9 \ud83c \udf75 é 0 12 - .5 e1 true nul NaN"#;
     let words: Vec<_> = words.split(' ').chain([" ", "\n", "Infinity", "[[", "]]"]).collect();

@@ -18,6 +18,7 @@ mod special;
 mod tools;
 mod values;
 
+use memchr::memmem::find;
 use minijinja::Value;
 
 pub use bridge::AnswerEnd;
@@ -273,20 +274,33 @@ fn has_all_texts(prompt: &str, entries: &[Entry<'_>]) -> bool {
         if moved.is_empty() {
             return true;
         }
-        let tail = &entry.text.as_bytes()[entry.text.len().saturating_sub(160)..];
-        // Reasoning that stands within the content is the template's to drop.
-        let tail = memchr::memmem::rfind(tail, b"think>").map_or(tail, |at| &tail[at + 6..]);
-        let stretches = tail.split(|it| !it.is_ascii_alphanumeric() && !b" .,-".contains(it));
-        let stretch =
-            stretches.map(<[u8]>::trim_ascii).max_by_key(|it| it.len()).unwrap_or_default();
-        match memchr::memmem::find(rest, stretch) {
+        let stretch = plain_stretch(&entry.text);
+        match find(rest, stretch) {
             Some(at) if entry.role != "system" => rest = &rest[at..],
             Some(_) => {}
             None => {
-                return moved.next().is_none()
-                    || memchr::memmem::find(prompt.as_bytes(), stretch).is_some();
+                return moved.next().is_none() || find(prompt.as_bytes(), stretch).is_some();
             }
         }
         true
     })
+}
+
+/// A long run near the end of a text that no template would escape or trim.
+fn plain_stretch(text: &str) -> &[u8] {
+    let tail = &text.as_bytes()[text.len().saturating_sub(160)..];
+    let is_plain = |it: &u8| it.is_ascii_alphanumeric() | matches!(it, b' ' | b'.' | b',' | b'-');
+    let (mut longest, mut end) = (&tail[..0], tail.len());
+    for run in tail.rsplit(|it| !is_plain(it)) {
+        if run.len() > longest.len() && run.trim_ascii().len() > longest.len() {
+            longest = run.trim_ascii();
+        }
+        let before = &tail[..end - run.len()];
+        // Reasoning that stands within the content is the template's to drop.
+        if longest.len() >= 32 || before.ends_with(b"think>") {
+            break;
+        }
+        end = before.len().saturating_sub(1);
+    }
+    longest
 }

@@ -1,8 +1,8 @@
 //! What the readers of all APIs share while they build a conversation.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 
+use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::{Field, Result, SettingRow, expect};

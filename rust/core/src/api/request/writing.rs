@@ -1,8 +1,8 @@
 //! What the writers of all APIs share while they write a conversation for an upstream.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
 
+use foldhash::{HashSet, HashSetExt};
 use smallvec::SmallVec;
 
 use super::{CacheMarks, MOST_LISTED, Result, Server, SettingRow, Target, schema};

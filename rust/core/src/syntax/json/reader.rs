@@ -7,7 +7,7 @@ mod numbers;
 
 pub use numbers::count_digits;
 
-use super::string::{Str, find_special};
+use super::string::{Str, find_special, find_unusual};
 use crate::error::excerpt;
 use crate::{Error, Limit, Limits};
 
@@ -198,7 +198,7 @@ impl<'a> Reader<'a> {
         loop {
             self.position += match self.is_valid {
                 true => find_closing_quote(self.rest()),
-                false => find_special::<false>(self.rest()),
+                false => find_unusual(self.rest()),
             };
             self.position += match self.rest() {
                 [b'"', ..] => break,

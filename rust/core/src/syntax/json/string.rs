@@ -9,6 +9,16 @@ use super::Reader;
 
 const REPLACEMENT: char = char::REPLACEMENT_CHARACTER;
 
+/// What each letter after a backslash stands for. A table does not mispredict.
+const UNESCAPED: [u8; 128] = {
+    let (mut table, mut at) = ([0; 128], 0);
+    while at < 8 {
+        table[b"\"\\/bfnrt"[at] as usize] = b"\"\\/\x08\x0c\n\r\t"[at];
+        at += 1;
+    }
+    table
+};
+
 /// The offset of the first quote, backslash or control byte (with `ASCII`, also the first byte
 /// past ASCII), or the length.
 #[inline(always)]
@@ -60,6 +70,45 @@ fn find_special_nearby(bytes: &[u8], start: usize) -> Option<usize> {
 #[inline(always)]
 fn find_special_nearby(bytes: &[u8], start: usize) -> Option<usize> {
     Some(find_special::<true>(&bytes[start..]))
+}
+
+/// Like `find_special`, but it may also pass `\n`, `\t` and `\"`. Code has one of those every few
+/// dozen bytes, and a branch for each would mostly mispredict.
+#[inline(always)]
+pub(super) fn find_unusual(bytes: &[u8]) -> usize {
+    #[allow(unused_mut)]
+    let mut offset = 0;
+    #[cfg(target_arch = "x86_64")]
+    while let Some(block) = bytes[offset..].first_chunk() {
+        // SAFETY: every x86-64 processor has SSE2.
+        match unsafe { unusual_mask(block) } {
+            // An escape that starts in the last byte is looked at with the next block.
+            0 => offset += 32 - usize::from(block[31] == b'\\'),
+            mask => return offset + mask.trailing_zeros() as usize,
+        }
+    }
+    offset + find_special::<false>(&bytes[offset..])
+}
+
+/// Only the lowest bit that is set means anything, since an escaped backslash sets one.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "sse2")]
+#[inline]
+fn unusual_mask(block: &[u8; 32]) -> u32 {
+    use std::arch::x86_64::*;
+    let (mut backslashes, mut ends, mut usual) = (0, 0, 0);
+    for (half, chunk) in block.as_chunks().0.iter().enumerate() {
+        let whole = i128::from_le_bytes(*chunk);
+        let bytes = _mm_set_epi64x((whole >> 64) as i64, whole as i64);
+        let equal = |byte: u8| _mm_cmpeq_epi8(bytes, _mm_set1_epi8(byte as i8));
+        let mask = |found| (_mm_movemask_epi8(found) as u32) << (16 * half);
+        let control = _mm_cmpeq_epi8(_mm_min_epu8(bytes, _mm_set1_epi8(0x1F)), bytes);
+        backslashes |= mask(equal(b'\\'));
+        ends |= mask(_mm_or_si128(equal(b'"'), control));
+        usual |= mask(_mm_or_si128(equal(b'"'), _mm_or_si128(equal(b'n'), equal(b't'))));
+    }
+    let escaped = backslashes << 1;
+    (ends & !escaped) | (escaped & !usual) >> 1
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -161,7 +210,7 @@ impl<'a> Str<'a> {
 
     fn unescape(self) -> String {
         // Long text is mostly code or prose, whose few kinds of escape need no state.
-        if self.raw.len() >= 64
+        if self.raw.len() >= 24
             && let Some(text) = unescape_simply(self.raw)
         {
             return text;
@@ -179,16 +228,19 @@ fn unescape_simply(raw: &[u8]) -> Option<String> {
     let mut text = String::with_capacity(raw.len());
     loop {
         let (plain, escaped) = rest.split_at(find_special::<false>(rest.as_bytes()));
-        text.push_str(plain);
+        match rest.get(..64).filter(|_| plain.len() <= 64) {
+            // A copy of a fixed size needs no call and no branch.
+            Some(block) => {
+                let end = text.len() + plain.len();
+                text.push_str(block);
+                text.truncate(end);
+            }
+            None => text.push_str(plain),
+        }
         let Some(&letter) = escaped.as_bytes().get(1) else { return Some(text) };
         text.push(match letter {
-            b'n' => '\n',
-            b't' => '\t',
-            b'r' => '\r',
-            b'b' => '\x08',
-            b'f' => '\x0c',
             b'u' => char::from_u32(u32::from_str_radix(escaped.get(2..6)?, 16).ok()?)?,
-            other => other.into(),
+            _ => char::from(UNESCAPED[usize::from(letter & 0x7F)] & 0x7F),
         });
         rest = escaped.get(if letter == b'u' { 6 } else { 2 }..)?;
     }
@@ -240,14 +292,7 @@ impl Text {
                 }
                 [b'\\', escape, rest @ ..] => {
                     self.settle();
-                    self.text.push(match escape {
-                        b'b' => '\x08',
-                        b'f' => '\x0c',
-                        b'n' => '\n',
-                        b'r' => '\r',
-                        b't' => '\t',
-                        other => char::from(*other),
-                    });
+                    self.text.push(char::from(UNESCAPED[usize::from(escape & 0x7F)] & 0x7F));
                     rest
                 }
                 // A token is too short for a search and a copy to pay.
