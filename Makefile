@@ -88,7 +88,7 @@ format: build
 # transformers needs an older `tokenizers` than the other peers, so it has its own environment.
 $(PEERS_VENV)/.ready:
 	test -x $(PEERS_VENV)/bin/python || $(PYTHON) -m venv $(PEERS_VENV)
-	$(PEERS_VENV)/bin/python -m pip install --quiet msgspec pytest renderers transformers
+	$(PEERS_VENV)/bin/python -m pip install --quiet httpx msgspec pytest renderers transformers
 	touch $@
 
 bench: build $(PEERS_VENV)/.ready
