@@ -304,10 +304,11 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    /// Reads a key and its colon. Nearly every key is short, plain and has no space around it, and
+    /// Reads a key and its colon. Nearly every key is short and plain, with no space after it, and
     /// within a window of a fixed size that can be seen without checking any more bounds.
     #[inline(always)]
     fn key(&mut self) -> Result<Str<'a>> {
+        self.peek();
         if let Some([b'"', window @ ..]) = self.rest().first_chunk::<35>()
             && let length = find_special::<true>(&window[..32])
             && window.get(length..length + 2) == Some(b"\":")

@@ -226,24 +226,49 @@ impl<'a> Str<'a> {
 fn unescape_simply(raw: &[u8]) -> Option<String> {
     let mut rest = simdutf8::basic::from_utf8(raw).ok()?;
     let mut text = String::with_capacity(raw.len());
-    loop {
-        let (plain, escaped) = rest.split_at(find_special::<false>(rest.as_bytes()));
-        match rest.get(..64).filter(|_| plain.len() <= 64) {
-            // A copy of a fixed size needs no call and no branch.
+    while !rest.is_empty() {
+        let length = match rest.get(..BLOCK) {
+            // A search and a copy of a fixed size need no call and no branch.
             Some(block) => {
-                let end = text.len() + plain.len();
+                let (start, length) = (text.len(), find_in_block(block.as_bytes().first_chunk()?));
                 text.push_str(block);
-                text.truncate(end);
+                text.truncate(start + length);
+                length
             }
-            None => text.push_str(plain),
-        }
-        let Some(&letter) = escaped.as_bytes().get(1) else { return Some(text) };
+            None => {
+                let length = find_special::<false>(rest.as_bytes());
+                text.push_str(&rest[..length]);
+                length
+            }
+        };
+        rest = &rest[length..];
+        let letter = match *rest.as_bytes() {
+            [b'\\', letter, ..] => letter,
+            _ if length > 0 => continue,
+            _ => return None,
+        };
         text.push(match letter {
-            b'u' => char::from_u32(u32::from_str_radix(escaped.get(2..6)?, 16).ok()?)?,
+            b'u' => char::from_u32(u32::from_str_radix(rest.get(2..6)?, 16).ok()?)?,
             _ => char::from(UNESCAPED[usize::from(letter & 0x7F)] & 0x7F),
         });
-        rest = escaped.get(if letter == b'u' { 6 } else { 2 }..)?;
+        rest = rest.get(if letter == b'u' { 6 } else { 2 }..)?;
     }
+    Some(text)
+}
+
+const BLOCK: usize = 64;
+
+/// What `find_special` gives for one block.
+#[inline(always)]
+fn find_in_block(block: &[u8; BLOCK]) -> usize {
+    #[cfg(target_arch = "x86_64")]
+    {
+        // SAFETY: every x86-64 processor has SSE2.
+        let masks = block.as_chunks().0.iter().map(|it| unsafe { special_mask::<false>(it) });
+        masks.rfold(0, |all, mask| all << 16 | mask as u64).trailing_zeros() as usize
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    find_special::<false>(block)
 }
 
 /// Text joined from JSON strings, which may split a surrogate pair between them.

@@ -31,9 +31,14 @@ pub trait Json {
     }
 
     /// Appends the next key of an object, with its comma and colon.
-    #[inline]
+    #[inline(always)]
     fn key(&mut self, name: impl AsRef<[u8]>) -> &mut Self {
-        self.comma().string(name).raw(":")
+        // Most keys are constants, for which the compiler does this test.
+        let name = name.as_ref();
+        match name.len() <= 24 && name.iter().all(|it| matches!(it, b'_' | b'a'..=b'z')) {
+            true => self.comma().raw("\"").raw(name).raw("\":"),
+            false => self.comma().string(name).raw(":"),
+        }
     }
 
     /// Appends an integer.

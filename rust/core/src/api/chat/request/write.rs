@@ -1,7 +1,8 @@
 //! Writes a conversation as a chat request.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+
+use foldhash::HashMap;
 
 use super::read::REASONING_KEYS;
 use super::{CONVERSATION_KEYS, SETTINGS};

@@ -1,7 +1,7 @@
 //! Writes a conversation as a request of Responses.
 
+use foldhash::HashSet;
 use std::borrow::Cow;
-use std::collections::HashSet;
 
 use super::{CONVERSATION_KEYS, ENCRYPTED_REASONING, LOGPROBS, SETTINGS};
 use crate::api::request::{Result, Writing, schema};
