@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyDict};
 use tokenwire_core::api::Request;
 use tokenwire_core::api::request::{Server, Target};
@@ -15,6 +16,7 @@ use tokenwire_core::{Limit, Limits};
 use crate::arguments::{self, Any};
 use crate::errors::OrRaise;
 use crate::from_json::trusted_value;
+use crate::generator::with_buffer;
 use crate::imports;
 use crate::to_json::{RawJson, Strictness, encode};
 
@@ -74,12 +76,16 @@ impl Conversation {
         let (py, given) = (body.py(), limits.map(|it| arguments::some_limits(Some(it), &wanted)));
         let (api, limits) =
             (Api::writable("api", api).or_raise(py)?, given.transpose()?.unwrap_or(Limits::NONE));
-        let body = match body.is_instance_of::<PyDict>() {
-            true => encode(body, Strictness::Lossless)?.into(),
-            false => arguments::bytes("body", body)?,
-        };
-        let parse = || Request::parse(api, &body, &limits);
-        let request = if body.len() < DETACHED_BYTES { parse() } else { py.detach(parse) };
+        let body = PyBackedBytes::from(match body.cast::<PyBytes>() {
+            Ok(bytes) => bytes.clone(),
+            _ if body.is_instance_of::<PyDict>() => {
+                PyBytes::new(py, &encode(body, Strictness::Lossless)?)
+            }
+            _ => PyBytes::new(py, &arguments::bytes("body", body)?),
+        });
+        let is_small = body.len() < DETACHED_BYTES;
+        let parse = || Request::parse(api, body, &limits);
+        let request = if is_small { parse() } else { py.detach(parse) };
         let request = request.map_err(|error| refusal(py, &error))?;
         Ok(Self { request, latest: Mutex::default(), has_adapted_tools: AtomicBool::new(false) })
     }
@@ -200,11 +206,15 @@ impl Conversation {
     ) -> PyResult<Bound<'py, PyBytes>> {
         let mut target = Self::target(py, api, model, server)?;
         target.server = target.server.or(adapts.then_some(&Server::ANY));
-        let written = self.request.write(&target).map_err(|error| refusal(py, &error))?;
-        let dropped = (target.api, target.server.map(|it| it.name), written.dropped());
-        *self.latest.lock().unwrap_or_else(PoisonError::into_inner) = Some(dropped);
-        self.has_adapted_tools.fetch_or(written.has_adapted_tools, Ordering::Relaxed);
-        Ok(PyBytes::new(py, &written.body))
+        with_buffer(|buffer| {
+            let written = self.request.write_into(&target, std::mem::take(buffer));
+            let written = written.map_err(|error| refusal(py, &error))?;
+            let dropped = (target.api, target.server.map(|it| it.name), written.dropped());
+            *self.latest.lock().unwrap_or_else(PoisonError::into_inner) = Some(dropped);
+            self.has_adapted_tools.fetch_or(written.has_adapted_tools, Ordering::Relaxed);
+            *buffer = written.body;
+            Ok(PyBytes::new(py, buffer))
+        })
     }
 
     /// The paths of what `write` leaves out.

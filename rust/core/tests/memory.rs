@@ -206,7 +206,7 @@ fn a_request_takes_memory_in_proportion_to_its_size() {
     for (api, body) in [500, 4000].into_iter().flat_map(crowded_requests) {
         for target in [Api::Chat, Api::Messages, Api::Responses] {
             let used = measure(|| {
-                let request = Request::parse(api, body.as_bytes(), &Limits::DEFAULT).unwrap();
+                let request = Request::parse(api, body.clone(), &Limits::DEFAULT).unwrap();
                 let written = request.write(&Target { api: target, server: None, model: None });
                 let _kept = (written.unwrap().dropped(), request.client());
             });

@@ -66,8 +66,13 @@ impl Written<'_> {
 }
 
 impl Request {
-    /// Reads and checks a body.
-    pub fn parse(api: Api, body: &[u8], limits: &Limits) -> Result<Self> {
+    /// Reads and checks a body, which it keeps.
+    pub fn parse(
+        api: Api,
+        body: impl AsRef<[u8]> + Send + 'static,
+        limits: &Limits,
+    ) -> Result<Self> {
+        let body = bytes::Bytes::from_owner(body);
         let unreadable =
             |error: Error| unnamed(format!("the request's body cannot be read: {error}"));
         let (requests, document) =
@@ -90,8 +95,15 @@ impl Request {
 
     /// Writes the request for an upstream.
     pub fn write<'a>(&'a self, target: &Target<'a>) -> Result<Written<'a>> {
+        self.write_into(target, Vec::new())
+    }
+
+    /// Like [`write`](Self::write), in the memory of an empty `buffer`. Fresh memory for a large
+    /// body costs about as much as writing it.
+    pub fn write_into<'a>(&'a self, target: &Target<'a>, buffer: Vec<u8>) -> Result<Written<'a>> {
         let (conversation, requests) = (self.conversation(), requests_of(target.api)?);
-        let (source, mut writing) = (conversation.source, Writing::new(conversation, target));
+        let (source, mut writing) =
+            (conversation.source, Writing::new(conversation, target, buffer));
         writing.out.reserve(source.json().len() * 9 / 8);
         if !writing.is_own_api {
             self.check_foreign(target.api)?;

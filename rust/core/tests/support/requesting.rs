@@ -97,7 +97,7 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
 
 /// Checks `body` as a request of `api`, and returns how many translations it has.
 pub fn check(api: Api, body: &[u8], server: Option<&Server>) -> usize {
-    let Ok(request) = Request::parse(api, body, &Limits::DEFAULT) else { return 0 };
+    let Ok(request) = Request::parse(api, body.to_vec(), &Limits::DEFAULT) else { return 0 };
     let given = serde_json::from_slice(body).ok().map(|it| Said::of(api, &it));
     let (shown, mut translations) = (String::from_utf8_lossy(body), 0);
     for target in APIS {
@@ -130,7 +130,7 @@ pub fn check(api: Api, body: &[u8], server: Option<&Server>) -> usize {
         if target != api {
             assert!(found.calls.iter().all(Option::is_some), "{story}");
             assert!(found.results <= found.calls.len(), "a result has no call: {story}");
-            let again = Request::parse(target, &written.body, &Limits::NONE);
+            let again = Request::parse(target, written.body.clone(), &Limits::NONE);
             let again = again.unwrap_or_else(|error| panic!("{error}: {story}"));
             assert_eq!(again.conversation().calls, found.calls.len(), "{story}");
             translations += 1;

@@ -42,9 +42,8 @@ pub struct Writing<'a> {
 }
 
 impl<'a> Writing<'a> {
-    pub fn new(conversation: &'a Conversation<'a>, target: &Target<'a>) -> Self {
+    pub fn new(conversation: &'a Conversation<'a>, target: &Target<'a>, mut out: Vec<u8>) -> Self {
         let is_own_api = target.api == conversation.api;
-        let mut out = Vec::with_capacity(256);
         out.push(b'{');
         Self {
             conversation,

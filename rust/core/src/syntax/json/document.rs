@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::LazyLock;
 
+use bytes::Bytes;
 use memchr::memmem::Finder;
 
 use super::write::Json;
@@ -33,7 +34,7 @@ struct Node {
 /// A checked JSON text.
 #[derive(Debug)]
 pub struct Document {
-    text: Vec<u8>,
+    text: Bytes,
     nodes: Vec<Node>,
     /// The nodes of the numbers that JSON cannot spell, in order.
     non_finite: Vec<u32>,
@@ -42,20 +43,21 @@ pub struct Document {
 impl Document {
     /// Checks and indexes `text`. Invalid UTF-8 and lone surrogates become U+FFFD, so that any part
     /// of the text can be copied to a strict reader.
-    pub fn parse(text: &[u8], limits: &Limits) -> std::result::Result<Self, Error> {
-        let mut text = match simdutf8::basic::from_utf8(text) {
-            Ok(_) => text.to_vec(),
-            Err(_) => String::from_utf8_lossy(text).into_owned().into_bytes(),
-        };
+    pub fn parse(mut text: Bytes, limits: &Limits) -> std::result::Result<Self, Error> {
+        if simdutf8::basic::from_utf8(&text).is_err() {
+            text = String::from_utf8_lossy(&text).into_owned().into();
+        }
         if u32::try_from(text.len()).is_err() {
             return Err(Error::Malformed("the JSON is larger than 4 GiB".into()));
         }
-        // The escape of U+FFFD is as long as that of a surrogate, so nothing has to move.
-        for at in lone_surrogates(&text) {
-            text[at + 2..at + 6].copy_from_slice(b"fffd");
+        if let lone @ [_, ..] = &lone_surrogates(&text)[..] {
+            // The escape of U+FFFD is as long as that of a surrogate, so nothing has to move.
+            let mut mended = Vec::from(text);
+            lone.iter().for_each(|at| mended[at + 2..at + 6].copy_from_slice(b"fffd"));
+            text = mended.into();
         }
         let nodes = Vec::with_capacity(text.len() / 32 + 16);
-        let mut document = Self { text: Vec::new(), nodes, non_finite: Vec::new() };
+        let mut document = Self { text: Bytes::new(), nodes, non_finite: Vec::new() };
         let mut reader = Reader::new(&text, limits);
         let indexed = document.index(&mut reader, 0, (0, 0, true)).and_then(|()| reader.end());
         indexed.map_err(|fault| reader.explain(fault, "invalid JSON", limits))?;
@@ -369,7 +371,7 @@ mod tests {
     use super::*;
 
     fn parsed(text: &str) -> Document {
-        Document::parse(text.as_bytes(), &Limits::DEFAULT).unwrap()
+        Document::parse(text.to_owned().into(), &Limits::DEFAULT).unwrap()
     }
 
     #[test]

@@ -509,7 +509,7 @@ pub fn settings(writing: &mut Writing<'_>) {
 /// The chat form without its messages and tools.
 pub fn settings_alone<'a>(conversation: &'a Conversation<'a>, target: &Target<'a>) -> Vec<u8> {
     if conversation.api != Api::Chat {
-        let mut writing = Writing::new(conversation, target);
+        let mut writing = Writing::new(conversation, target, Vec::with_capacity(256));
         settings(&mut writing);
         return writing.finish().0;
     }
@@ -526,7 +526,7 @@ pub fn settings_alone<'a>(conversation: &'a Conversation<'a>, target: &Target<'a
 
 /// An object with the chat form's `tools` and `tool_choice`.
 pub fn tools_alone<'a>(conversation: &'a Conversation<'a>, target: &Target<'a>) -> Vec<u8> {
-    let mut writing = Writing::new(conversation, target);
+    let mut writing = Writing::new(conversation, target, Vec::with_capacity(256));
     if writing.is_own_api && !conversation.has_legacy_functions {
         writing.copy(&CONVERSATION_KEYS[1..], &Edits::new());
     } else {
