@@ -1,6 +1,5 @@
 """Reads a tokenizer's file, or another package's tokenizer without importing that package."""
 
-import io
 import json
 import os
 from collections.abc import Callable
@@ -28,12 +27,13 @@ def read_file(path: str | os.PathLike[str], load: Callable[[str, bytes], T]) -> 
         raise FileNotFoundError(f"{file} does not exist. {_WHAT_TO_DO}")
     try:
         with file.open("rb") as opened:
-            reader = io.TextIOWrapper(opened, json.detect_encoding(opened.peek(4)), newline="")
-            text = reader.read(1024)
+            data = opened.read(1024)
+            encoding = json.detect_encoding(data)
             # The start of anything else is enough to refuse it, and it may be a whole model.
-            if text.lstrip()[:1] in ("{", ""):
-                text += reader.read()
-        return load(str(file), text.encode())
+            if data.decode(encoding, "replace").lstrip()[:1] in ("{", ""):
+                data += opened.read()
+        text = data.decode(encoding)
+        return load(str(file), data if encoding == "utf-8" else text.encode())
     except UnicodeError as error:
         raise ValueError(f"{file}: {error}, so this is not UTF-8. {_WHAT_TO_DO}") from None
     except ValueError as error:

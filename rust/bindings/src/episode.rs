@@ -69,10 +69,14 @@ impl TurnTree {
             is_trusted,
             ends: &self.ends,
         };
-        let encode =
-            |text: &str, is_start| encoder.ids(text, salt, is_start).map_err(Failure::Python);
+        let encode = |text: &str, is_start| {
+            let encoded = encoder.ids(text, salt, is_start).map_err(Failure::Python)?;
+            Ok(encoded.runs().collect::<Vec<_>>().concat())
+        };
         match py.detach(|| self.core.begin(&Input::of(conversation)?, model, encode)) {
-            Ok((begun, prompt)) => Ok((BegunTurn(begun), id_buffer(py, &prompt)?)),
+            Ok((begun, prompt)) => {
+                Ok((BegunTurn(begun), id_buffer(py, std::iter::once(&*prompt))?))
+            }
             Err(Failure::Refused(error)) => Err(refusal(py, &error)),
             Err(Failure::Python(error)) => Err(error),
         }

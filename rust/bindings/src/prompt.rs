@@ -4,7 +4,9 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
 use tokenwire_core::markup;
-use tokenwire_core::prompt::{self, AddedToken, CallText, Input, Position, Segment, SpecialTokens};
+use tokenwire_core::prompt::{
+    self, AddedToken, CallText, Encoded, Input, Position, Segment, SpecialTokens,
+};
 
 use crate::arguments::{self, Any};
 use crate::arrays::token_ids;
@@ -95,18 +97,21 @@ impl ChatTemplate {
             let text = self.0.render(&Input::of(request.request.conversation())?, special)?;
             Ok(encoder.ids(&text, salt, true))
         });
-        id_buffer(py, &ids.map_err(|error| refusal(py, &error))??)
+        id_buffer(py, ids.map_err(|error| refusal(py, &error))??.runs())
     }
 }
 
-pub fn id_buffer<'py>(py: Python<'py>, ids: &[u32]) -> PyResult<Bound<'py, PyByteArray>> {
-    PyByteArray::new_with(py, 8 * ids.len(), |bytes| {
-        bytes
-            .as_chunks_mut()
-            .0
-            .iter_mut()
-            .zip(ids)
-            .for_each(|(slot, &id)| *slot = i64::from(id).to_ne_bytes());
+/// The ids of all `runs` as 64-bit integers.
+pub fn id_buffer<'py, 'a>(
+    py: Python<'py>,
+    runs: impl Iterator<Item = &'a [u32]> + Clone,
+) -> PyResult<Bound<'py, PyByteArray>> {
+    PyByteArray::new_with(py, 8 * runs.clone().map(<[u32]>::len).sum::<usize>(), |bytes| {
+        let mut rest = bytes.as_chunks_mut().0;
+        for run in runs {
+            let slots = rest.split_off_mut(..run.len()).unwrap_or_default();
+            slots.iter_mut().zip(run).for_each(|(slot, &id)| *slot = i64::from(id).to_ne_bytes());
+        }
         Ok(())
     })
 }
@@ -120,7 +125,7 @@ pub struct Encoder {
 
 impl Encoder {
     /// Takes the GIL only if the tokenizer is needed.
-    pub fn ids(&self, text: &str, salt: &str, is_start: bool) -> PyResult<Vec<u32>> {
+    pub fn ids(&self, text: &str, salt: &str, is_start: bool) -> PyResult<Encoded> {
         self.core.encode(text, salt, is_start, |segments: &[Segment<'_>]| {
             let name = |position| match position {
                 Position::First => "first",
@@ -168,7 +173,7 @@ impl Encoder {
     /// The ids of a text whose special tokens are meant, as 64-bit integers.
     fn encode<'py>(&self, text: &Any<'py>, salt: &str) -> PyResult<Bound<'py, PyByteArray>> {
         let (py, text) = (text.py(), arguments::text("text", text)?);
-        id_buffer(py, &py.detach(|| self.ids(&text, salt, true))?)
+        id_buffer(py, py.detach(|| self.ids(&text, salt, true))?.runs())
     }
 }
 

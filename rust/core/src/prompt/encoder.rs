@@ -78,6 +78,26 @@ impl Cache {
     }
 }
 
+/// The ids of a text, as the pieces that the cache holds. Joining them is a large copy, which the
+/// caller can make straight into its own array.
+#[derive(Debug)]
+pub struct Encoded {
+    pieces: Vec<Piece>,
+    fresh: Vec<Arc<[u32]>>,
+}
+
+impl Encoded {
+    /// The ids, a run at a time.
+    pub fn runs(&self) -> impl Iterator<Item = &[u32]> + Clone {
+        self.pieces.iter().map(|piece| match piece {
+            Piece::Special(id) => std::slice::from_ref(id),
+            Piece::Known(known) => known,
+            Piece::Missing(number) => &self.fresh[*number],
+        })
+    }
+}
+
+#[derive(Debug)]
 enum Piece {
     Special(u32),
     Known(Arc<[u32]>),
@@ -113,7 +133,7 @@ impl Encoder {
         salt: &str,
         is_start: bool,
         tokenize: impl FnOnce(&[Segment<'_>]) -> Result<Vec<Vec<u32>>, E>,
-    ) -> Result<Vec<u32>, E> {
+    ) -> Result<Encoded, E> {
         let (mut pieces, mut missing, mut numbers) = (Vec::new(), Vec::new(), HashMap::default());
         let is_masked = self.special.is_masked(text);
         let mut add = |pieces: &mut Vec<Piece>, segment, position| {
@@ -157,15 +177,7 @@ impl Encoder {
         } else {
             self.learn(&missing, salt, is_masked, tokenize)?
         };
-        let mut ids = Vec::with_capacity(text.len() / 3);
-        for piece in pieces {
-            match piece {
-                Piece::Special(id) => ids.push(id),
-                Piece::Known(known) => ids.extend_from_slice(&known),
-                Piece::Missing(number) => ids.extend_from_slice(&fresh[number]),
-            }
-        }
-        Ok(ids)
+        Ok(Encoded { pieces, fresh })
     }
 
     fn learn<E>(

@@ -22,7 +22,7 @@ use memchr::memmem::find;
 use minijinja::Value;
 
 pub use bridge::AnswerEnd;
-pub use encoder::{Encoder, Position, Segment};
+pub use encoder::{Encoded, Encoder, Position, Segment};
 pub use episode::{Begun, Branch, Episode, Model, Row, Sampled};
 pub use fit::CallText;
 pub use input::Input;

@@ -196,10 +196,13 @@ impl Counts {
     /// Writes the members of chat's usage into an open object.
     #[inline]
     pub fn write_chat(&self, out: &mut Vec<u8>) {
-        let [.., prompt_details, completion_details] = Self::CHAT_KEYS;
-        write_counts(Self::CHAT_KEYS.into_iter().zip(self.main_counts()), out);
-        write_details(prompt_details, &self.prompt_parts(), out);
-        write_details(completion_details, &self.completion_parts(), out);
+        // Gemini has usage in every chunk. Without loops, each key is copied as a constant.
+        let ([prompt, completion, total], keys) = (self.main_counts(), Self::CHAT_KEYS);
+        write_counts([(keys[0], prompt)], out);
+        write_counts([(keys[1], completion)], out);
+        write_counts([(keys[2], total)], out);
+        write_details(keys[3], &self.prompt_parts(), out);
+        write_details(keys[4], &self.completion_parts(), out);
     }
 }
 
@@ -210,21 +213,21 @@ fn part<const N: usize>(objects: [&[u8]; 2], keys: [&str; N]) -> Option<u64> {
 }
 
 /// Writes the counts that are known into an open object.
-#[inline]
+#[inline(always)]
 pub fn write_counts<'a>(
     counts: impl IntoIterator<Item = (&'a str, Option<u64>)>,
     out: &mut Vec<u8>,
 ) {
     for (key, count) in counts {
         if let Some(count) = count {
-            // These keys need no escapes, and Gemini has usage in every chunk.
+            // These keys need no escapes.
             out.comma().raw("\"").raw(key).raw("\":").integer(count);
         }
     }
 }
 
 /// Writes a member that holds these counts, unless none is known.
-#[inline]
+#[inline(always)]
 pub fn write_details(key: &str, counts: &[(&str, Option<u64>)], out: &mut Vec<u8>) {
     if counts.iter().any(|(_, count)| count.is_some()) {
         write_counts(counts.iter().copied(), out.comma().raw("\"").raw(key).raw("\":{"));

@@ -168,7 +168,7 @@ impl FilteredChoice {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, text: &str, rules: &TextRules, sink: &mut impl Sink) {
         if let Some(stop) = self.text.push(rules, text, true, 0, self.id, sink) {
             let stop_reason = Some(&StopReason::Text(stop.into()));
