@@ -297,7 +297,7 @@ fn plain_stretch(text: &str) -> &[u8] {
         }
         let before = &tail[..end - run.len()];
         // Reasoning that stands within the content is the template's to drop.
-        if longest.len() >= 32 || before.ends_with(b"think>") {
+        if longest.len() >= 16 || before.ends_with(b"think>") {
             break;
         }
         end = before.len().saturating_sub(1);

@@ -59,6 +59,15 @@ impl SpecialTokens {
     /// `text` with each special token masked, if it has any. The start of one at its very end is
     /// masked too, since the next text could complete it. The flag says whether it has a whole one.
     pub(super) fn mask(&self, text: &str) -> Option<(String, bool)> {
+        let first_bytes = self
+            .tokens
+            .first()
+            .zip(self.tokens.last())
+            .map(|(a, b)| a.text.as_bytes()[0]..=b.text.as_bytes()[0])?;
+        // Most texts are keys, roles and names, for which starting a search costs more than this.
+        if text.len() <= 64 && !text.bytes().any(|it| first_bytes.contains(&it)) {
+            return None;
+        }
         let after_first = |at: usize| at + text[at..].chars().next().map_or(0, char::len_utf8);
         let mut cuts: Vec<usize> = Vec::new();
         while let Some(found) = self
@@ -71,11 +80,6 @@ impl SpecialTokens {
         let trimmed = text.trim_end_matches(is_space);
         let tail = trimmed.len().saturating_sub(self.longest).max(cuts.last().map_or(0, |it| *it))
             ..trimmed.len();
-        let first_bytes = self
-            .tokens
-            .first()
-            .zip(self.tokens.last())
-            .map(|(a, b)| a.text.as_bytes()[0]..=b.text.as_bytes()[0])?;
         let may_start =
             |at: &usize| first_bytes.contains(&text.as_bytes()[*at]) && text.is_char_boundary(*at);
         cuts.extend(
