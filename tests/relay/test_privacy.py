@@ -1,15 +1,17 @@
 """What a client is not shown: the upstream's name and bytes, reasoning, the gateway's request."""
 
 import json
+from typing import get_args
 
 import pytest
 from relay_support import NEVER, USAGE, relayed, run, scored
 
 import tokenwire as tw
 from support import chunk, cuts, frame, stream
+from tokenwire._types.apis import WrittenApi
 
 NAME = "acme/Zeta-9-2031-04-05"
-APIS = ["chat", "completions", "messages", "responses"]
+APIS = get_args(WrittenApi)
 WAYS = [{}, {"stop": NEVER}, *({"to": api} for api in APIS)]
 HIDING = tw.ParsingOptions("think", include_reasoning=False)
 

@@ -3,13 +3,15 @@
 import json
 from collections.abc import Iterator
 from functools import cache
+from typing import get_args
 
 import pytest
 
 import tokenwire as tw
 from support import PROVIDER_STREAMS
+from tokenwire._types.apis import WrittenApi
 
-APIS = ("chat", "messages", "responses")
+APIS = tuple(api for api in get_args(WrittenApi) if api != "completions")
 HELLO = {"role": "user", "content": "Hi"}
 SCHEMA = {
     "type": "object",

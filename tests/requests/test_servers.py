@@ -33,8 +33,9 @@ def test_a_completions_request_is_renamed_too():
 
 
 def test_an_unknown_server_is_the_programs_mistake():
-    with pytest.raises(ValueError, match=r'"llama\.cpp".*not "llama"'):
+    with pytest.raises(ValueError, match='not "llama"') as caught:
         request("chat").to_json("chat", server="llama")
+    assert str(caught.value).split('"')[1::2] == [*SERVERS, "llama"]
 
 
 @pytest.mark.parametrize("server", [None, *SERVERS])

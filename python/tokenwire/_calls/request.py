@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from tokenwire import _native
 from tokenwire._calls import request_options as extract
 from tokenwire._calls.request_fields import Body, nvext
 from tokenwire._native import Conversation, dumps, loads
+from tokenwire._types.apis import WrittenApi
 from tokenwire._types.errors import InvalidRequestError
 from tokenwire._types.limits import Limits
 from tokenwire._types.options import RequestParsing
@@ -20,16 +21,16 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 Api = Literal["chat", "completions"]
-ClientApi = Literal["chat", "completions", "messages", "responses"]
 
 # Fields that ask for something in the answer that a generator of that API does not write.
 _UNWRITABLE = {"chat": ("echo",), "completions": ("top_logprobs", "tools")}
 _ANY_DEPTH = Limits(json_depth=512)
+_CLIENT_APIS = get_args(WrittenApi)
 
 
 def check_api(api: str) -> None:
-    if api not in ("chat", "completions", "messages", "responses"):
-        raise ValueError(f"api must be chat, completions, messages or responses, not {api!r}")
+    if api not in _CLIENT_APIS:
+        raise ValueError(f"api must be one of {', '.join(_CLIENT_APIS)}, not {api!r}")
 
 
 @dataclass(slots=True, repr=False, eq=False)
@@ -190,7 +191,7 @@ class Request:
         return _native.Conversation(body or {}, "chat", self.limits)
 
     @property
-    def client_api(self) -> ClientApi:
+    def client_api(self) -> WrittenApi:
         """The API that the client spoke, and in which it expects its answer."""
         return self.api if self._source is None else self._source.api
 
@@ -263,7 +264,7 @@ class Request:
         return extract.output_options(self._settings(), self.api, self.echo, most)
 
     def to_dict(
-        self, api: ClientApi, *, model: str | None = None, server: str | None = None
+        self, api: WrittenApi, *, model: str | None = None, server: str | None = None
     ) -> dict[str, Any]:
         """Returns this request for an upstream server, as a copy that you may change.
 
@@ -271,7 +272,7 @@ class Request:
             api: The upstream's API. `dropped` lists the settings that it cannot carry.
             model: The upstream's name for the model, if that is not the client's.
             server: The kind of server, such as `"openai"` or `"vllm"`. With `None`, a translation
-                suits every known server, and the client's own API gets the body as it came.
+                takes a cautious form, and the client's own API gets the body as it came.
 
         Raises:
             InvalidRequestError: That API cannot show the model some part of the conversation, or
@@ -282,7 +283,7 @@ class Request:
         return body
 
     def to_json(
-        self, api: ClientApi, *, model: str | None = None, server: str | None = None
+        self, api: WrittenApi, *, model: str | None = None, server: str | None = None
     ) -> bytes:
         """Returns this request for an upstream server, as JSON.
 
@@ -297,7 +298,7 @@ class Request:
         """
         return self._write(api, model, server, True)
 
-    def dropped(self, api: ClientApi, *, server: str | None = None) -> list[str]:
+    def dropped(self, api: WrittenApi, *, server: str | None = None) -> list[str]:
         """Lists the settings that `to_dict` leaves out or changes, as paths in the client's body.
 
         Args:

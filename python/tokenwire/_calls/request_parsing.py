@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tokenwire import _native
-from tokenwire._calls.request import ClientApi, Request, check_api
+from tokenwire._calls.request import Request, check_api
 from tokenwire._calls.request_fields import (
     OBJECT,
     Body,
@@ -17,6 +17,7 @@ from tokenwire._calls.request_fields import (
     whole_numbers,
 )
 from tokenwire._calls.request_options import CONSTRAINT_FIELDS, MAX_TOKENS, SAMPLING_FIELDS
+from tokenwire._types.apis import WrittenApi
 from tokenwire._types.errors import InvalidRequestError, LimitExceededError
 from tokenwire._types.limits import Limits
 from tokenwire._types.options import RANGES
@@ -28,7 +29,7 @@ DEFAULT_LIMITS = Limits()
 def parse_request(
     body: bytes | bytearray | memoryview | str | Mapping[str, Any],
     *,
-    api: ClientApi = "chat",
+    api: WrittenApi = "chat",
     limits: Limits | None = None,
     max_logprobs: int = 20,
 ) -> Request:

@@ -7,9 +7,9 @@ import warnings
 from typing import Any, get_args
 
 from tokenwire import InvalidRequestError, Renderer, Request, parse_request
-from tokenwire._calls.request import ClientApi
 from tokenwire._calls.request_parsing import DEFAULT_LIMITS, load_object, too_large
 from tokenwire._cli.terminal import AddCommand, CommandError, complain, emit, escape_controls
+from tokenwire._types.apis import WrittenApi
 
 # What a body of Messages may have, and one of chat may not.
 _MESSAGES_FIELDS = ("system", "stop_sequences", "output_config")
@@ -29,7 +29,7 @@ def add_commands(add: AddCommand) -> None:
     )
     parser.add_argument(
         "--api",
-        choices=get_args(ClientApi),
+        choices=get_args(WrittenApi),
         help="the request's API (default: told from its fields)",
     )
     shown = parser.add_mutually_exclusive_group()
@@ -91,14 +91,14 @@ def _read(path: str) -> dict[str, Any]:
         raise CommandError(f"cannot read {path}: {error}") from None
 
 
-def _request(body: dict[str, Any], api: ClientApi | None) -> Request:
+def _request(body: dict[str, Any], api: WrittenApi | None) -> Request:
     """What a server insists on, but no prompt shows, may be left out."""
     api = api or _likely_api(body)
     needed = {"model": "model"} | ({"max_tokens": 1} if api == "messages" else {})
     return parse_request(needed | body, api=api)
 
 
-def _likely_api(body: dict[str, Any]) -> ClientApi:
+def _likely_api(body: dict[str, Any]) -> WrittenApi:
     if "messages" not in body:
         if "input" in body or "instructions" in body:
             return "responses"

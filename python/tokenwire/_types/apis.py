@@ -2,9 +2,10 @@
 
 from typing import Literal
 
-ReadApi = Literal["auto", "chat", "completions", "messages", "responses", "gemini", "sglang"]
+# The APIs that tokenwire writes, which are those that its clients may speak.
+WrittenApi = Literal["chat", "completions", "messages", "responses"]
+ReadApi = Literal["auto", WrittenApi, "gemini", "sglang"]
 # The APIs whose result is a `ChatCompletion`.
 ChatLikeApi = Literal["chat", "messages", "responses", "gemini"]
 # The APIs whose result is a `Completion`.
 TextApi = Literal["completions", "sglang"]
-WrittenApi = Literal["chat", "completions", "messages", "responses"]

@@ -6,8 +6,9 @@ import re
 from collections.abc import AsyncGenerator, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
-from tokenwire._calls.request import ClientApi, Request
+from tokenwire._calls.request import Request
 from tokenwire._native import DeltaAggregator, dumps, loads
+from tokenwire._types.apis import WrittenApi
 from tokenwire._types.errors import InvalidRequestError, StreamError
 from tokenwire.asgi._bill import Tally, tally_of
 from tokenwire.asgi._client_api import PING, in_terms_of
@@ -175,15 +176,15 @@ def _has_token(delta: Any) -> bool:
     return bool(delta.content or delta.reasoning_content or delta.tool_calls or delta.refusal)
 
 
-def _api_for(servers: Servers, request: Request) -> ClientApi:
+def _api_for(servers: Servers, request: Request) -> WrittenApi:
     if request.api != "completions":
-        return cast(ClientApi, servers.api)
+        return cast(WrittenApi, servers.api)
     if servers.api != "chat":
         raise InvalidRequestError("this model is not served on /v1/completions", "model")
     return "completions"
 
 
-def _body(servers: Servers, request: Request, api: ClientApi) -> bytes:
+def _body(servers: Servers, request: Request, api: WrittenApi) -> bytes:
     body = request.to_json(api, model=servers.model, server=servers.server)
     if api == request.client_api == request.api and request.stream:
         # The bill needs the usage, whether or not the client wants to see it.

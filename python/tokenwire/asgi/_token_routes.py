@@ -13,9 +13,9 @@ from starlette.routing import Route
 
 from tokenwire._calls.episode import Episode
 from tokenwire._calls.renderer import Renderer
-from tokenwire._calls.request import ClientApi
 from tokenwire._calls.request_fields import TOKEN_IDS, optional, required
 from tokenwire._calls.request_parsing import load_object, parse_request
+from tokenwire._types.apis import WrittenApi
 from tokenwire._types.errors import InvalidRequestError
 from tokenwire._types.limits import Limits
 from tokenwire.asgi._client_api import json_response
@@ -97,7 +97,7 @@ class TokenRoutes:
         return load_object(body, self.limits), len(body)
 
     async def _count(
-        self, fields: dict[str, Any], api: ClientApi, incoming: Request, size: int
+        self, fields: dict[str, Any], api: WrittenApi, incoming: Request, size: int
     ) -> int:
         episode = episode_in(self.episodes, incoming)
         request = parse_request(fields, api=api, limits=self.limits)

@@ -35,7 +35,7 @@ pub(super) type SettingRow = (Setting, &'static str, Kind);
 pub struct Target<'a> {
     /// The API that it speaks.
     pub api: Api,
-    /// Its quirks. With none, a translation suits every server, and the client's own API gets the
+    /// Its quirks. With none, a translation is cautious, and the client's own API gets the
     /// request as it came.
     pub server: Option<&'a Server>,
     /// Its name for the model, if that is not the client's.

@@ -73,7 +73,7 @@ const ENGINE_FIELDS: &str = "top_k min_p repetition_penalty length_penalty best_
 const SAMPLING_FIELDS: &str = "temperature top_p top_k";
 
 impl Server {
-    /// What every known server accepts.
+    /// The cautious form that a translation takes if no server is named.
     pub const ANY: Self = Self {
         name: "",
         owns: None,
