@@ -74,6 +74,15 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
+def test_the_architecture_names_paths_that_exist():
+    paths = re.findall(
+        r"`(?:python )?(\w+/[\w./]+)`", (ROOT / "docs/architecture.md").read_text("utf-8")
+    )
+    starts = [ROOT, ROOT / "rust/core/src", ROOT / "python/tokenwire"]
+    assert paths
+    assert [path for path in paths if not any((it / path).exists() for it in starts)] == []
+
+
 def test_the_demo_shows_a_prompt_and_both_sides_of_an_answer():
     output = subprocess.check_output([sys.executable, ROOT / "examples/demo.py"], text=True)
     read, written = re.findall(r"answer +.(.*).", output)
