@@ -163,6 +163,38 @@ def tuned_any_provider(body):
     return response_id, model, "".join(texts), "".join(thoughts), joined, finish, usage
 
 
+def tuned_keeping_fields(body):
+    """Like `tuned_any_provider`, and keeps the last value of every field, as `extra` roughly does."""
+    texts, thoughts, calls, latest, finish, usage = [], [], [], {}, None, None
+    response_id = model = ""
+    of_response, of_choice, of_message = fields = {}, {}, {}
+    for line in body.split(b"\n"):
+        if not line.startswith(b"data: {"):
+            continue
+        of_response.update(chunk := msgspec.json.decode(line[6:]))
+        response_id, model = response_id or chunk.get("id"), model or chunk.get("model")
+        usage = chunk.get("usage") or usage
+        for choice in chunk.get("choices") or ():
+            of_choice.update(choice)
+            finish = choice.get("finish_reason") or finish
+            if not (delta := choice.get("delta")):
+                continue
+            of_message.update(delta)
+            if text := delta.get("content"):
+                texts.append(text)
+            if thought := delta.get("reasoning_content") or delta.get("reasoning"):
+                thoughts.append(thought)
+            for piece in delta.get("tool_calls") or ():
+                index, id, function = piece.get("index"), piece.get("id"), piece.get("function", {})
+                call, name = latest.get(index), function.get("name")
+                if call is None or (name and id and id != call[0]):
+                    calls.append(call := (id, name, []))
+                    latest[index] = call
+                call[2].append(function.get("arguments") or "")
+    joined = [(id, name, "".join(arguments)) for id, name, arguments in calls]
+    return (response_id, model, "".join(texts), "".join(thoughts), joined, finish, usage), fields
+
+
 def tuned_sse(reads):
     """Takes each event to be one `data` line, ended by LF."""
     found, tail = [], b""

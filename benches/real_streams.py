@@ -21,9 +21,16 @@ def with_every_extra(body):
     return response.extra, [(choice.extra, choice.message.extra) for choice in response.choices]
 
 
-def ratios(bodies, ours):
+PAIRS = [
+    (tw.aggregate, peers.tuned_any_provider),
+    (with_every_extra, peers.tuned_any_provider),
+    (with_every_extra, peers.tuned_keeping_fields),
+]
+
+
+def ratios(bodies, ours, peer):
     """For each stream, the peer's best time over ours. The two take turns."""
-    readers = ours, peers.tuned_any_provider
+    readers = ours, peer
     best = {(name, read): math.inf for name in bodies for read in readers}
     for _ in range(TURNS):
         for name, read in best:
@@ -38,10 +45,15 @@ def main():
             print(f"There are no {length} recordings of other projects in ../shared/streams.")
             continue
         print(f"{len(bodies)} {length} real streams")
-        for ours in (tw.aggregate, with_every_extra):
-            found = ratios(bodies, ours)
+        for name, body in bodies.items():
+            assert peers.tuned_keeping_fields(body)[0][2:] == peers.tuned_any_provider(body)[2:], (
+                name
+            )
+        for ours, peer in PAIRS:
+            found = ratios(bodies, ours, peer)
             slowest = min(found, key=found.get)
-            print(f"  {ours.__name__}: {geometric_mean(found.values()):.2f}x as a geometric mean,")
+            print(f"  {ours.__name__} against {peer.__name__}:")
+            print(f"    {geometric_mean(found.values()):.2f}x as a geometric mean,")
             print(f"    and {found[slowest]:.2f}x for the slowest, {slowest}")
 
 

@@ -103,8 +103,7 @@ def check_tool_loop(url, engine, api, stream, is_async=False):
     request = engine.take_requests()[1]
     _, assistant, tool = request.messages
     [sent] = assistant["tool_calls"]
-    assert json.loads(sent["function"]["arguments"]) == {"city": "Tromsø"}
-    assert sent["id"].startswith("call_scripted_")
+    assert (sent["id"], json.loads(sent["function"]["arguments"])) == ("call_0", {"city": "Tromsø"})
     assert assistant["reasoning_content"] == "Hm."
-    assert (tool["role"], tool["tool_call_id"], tool["content"]) == ("tool", sent["id"], "-5")
+    assert (tool["role"], tool["tool_call_id"], tool["content"]) == ("tool", "call_0", "-5")
     assert request.body["tools"][0]["function"]["parameters"] == SCHEMA

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import re
-import secrets
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
+from itertools import count
 from typing import Any
 
 from tokenwire._native import dumps
 
 _WORD = re.compile(r"\s*\S+|\s+")
 _ARGUMENT_CHARACTERS = 8
-_CALL_ID = re.compile(r"call_scripted_[0-9a-f]{16}")
 
 Call = tuple[str, str | Mapping[str, Any] | Iterable[str]]
 
@@ -44,7 +43,7 @@ def script(
     deltas += [{"content": piece} for piece in _pieces(content)]
     calls = list(tool_calls or ())
     for index, call in enumerate(calls):
-        deltas += [{"tool_calls": [{"index": index, **part}]} for part in _call_parts(call)]
+        deltas += [{"tool_calls": [{"index": index, **part}]} for part in _call_parts(index, call)]
     usage = {
         "prompt_tokens": prompt_tokens,
         "completion_tokens": len(deltas),
@@ -65,18 +64,21 @@ def script(
     return [*chunks, {**head, "choices": [], "usage": usage}]
 
 
-def _new_call_id() -> str:
-    """Agent frameworks refuse an id that an earlier turn has used."""
-    return f"call_scripted_{secrets.token_hex(8)}"
+class _CallId(str):
+    """An id that `script` has made up, which may therefore be changed."""
 
 
 def with_unused_call_id(item: Any, used: set[str]) -> Any:
-    """`item`, or a copy with a new id if it opens a call of `script` whose id is already `used`."""
+    """`item`, or a copy with a new id if it opens a call of `script` whose id is already `used`.
+
+    Agent frameworks refuse an id that an earlier turn has used.
+    """
     match item:
-        case {"choices": [{"delta": {"tool_calls": [{"id": str(id)}]}}]} if _CALL_ID.fullmatch(id):
+        case {"choices": [{"delta": {"tool_calls": [{"id": _CallId(id)}]}}]}:
             if id in used:
+                id = next(it for n in count(len(used)) if (it := f"call_{n}") not in used)
                 item = deepcopy(item)
-                item["choices"][0]["delta"]["tool_calls"][0]["id"] = _new_call_id()
+                item["choices"][0]["delta"]["tool_calls"][0]["id"] = id
             used.add(id)
     return item
 
@@ -85,11 +87,12 @@ def _pieces(text: str | Iterable[str] | None) -> list[str]:
     return _WORD.findall(text) if isinstance(text, str) else [] if text is None else list(text)
 
 
-def _call_parts(call: Call) -> list[dict[str, Any]]:
+def _call_parts(index: int, call: Call) -> list[dict[str, Any]]:
     if not isinstance(call, tuple | list) or len(call) != 2:
         raise TypeError(f"a tool call must be a pair of name and arguments, not {call!r}")
     name, arguments = call
-    head = {"id": _new_call_id(), "type": "function", "function": {"name": name, "arguments": ""}}
+    id = _CallId(f"call_{index}")
+    head = {"id": id, "type": "function", "function": {"name": name, "arguments": ""}}
     return [head, *({"function": {"arguments": piece}} for piece in _argument_pieces(arguments))]
 
 
