@@ -16,9 +16,8 @@ use tokenwire_core::{Limit, Limits};
 use crate::arguments::{self, Any};
 use crate::errors::OrRaise;
 use crate::from_json::trusted_value;
-use crate::generator::with_buffer;
 use crate::imports;
-use crate::to_json::{RawJson, Strictness, encode};
+use crate::to_json::{RawJson, Strictness, encode, with_buffer};
 
 /// Releasing the GIL costs more than it gives back for a smaller body.
 const DETACHED_BYTES: usize = 256 << 10;

@@ -13,8 +13,9 @@ use crate::aggregator::DETACH_BYTES;
 use crate::arguments::{self, Any, optional_text};
 use crate::errors::{OrRaise, exception, wrong_type};
 use crate::fast_path::{FastPath, Original};
-use crate::generator::{parsers, stop_conditions, with_buffer};
+use crate::generator::{parsers, stop_conditions};
 use crate::response;
+use crate::to_json::with_buffer;
 use crate::to_json::{Strictness, encode};
 
 /// Reads an upstream server's response and writes it for a client, in the same API or another.

@@ -1,5 +1,6 @@
 //! Writes Python objects as JSON text. A type that JSON lacks goes through `tokenwire._types.codec`.
 
+use std::cell::Cell;
 use std::io::Write;
 
 use pyo3::exceptions::PyValueError;
@@ -144,4 +145,17 @@ impl Encoder {
         self.out.raw("\"");
         Ok(())
     }
+}
+
+/// Lends this thread's output buffer, so that no stream holds one of its own.
+#[inline]
+pub fn with_buffer<T>(write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+    thread_local!(static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
+    BUFFER.with(|cell| {
+        let mut buffer = cell.take();
+        let result = write(&mut buffer);
+        tokenwire_core::recycle(&mut buffer, 1 << 20);
+        cell.set(buffer);
+        result
+    })
 }

@@ -9,11 +9,12 @@ use tokenwire_core::decode::Step;
 use tokenwire_core::model::event::{Cause, StopReason};
 
 use super::DeltaGenerator;
-use super::output::{plain_frame, with_buffer};
+use super::output::plain_frame;
 use super::steps::{self, OwnedScores, ScoreArguments};
 use crate::arguments::{Any, attempt, iterate};
 use crate::arrays::{Array, plain_number, token_ids};
 use crate::errors::wrong_type;
+use crate::to_json::with_buffer;
 
 enum BatchScores {
     None,

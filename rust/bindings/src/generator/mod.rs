@@ -8,7 +8,6 @@ mod steps;
 
 pub use batch::step_batch;
 pub use options::{parsers, stop_conditions};
-pub use output::with_buffer;
 pub use push::ForPush;
 pub use steps::{stop_reason_object, wire_finish_reason};
 
@@ -27,7 +26,7 @@ use crate::fast_path::{FastPath, Original};
 use crate::imports;
 use crate::records::{Record, record};
 use crate::response;
-use crate::to_json::{Strictness, encode};
+use crate::to_json::{Strictness, encode, with_buffer};
 use crate::vocabulary::Vocabulary;
 use output::{Frames, frames, plain_frame};
 use steps::OwnedScores;

@@ -1,7 +1,5 @@
 //! Frames as `bytes`.
 
-use std::cell::Cell;
-
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -11,21 +9,9 @@ use tokenwire_core::syntax::sse::TextFrame;
 use tokenwire_core::tokens::vocabulary::TokenId;
 
 use crate::errors::OrRaise;
+use crate::to_json::with_buffer;
 
 pub type Frames<'py> = PyResult<Bound<'py, PyBytes>>;
-
-/// Lends this thread's output buffer, so that no stream holds one of its own.
-#[inline]
-pub fn with_buffer<T>(write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
-    thread_local!(static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
-    BUFFER.with(|cell| {
-        let mut buffer = cell.take();
-        let result = write(&mut buffer);
-        tokenwire_core::recycle(&mut buffer, 1 << 20);
-        cell.set(buffer);
-        result
-    })
-}
 
 #[inline]
 pub fn frames<T>(
