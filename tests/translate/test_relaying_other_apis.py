@@ -170,3 +170,19 @@ def test_an_unknown_event_before_the_start_does_not_reach_a_chat_client():
     body = b'data: {"choices":[{"delta":{"content":"Hi"},"finish_reason":"stop"}]}\n\n'
     upstream = b'data: {"type":"response.warming_up"}\n\n' + tw.convert(body, "responses")
     assert tw.aggregate(tw.convert(upstream, "chat")).choices[0].message.content == "Hi"
+
+
+@pytest.mark.parametrize("to", ["messages", "responses"])
+@pytest.mark.parametrize("runs", [2, 150], ids=["short", "past-what-is-kept-unread"])
+def test_the_response_is_at_any_time_what_the_client_was_told(to, runs):
+    fields = [name for _ in range(runs) for name in ("reasoning_content", "content") for _ in "abc"]
+    source = stream(*(chunk({name: "é "}) for name in fields), chunk(finish="stop"))
+    relay, client = tw.Relay(to), tw.DeltaAggregator(api=to)
+    *events, done, _ = source.split(b"\n\n")
+    for event in events[:-1]:
+        client.feed(relay.feed(event + b"\n\n"))
+        with pytest.raises(tw.TruncatedStreamError) as caught:
+            relay.response()
+        assert caught.value.partial == client.snapshot()
+    client.feed(relay.feed(events[-1] + b"\n\n" + done) + relay.close())
+    assert relay.response() == client.finish()

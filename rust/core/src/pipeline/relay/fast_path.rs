@@ -3,6 +3,7 @@
 //! Its text goes straight into the writer's frame, and straight into the client's response, so the
 //! frame need not be read back. The bytes and the response are those of the general path.
 
+use super::read_back::ReadBack;
 use super::rewrite::Rewriter;
 use crate::model::event::{Api, Block, ChoiceEvent, ChoiceId, Event, Sink};
 use crate::pipeline::aggregate::Aggregator;
@@ -40,7 +41,7 @@ impl Run {
 /// Takes the fast path for as long as events allow it, and then the general one.
 pub(super) struct FastPath<'a> {
     pub rewriter: &'a mut Rewriter,
-    pub client: &'a mut Aggregator,
+    pub client: &'a mut ReadBack,
     pub out: &'a mut Vec<u8>,
     /// The block whose text can take the fast path, until an event has had to take the general one.
     pub block: Option<Block>,

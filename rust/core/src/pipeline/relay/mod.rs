@@ -15,6 +15,7 @@ mod fast_path;
 mod filter;
 mod forward;
 mod held;
+mod read_back;
 mod reasoning;
 mod rewrite;
 mod scored;
@@ -34,6 +35,7 @@ use crate::{Error, Limits};
 use fast_path::FastPath;
 use filter::TextFilter;
 use forward::Forwarder;
+use read_back::ReadBack;
 use rewrite::Rewriter;
 
 /// What a [`Relay`] changes on the way.
@@ -82,10 +84,9 @@ pub struct Relay {
     upstream: Aggregator,
     forwarder: Forwarder,
     rewriter: Box<Rewriter>,
-    /// Reads the client's stream back, if that is more than the upstream's under other labels.
-    /// So the response that a relay reports is, by construction, the one that the client has. A
+    /// Reads the client's stream back, if that is more than the upstream's under other labels. A
     /// rewritten body of chat or completions has no stream, and its writer has the response.
-    client: Option<Box<Aggregator>>,
+    client: Option<Box<ReadBack>>,
     options: Box<Options>,
     /// The block whose next text can take the fast path.
     fast_block: Option<Block>,
@@ -123,11 +124,7 @@ impl Relay {
     }
 
     fn read_client_stream(&mut self) {
-        // The limits on the upstream already bound all that can be written.
-        let options = ReaderOptions { keeps_body: self.options.wants_body, ..Default::default() };
-        let expected = self.options.to.map_or(Expected::Any, Expected::Only);
-        let reader = || Aggregator::new(Limits::NONE, OnError::Raise).reading(expected, options);
-        self.client.get_or_insert_with(|| Box::new(reader()));
+        self.client.get_or_insert_with(|| Box::new(ReadBack::new(&self.options)));
     }
 
     /// Tells the writer what it must know of the client's request.
@@ -297,13 +294,12 @@ impl Relay {
             self.forwarder.edit_body(&self.upstream);
         }
         if let Some(client) = &mut self.client {
-            // A forwarded last event may lack its blank line.
-            client.flush(&mut Discard);
+            client.end();
             let is_translated = client.api() != self.upstream.api();
             if self.options.wants_body
                 && is_translated
                 && let Some(api) = client.api()
-                && let Err(error) = protocol(api).check_body(client.response())
+                && let Err(error) = protocol(api).check_body(&client.response())
             {
                 self.upstream.conclude(Err(error), &mut Discard);
             }
@@ -358,7 +354,7 @@ impl Relay {
             return Cow::Borrowed(built);
         }
         if let Some(client) = self.client.as_ref().filter(|_| !self.forwards_body()) {
-            return Cow::Borrowed(client.response());
+            return client.response();
         }
         let mut response = Cow::Borrowed(self.upstream.response());
         self.forwarder.editor.edit_response(&mut response);

@@ -11,17 +11,19 @@ use crate::syntax::json::{self, pick, quoted, text, write::Json};
 
 /// What the Open Responses schema requires of every response, with the values of a request that asks
 /// for nothing. No other API tells when it completed, and nothing is stored.
-const DEFAULTS: &[u8] = concat!(
-    r#"{"id":"","object":"response","created_at":0,"completed_at":null,"status":"","model":"","#,
-    r#""output":[],"error":null,"incomplete_details":null,"instructions":null,"metadata":{},"#,
-    r#""parallel_tool_calls":true,"temperature":1.0,"top_p":1.0,"presence_penalty":0.0,"#,
-    r#""frequency_penalty":0.0,"top_logprobs":0,"tool_choice":"auto","tools":[],"#,
-    r#""text":{"format":{"type":"text"}},"reasoning":null,"truncation":"disabled","#,
-    r#""max_output_tokens":null,"max_tool_calls":null,"previous_response_id":null,"store":false,"#,
-    r#""background":false,"service_tier":"default","safety_identifier":null,"#,
-    r#""prompt_cache_key":null,"usage":null}"#,
-)
-.as_bytes();
+#[rustfmt::skip]
+const DEFAULTS: [(&str, &str); 31] = [
+    ("id", r#""""#), ("object", r#""response""#), ("created_at", "0"), ("completed_at", "null"),
+    ("status", r#""""#), ("model", r#""""#), ("output", "[]"), ("error", "null"),
+    ("incomplete_details", "null"), ("instructions", "null"), ("metadata", "{}"),
+    ("parallel_tool_calls", "true"), ("temperature", "1.0"), ("top_p", "1.0"),
+    ("presence_penalty", "0.0"), ("frequency_penalty", "0.0"), ("top_logprobs", "0"),
+    ("tool_choice", r#""auto""#), ("tools", "[]"), ("text", r#"{"format":{"type":"text"}}"#),
+    ("reasoning", "null"), ("truncation", r#""disabled""#), ("max_output_tokens", "null"),
+    ("max_tool_calls", "null"), ("previous_response_id", "null"), ("store", "false"),
+    ("background", "false"), ("service_tier", r#""default""#), ("safety_identifier", "null"),
+    ("prompt_cache_key", "null"), ("usage", "null"),
+];
 
 const SERVICE_TIERS: [&str; 5] = ["auto", "default", "flex", "scale", "priority"];
 
@@ -32,7 +34,9 @@ pub struct ResponseObject {
     created: i64,
     /// The stream opened with `created`, as after a keep-alive, so an upstream's time cannot replace it.
     has_sent_created: bool,
-    /// The members that repeat the request, or else the upstream's own response object.
+    /// The members that repeat the request.
+    echoed: Vec<(String, Vec<u8>)>,
+    /// The upstream's own response object, which takes the place of those.
     base: Vec<u8>,
     origin: Origin,
     /// The latest usage, in chat's terms.
@@ -87,15 +91,14 @@ impl ResponseObject {
 
     /// Takes the members of the request that a response repeats.
     pub fn echo(&mut self, members: &[u8]) {
-        let mut given = Vec::new();
+        self.echoed.clear();
         json::members(members, |key, value| {
             if value != b"null" {
-                given.push((key.decode(), Vec::new().one_line(value).clone()));
+                let mut line = Vec::new();
+                line.one_line(value);
+                self.echoed.push((key.decode().into_owned(), line));
             }
         });
-        let changes: Vec<_> = given.iter().map(|(key, value)| (&**key, &value[..])).collect();
-        self.base.clear();
-        write_with(DEFAULTS, &changes, &mut self.base);
     }
 
     /// Takes the response object of an upstream that speaks this API.
@@ -170,11 +173,26 @@ impl ResponseObject {
     fn write(&self, status: &str, changes: &[(&str, &[u8])], out: &mut Vec<u8>) {
         let (id, model, status) = (quoted(&self.id), quoted(&self.model), quoted(status));
         let created = self.created.to_string();
-        let mut all = vec![("id", &id[..]), ("model", &model), ("status", &status)];
+        let mut all = Vec::with_capacity(4 + self.echoed.len() + changes.len());
+        all.extend([("id", &id[..]), ("model", &model), ("status", &status)]);
         if self.origin == Origin::Request || self.has_sent_created {
             all.push(("created_at", created.as_bytes()));
         }
+        if !self.base.is_empty() {
+            all.extend_from_slice(changes);
+            return write_with(&self.base, &all, out);
+        }
+        all.extend(self.echoed.iter().map(|(key, value)| (&**key, &value[..])));
         all.extend_from_slice(changes);
-        write_with(if self.base.is_empty() { DEFAULTS } else { &self.base }, &all, out);
+        out.reserve(1024 + all.iter().map(|(_, value)| value.len()).sum::<usize>());
+        out.raw("{");
+        for (key, default) in DEFAULTS {
+            let given = all.iter().position(|&(name, _)| name == key).map(|at| all.remove(at).1);
+            out.comma().raw("\"").raw(key).raw("\":").raw(given.unwrap_or(default.as_bytes()));
+        }
+        for (key, value) in all {
+            out.key(key).raw(value);
+        }
+        out.raw("}");
     }
 }
