@@ -65,10 +65,7 @@ def tally_of(
 ) -> Tally:
     """Fills in the counts that `usage` lacks. `told` gives the response so far, or `None`."""
     usage = usage or CompletionUsage()
-    prompt, completion = (
-        count if type(count) is int and count >= 0 else None
-        for count in (usage.prompt_tokens, usage.completion_tokens)
-    )
+    prompt, completion = _count(usage.prompt_tokens), _count(usage.completion_tokens)
     estimated = prompt is None or completion is None or not is_final
     if prompt is None:
         prompt = estimate_prompt(request)
@@ -80,6 +77,10 @@ def tally_of(
             usage, prompt_tokens=prompt, completion_tokens=completion, total_tokens=total
         )
     return Tally(usage, estimated)
+
+
+def _count(value: object) -> int | None:
+    return value if type(value) is int and value >= 0 else None
 
 
 def estimate_prompt(request: Request) -> int:

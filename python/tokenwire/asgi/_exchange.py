@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Mapping
 from contextlib import suppress
 from time import monotonic
 from types import AsyncGeneratorType
-from typing import Any, Protocol, cast
+from typing import Any, Protocol
 
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -21,6 +21,7 @@ from tokenwire.asgi._client_api import error_response
 from tokenwire.asgi._failure import Failure, GatewayError, log
 from tokenwire.asgi._ledger import Entry
 from tokenwire.asgi._stopped import StoppedChoices
+from tokenwire.asgi._wait import Wait
 
 _STREAM_HEADERS = (
     (b"content-type", b"text/event-stream; charset=utf-8"),
@@ -89,7 +90,6 @@ class Exchange:
         # What the pump leaves for the end: the last frames, or why there are none.
         self._ending: tuple[bytes, Exception | None] | None = None
         self._is_ending = False
-        self._watcher: asyncio.Task[Any] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._quiet = False
         # Responses numbers its keep-alive events too, so two sends must never overtake each other.
@@ -99,11 +99,18 @@ class Exchange:
 
     async def run(self, engine: Engine, keep_alive: float | None) -> None:
         loop = asyncio.get_running_loop()
-        pump = loop.create_task(self._respond(engine))
+        watch = Wait(loop)
+        pump = loop.create_task(self._respond(engine, watch))
         if keep_alive and self._answer.request.stream:
             self._timer = loop.call_later(keep_alive / 2, self._tick, keep_alive / 2)
         try:
-            await self._watch()
+            with watch:
+                while (await self._receive())["type"] != "http.disconnect":
+                    pass
+                if self._interruptible and self._answer.may_be_complete:
+                    # Clients leave once they have the finish. By then the engine has likely entered
+                    # its `finally` block, which looks like any other wait from here.
+                    await asyncio.sleep(_CLEANUP_SECONDS)
             if self._ending is None:
                 await self._stop(pump)
             if self._ending is not None:
@@ -127,23 +134,6 @@ class Exchange:
                 await self._stop(pump)
         if not pump.cancelled():
             pump.result()
-
-    async def _watch(self) -> None:
-        """Returns when the client has left, or when the pump cancels this wait."""
-        task = self._watcher = cast("asyncio.Task[Any]", asyncio.current_task())
-        cancellations = task.cancelling()
-        try:
-            while (await self._receive())["type"] != "http.disconnect":
-                pass
-            if self._interruptible and self._answer.may_be_complete:
-                # Clients leave once they have the finish. By then the engine has likely entered its
-                # `finally` block, which looks like any other wait from here.
-                await asyncio.sleep(_CLEANUP_SECONDS)
-        except asyncio.CancelledError:
-            if self._watcher or task.uncancel() > cancellations:
-                raise
-        finally:
-            self._watcher = None
 
     async def _stop(self, pump: asyncio.Task[None]) -> None:
         # At most once, and never during the engine's cleanup, which may need to await.
@@ -176,7 +166,7 @@ class Exchange:
             await self._write(frames)
         self._keeping_alive = None
 
-    async def _respond(self, engine: Engine) -> None:
+    async def _respond(self, engine: Engine, watch: Wait) -> None:
         """Runs the engine and closes it, both in this task, as its context managers may need."""
         items: Any = None
         try:
@@ -194,9 +184,8 @@ class Exchange:
             self._ending = b"", error
         finally:
             # The end goes out meanwhile, so neither the client nor the cleanup waits for the other.
-            watcher, self._watcher, self._interruptible = self._watcher, None, False
-            if watcher:
-                watcher.cancel()
+            self._interruptible = False
+            watch.cut()
             try:
                 if hasattr(items, "aclose"):
                     await items.aclose()

@@ -21,6 +21,7 @@ from tokenwire._native import convert_error, loads
 from tokenwire._types.errors import TokenwireError, UpstreamError
 from tokenwire.asgi._failure import Failure, GatewayError, dynamo_error, log
 from tokenwire.asgi._redaction import Redaction
+from tokenwire.asgi._wait import Wait
 from tokenwire.protocol._annotated import upstream_error
 
 _NETWORK_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError)
@@ -146,8 +147,9 @@ class Servers:
         pooled, fresh = self._sessions[loop][0]
         method, url = "GET" if body is None else "POST", self._url(number, path)
         options: dict[str, Any] = {"data": body, "headers": headers, "allow_redirects": False}
+        reply = Reply(loop, self._timeout)
         try:
-            async with asyncio.timeout(self._timeout):
+            with reply.wait_for_status:
                 try:
                     response = await pooled.request(method, url, **options)
                 except aiohttp.ClientConnectorError:
@@ -157,9 +159,13 @@ class Servers:
                     if number + 1 < len(self) or not _is_reused.get():
                         raise
                     response = await fresh.request(method, url, **options)
-        except _NETWORK_ERRORS as error:
+                return reply.begin(response)
+            raise TimeoutError
+        except BaseException as error:
+            reply.close()
+            if not isinstance(error, _NETWORK_ERRORS):
+                raise
             raise _network_failure(error, "upstream_unreachable", "could not be reached") from None
-        return Reply(response, self._timeout)
 
     def context_length(self, number: int, model: str) -> int:
         """The `max_model_len` that a vLLM server has lately listed, or 0."""
@@ -240,16 +246,23 @@ def _network_failure(error: BaseException, reason: str, what: str) -> GatewayErr
 
 
 class Reply:
-    """A server's response. It must be closed, which hangs up unless all of it has come."""
+    """A server's response, from before it has begun. It must be closed, which hangs up unless all
+    of it has come. One timer bounds each of its silences."""
 
-    def __init__(self, response: aiohttp.ClientResponse, timeout: float) -> None:
-        self.status = response.status
-        self._response = response
+    _response: aiohttp.ClientResponse
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, timeout: float) -> None:
+        # 0 until the response has begun.
+        self.status = 0
+        self.wait_for_status = Wait(loop)
+        self._loop = loop
         self._timeout = timeout
-        self._waiting_since: float | None = None
-        self._timer: asyncio.TimerHandle | None = None
-        if not response.content.is_eof():
-            self._watch()
+        self._waiting_since: float | None = monotonic()
+        self._timer = loop.call_later(timeout, self._watch)
+
+    def begin(self, response: aiohttp.ClientResponse) -> Reply:
+        self.status, self._response, self._waiting_since = response.status, response, None
+        return self
 
     def passed_headers(self) -> dict[str, str]:
         return {
@@ -280,17 +293,19 @@ class Reply:
         since = self._waiting_since
         left = self._timeout if since is None else since + self._timeout - monotonic()
         if left > 0:
-            self._timer = asyncio.get_running_loop().call_later(left, self._watch)
+            self._timer = self._loop.call_later(left, self._watch)
         else:
             self._time_out()
 
     def _time_out(self) -> None:
-        self._response.content.set_exception(TimeoutError())
+        if not self.status:
+            self.wait_for_status.cut()
+        elif not self._response.content.is_eof():
+            self._response.content.set_exception(TimeoutError())
 
     def time_out_in(self, seconds: float) -> None:
-        if self._timer:
-            self._timer.cancel()
-            self._timer = asyncio.get_running_loop().call_later(seconds, self._time_out)
+        self._timer.cancel()
+        self._timer = self._loop.call_later(seconds, self._time_out)
 
     async def drain(self) -> None:
         if not self._response.content.is_eof():
@@ -300,8 +315,7 @@ class Reply:
                     pass
 
     def close(self) -> None:
-        if self._timer:
-            self._timer.cancel()
+        self._timer.cancel()
         # A connection whose response has ended is already back in the pool.
-        if not self._response.closed:
+        if self.status and not self._response.closed:
             self._response.close()
