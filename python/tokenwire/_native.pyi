@@ -31,6 +31,7 @@ __all__ = [
     "StopMatcher",
     "StreamReader",
     "TurnTree",
+    "VllmReader",
     "Vocabulary",
     "aggregate_bytes",
     "convert_error",
@@ -982,6 +983,12 @@ class StreamReader:
             TruncatedStreamError: The stream was cut.
             StreamError: The stream had failed before, as for `feed`.
         """
+
+@final
+class VllmReader:
+    def __new__(cls, is_single: bool, limits: Limits | None) -> Self: ...
+    def feed(self, data: bytes | bytearray | memoryview) -> list[BackendOutput]: ...
+    def flush(self) -> list[BackendOutput]: ...
 
 @final
 class Conversation:

@@ -10,8 +10,8 @@ from serve.serving_support import PATIENCE, open_chat, post, post_chat, read_unt
 from serve.upstream_support import APIS, HANG, Canned, Stage, send
 from tokenwire._types.errors import DroppedConnectionError
 from tokenwire.asgi import Upstream, create_app
-from tokenwire.asgi._token_apis import Ask, Sglang
-from tokenwire.protocol import BackendOutput, Prologue
+from tokenwire.asgi._token_apis import Ask, Sglang, Vllm
+from tokenwire.protocol import BackendOutput, Prologue, TopTokenLogprob
 from tokenwire.testing import MockEngine
 from tokenwire.testing._app import create_test_app
 
@@ -125,7 +125,12 @@ def test_what_cannot_be_continued_is_an_error_event(stage, kind, is_constrained)
     [
         {"choices": [{"token_ids": [], "finish_reason": "abort"}]},
         {"error": {"message": "the engine died", "code": 500}},
+        {"choices": [{"token_ids": [], "finish_reason": "error"}]},
+        {"object": "error", "message": "the engine died", "code": 500},
         {"choices": [{"text": "no ids"}]},
+        {"choices": [{"token_ids": [-1]}]},
+        {"choices": [{"token_ids": [1], "logprobs": {"tokens": ["a"], "token_logprobs": [0]}}]},
+        {"choices": [{"token_ids": [1], "logprobs": {"tokens": [], "token_logprobs": []}}]},
         {"choices": 5},
     ],
 )
@@ -135,6 +140,16 @@ def test_an_abort_or_a_bad_event_moves_on(stage, ending):
     check_answer(
         stage, post_chat(frontend(stage, "completions", failing, Model()), max_tokens=99), 1
     )
+
+
+@pytest.mark.parametrize("kind", ["completions", "sglang"])
+def test_an_error_that_comes_with_tokens_is_seen_at_once(stage, kind):
+    tokens = {"choices": [{"token_ids": [*b"<thi"]}]}
+    if kind == "sglang":
+        tokens = {"output_ids": [*b"<thi"], "meta_info": {"completion_tokens": 4}}
+    chunks = tokens, {"error": {"message": "the engine died", "code": 500}}
+    failing = Canned(b"".join(tw.encode_sse(json.dumps(each)) for each in chunks), HANG)
+    check_answer(stage, post_chat(frontend(stage, kind, failing, Model()), max_tokens=99), 1)
 
 
 @each_kind
@@ -224,6 +239,35 @@ def test_sglangs_mode_is_found_at_any_cut(is_cumulative):
         reader = Sglang(Ask([1], 1, None, 0, False), tw.Limits())
         steps = reader.feed(stream[:cut]) + reader.feed(stream[cut:])
         assert [id for step in steps for id in step.token_ids] == [7, 8, 9]
+
+
+@pytest.mark.parametrize("has_usage", [False, True])
+def test_vllms_steps_are_read_at_any_cut(has_usage):
+    logprobs = {
+        "tokens": ["token_id:1", "token_id:2", "token_id:7"],
+        "token_logprobs": [None, -1e-07, -2.0],
+        "top_logprobs": [None, {"token_id:2": -1e-07}, {"token_id:7": -2.0, "token_id:5": -0.5}],
+    }
+    ending = {"token_ids": [8, 9], "logprobs": None, "finish_reason": "stop", "stop_reason": 9}
+    usage = {"prompt_tokens": 2, "completion_tokens": 3, "total_tokens": 5}
+    usage["prompt_tokens_details"] = {"cached_tokens": 1}
+    chunks = [
+        {"choices": [{"index": 0, "text": "é", "token_ids": [7], "logprobs": logprobs}]},
+        {"choices": [ending], "usage": None},
+        *[{"choices": [], "usage": usage}] * has_usage,
+    ]
+    stream = b": hello\n\n" + b"".join(tw.encode_sse(json.dumps(each)) for each in chunks)
+    prompt = {"input_token_logprobs": [[None, 1], [-1e-07, 2]]}
+    prompt["input_top_logprobs"] = [[], [[-1e-07, 2]]]
+    top = [TopTokenLogprob(1, 5, logprob=-0.5), TopTokenLogprob(2, 7, logprob=-2.0)]
+    expected = [
+        BackendOutput([7], index=0, log_probs=[-2.0], top_logprobs=[top], engine_data=prompt),
+        BackendOutput([8, 9], finish_reason="stop", stop_reason=9),
+    ]
+    expected[1].completion_usage = usage if has_usage else None
+    for cut in range(len(stream)):
+        reader = Vllm(Ask([1, 2], 1, None, 0, True), tw.Limits())
+        assert reader.feed(stream[:cut]) + reader.feed(stream[cut:]) + reader.flush() == expected
 
 
 @pytest.mark.parametrize("has_tokens", [False, True])

@@ -150,6 +150,9 @@ class Sampling:
                         running -= choice.has_ended
                 if running and not data:
                     raise TruncatedStreamError("the stream ended before its choices")
+                if running:
+                    # A reader keeps an error that followed some steps, and no more bytes may come.
+                    reader.feed(b"")
         except GatewayError:
             raise
         except (StreamError, ValueError, LookupError, TypeError, AttributeError) as error:

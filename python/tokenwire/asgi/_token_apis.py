@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from tokenwire._calls.request import Request
-from tokenwire._native import DeltaAggregator, SSEDecoder, StreamReader, dumps, loads
-from tokenwire._types.errors import InvalidRequestError, MalformedStreamError, UpstreamError
+from tokenwire._native import SSEDecoder, StreamReader, VllmReader, dumps, loads
+from tokenwire._types.errors import InvalidRequestError, MalformedStreamError
 from tokenwire._types.limits import Limits
-from tokenwire.protocol import BackendOutput, TopTokenLogprob
+from tokenwire.protocol import BackendOutput
 
 SAMPLING_FIELDS = (
     "temperature", "top_p", "top_k", "min_p", "logit_bias",
@@ -92,68 +91,8 @@ class Vllm:
         return _given(fields) | {"max_tokens": ask.max_tokens}
 
     def __init__(self, ask: Ask, limits: Limits) -> None:
-        self._events = SSEDecoder(limits=limits)
-        self._limits = limits
-        self._is_single = ask.n == 1
-        # The last step waits for the usage, which says how much of the prompt was cached.
-        self._last: BackendOutput | None = None
-
-    def feed(self, data: bytes) -> Iterator[BackendOutput]:
-        for event in self._events.feed(data):
-            if event.data is None:
-                continue
-            chunk = {} if event.data == "[DONE]" else loads(event.data.encode(), self._limits)
-            if chunk.get("error") or chunk.get("object") == "error":
-                # This raises it.
-                DeltaAggregator(limits=self._limits).push(chunk)
-            if self._last is not None:
-                self._last.completion_usage = chunk.get("usage")
-                yield from self.flush()
-            for step in map(_vllm_step, chunk.get("choices") or ()):
-                if step.finish_reason in ("stop", "length") and self._is_single:
-                    self._last = step
-                else:
-                    yield step
-
-    def flush(self) -> list[BackendOutput]:
-        last, self._last = self._last, None
-        return [last] if last else []
-
-
-def _vllm_step(choice: dict[str, Any]) -> BackendOutput:
-    if (
-        (ids := choice.get("token_ids")) is None
-        and choice.get("text")
-        and not choice.get("logprobs")
-    ):
-        raise UpstreamError("the upstream gave no token ids; it must follow return_token_ids")
-    step = BackendOutput(ids or [], index=choice.get("index"))
-    if finish := choice.get("finish_reason"):
-        step.finish_reason = {"abort": "cancelled", "repetition": "length"}.get(finish, finish)
-        step.stop_reason = choice.get("stop_reason")
-    if logprobs := choice.get("logprobs"):
-        values, tokens = logprobs["token_logprobs"], logprobs["tokens"]
-        rows = [
-            sorted(((it, _id(token)) for token, it in row.items()), key=lambda pair: -pair[0])
-            if row
-            else []
-            for row in logprobs.get("top_logprobs") or [None] * len(values)
-        ]
-        if echoed := len(values) - len(step.token_ids):
-            step.engine_data = {
-                "input_token_logprobs": [*zip(values, map(_id, tokens[:echoed]), strict=False)],
-                "input_top_logprobs": rows[:echoed],
-            }
-        step.log_probs = values[echoed:]
-        step.top_logprobs = [
-            [TopTokenLogprob(rank, id, logprob=it) for rank, (it, id) in enumerate(row, 1)]
-            for row in rows[echoed:]
-        ]
-    return step
-
-
-def _id(token: str) -> int:
-    return int(token.removeprefix("token_id:"))
+        reader = VllmReader(ask.n == 1, limits)
+        self.feed, self.flush = reader.feed, reader.flush
 
 
 class Sglang:

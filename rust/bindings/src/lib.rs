@@ -25,6 +25,7 @@ mod stop;
 mod to_json;
 mod top_logprobs;
 mod usage;
+mod vllm_steps;
 mod vocabulary;
 mod wire_form;
 
@@ -49,6 +50,7 @@ mod _native {
         stop::StopMatcher,
         to_json::dumps,
         top_logprobs::top_k,
+        vllm_steps::VllmReader,
         vocabulary::{Detokenizer, Vocabulary, load_vocabulary},
         wire_form::{wire_dict, wire_json},
     };

@@ -2,6 +2,7 @@
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
+use tokenwire_core::Error;
 use tokenwire_core::api::sglang::{self as core, Output, Scored, Usage};
 
 use crate::arguments::{self, Any};
@@ -44,7 +45,7 @@ impl StreamReader {
     fn feed<'py>(&mut self, data: &Any<'py>) -> PyResult<Vec<Any<'py>>> {
         let mut outputs = Vec::new();
         self.0.feed(&arguments::bytes("data", data)?, &mut outputs);
-        self.convert(data.py(), outputs)
+        backend_outputs(data.py(), outputs, self.0.error())
     }
 
     /// Ends the input, and returns the output of a last frame that lacks its blank line.
@@ -55,17 +56,17 @@ impl StreamReader {
     fn flush<'py>(&mut self, py: Python<'py>) -> PyResult<Vec<Any<'py>>> {
         let mut outputs = Vec::new();
         self.0.flush(&mut outputs);
-        self.convert(py, outputs)
+        backend_outputs(py, outputs, self.0.error())
     }
 }
 
-impl StreamReader {
-    fn convert<'py>(&self, py: Python<'py>, outputs: Vec<Output>) -> PyResult<Vec<Any<'py>>> {
-        items_or_error(py, outputs, self.0.error())?
-            .iter()
-            .map(|one| backend_output(py, one))
-            .collect()
-    }
+/// The outputs, or a reader's error once there are none before it.
+pub fn backend_outputs<'py>(
+    py: Python<'py>,
+    outputs: Vec<Output>,
+    error: Option<&Error>,
+) -> PyResult<Vec<Any<'py>>> {
+    items_or_error(py, outputs, error)?.iter().map(|one| backend_output(py, one)).collect()
 }
 
 fn backend_output<'py>(py: Python<'py>, output: &Output) -> PyResult<Any<'py>> {

@@ -4,3 +4,4 @@ pub mod aggregate;
 pub mod generate;
 pub mod relay;
 pub mod rollouts;
+pub mod vllm_steps;
