@@ -164,7 +164,7 @@ def tuned_any_provider(body):
 
 
 def tuned_keeping_fields(body):
-    """Like `tuned_any_provider`, and keeps the last value of every field, as `extra` roughly does."""
+    """Like `tuned_any_provider`, but keeps the last value of each field, much as `extra` does."""
     texts, thoughts, calls, latest, finish, usage = [], [], [], {}, None, None
     response_id = model = ""
     of_response, of_choice, of_message = fields = {}, {}, {}
