@@ -78,6 +78,12 @@ def test_a_missing_or_broken_file_is_named(tmp_path):
         load(**{"chat_template.jinja": CHATML, "config.json": "{"})
 
 
+@pytest.mark.parametrize("source", [" \n", "chatml"])
+def test_a_template_that_is_only_text_is_refused(source):
+    with pytest.raises(ValueError, match="would show no message"):
+        load(**{"chat_template.jinja": source})
+
+
 def test_a_model_is_fetched_by_name():
     tokenizer_file(name := "HuggingFaceTB/SmolLM2-135M-Instruct")
     renderer = tw.Renderer.from_pretrained(name)

@@ -110,6 +110,7 @@ def test_sigterm_lets_streams_finish_and_ends_the_rest(tmp_path, workers):
         (["--upstream", URL, "--config", "x"], "--upstream cannot be given with --config"),
         ("port = ", "is not TOML"),
         ("prot = 1", ": prot is unknown"),
+        ("\ufeffprot = 1\r\n", ": prot is unknown"),
         ("port = true", ": port must be an integer"),
         ("port = 1", ": models must have"),
         ("[models.a]", ": models.a.upstream is required"),
@@ -121,7 +122,7 @@ def test_sigterm_lets_streams_finish_and_ends_the_rest(tmp_path, workers):
 )
 def test_a_wrong_setting_is_named(options, message, tmp_path, capsys):
     if isinstance(options, str):
-        (config := tmp_path / "serve.toml").write_text(options)
+        (config := tmp_path / "serve.toml").write_text(options, "utf-8", newline="")
         options = ["--config", str(config)]
     assert main(["serve", *options]) == 1
     shown = capsys.readouterr().err

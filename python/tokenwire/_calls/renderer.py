@@ -92,6 +92,8 @@ class Renderer:
         if template is not None and not (isinstance(template, str) and "{" in template):
             template = read_text(Path(template))
         usual, with_tools = files.templates() if template is None else (template, template)
+        if fixed := [it for it in (usual, with_tools) if "{{" not in it and "{%" not in it]:
+            raise ValueError(f"the chat template would show no message: it is {fixed[0][:40]!r}")
         self.vocabulary = Vocabulary.from_file(files.folder / "tokenizer.json")
         self._encoder = TextEncoder(files.tokenizer_json, limits or Limits())
         tokens, special = files.named_tokens(), self._encoder.special_ids

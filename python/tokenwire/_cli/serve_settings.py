@@ -142,8 +142,8 @@ def _settings(models: list[ModelSettings], path: str | None, given: dict[str, An
 
 def _read_file(path: str) -> tuple[list[ModelSettings], dict[str, Any]]:
     try:
-        with open(path, "rb") as file:
-            stored = tomllib.load(file)
+        with open(path, encoding="utf-8-sig") as file:
+            stored = tomllib.loads(file.read())
     except OSError as error:
         raise CommandError(f"cannot read {path}: {error.strerror}") from None
     except ValueError as error:
