@@ -13,6 +13,8 @@ import tokenwire as tw
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
 RECORDINGS = TESTS / "recordings"
+MADE_UP = TESTS / "made_up"
+# Other projects' recordings are not ours to copy, so a plain clone has none.
 PROVIDER_STREAMS = ROOT.parent / "shared" / "streams"
 
 DONE = b"data: [DONE]\n\n"
@@ -23,10 +25,23 @@ def cases(kind):
     return [pytest.param(row, id=row["name"]) for row in rows if row["kind"] == kind]
 
 
+def provider_files(pattern):
+    """Our made-up files, and then any that other projects recorded, each with its test's id."""
+    for root, prefix in ((MADE_UP, "made-up-"), (PROVIDER_STREAMS, "")):
+        for path in sorted(root.glob(pattern)):
+            if not path.name.endswith(".expect.json"):
+                yield path, prefix + path.stem
+
+
 def provider_streams(*folders):
-    paths = [p for folder in folders for p in sorted((PROVIDER_STREAMS / folder).glob("*.sse"))]
-    absent = pytest.mark.skip(reason="other projects' recordings are not in ../shared/streams")
-    return [pytest.param(p, id=p.stem) for p in paths] or [pytest.param(None, marks=absent)]
+    found = (each for folder in folders for each in provider_files(f"{folder}/*.sse"))
+    return [pytest.param(path, id=name) for path, name in found]
+
+
+def xfail_if_unreadable_as_a_body(request, response):
+    if isinstance(response, tw.Completion) and not all(it.finish_reason for it in response.choices):
+        reason = "a completion's body without a finish reason is read as a cut stream"
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
 
 
 def random_cut(data, rng, pieces=None):

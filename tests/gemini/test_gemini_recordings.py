@@ -1,4 +1,4 @@
-"""Other projects' recordings of Gemini and Vertex."""
+"""Recorded and made-up streams of Gemini and Vertex."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Recorded Messages streams, against their expectations and against Anthropic's SDK."""
+"""Recorded and made-up Messages streams, against their expectations and against Anthropic's SDK."""
 
 import json
 
@@ -6,9 +6,9 @@ import pytest
 from message_events import events_of, final_message, without_nulls
 
 import tokenwire as tw
-from support import PROVIDER_STREAMS, cuts, provider_streams
+from support import RECORDINGS, cuts, provider_streams
 
-recorded = pytest.mark.parametrize("path", provider_streams("anthropic"))
+STREAMS = provider_streams("anthropic")
 
 
 def json_or_text(arguments):
@@ -51,25 +51,26 @@ def expectation(path):
     return expected
 
 
-@recorded
+@pytest.mark.parametrize("path", STREAMS)
 def test_a_recording_gives_its_expectation_however_it_is_cut(path):
     for pieces in cuts(path.read_bytes()):
         assert outcome(pieces) == expectation(path)
 
 
-def whole_recording(path):
-    if "error" in expectation(path):
-        pytest.skip("the recording has no final message")
-    return path.read_bytes()
+def is_finished(path):
+    return "error" not in json.loads(path.with_suffix(".expect.json").read_bytes())
+
+
+finished = pytest.mark.parametrize("path", [it for it in STREAMS if is_finished(*it.values)])
 
 
 def body_of(source, **options):
     return json.loads(tw.convert(source, stream=False, **options))
 
 
-@recorded
+@finished
 def test_the_body_is_the_sdks_final_message(path):
-    frames = whole_recording(path)
+    frames = path.read_bytes()
     # The SDK raises on OpenRouter's [DONE].
     expected = final_message(frames.partition(b"event: data\n")[0])
     body = without_nulls(body_of(frames))
@@ -78,9 +79,9 @@ def test_the_body_is_the_sdks_final_message(path):
     assert body == expected
 
 
-@recorded
+@finished
 def test_writing_a_recording_again_loses_nothing(path):
-    frames = whole_recording(path)
+    frames = path.read_bytes()
     body = tw.convert(frames, stream=False)
     rewritten = tw.convert(frames, stop=tw.StopConditions(stop=["never said"]))
     assert outcome([rewritten]) == expectation(path)
@@ -89,13 +90,13 @@ def test_writing_a_recording_again_loses_nothing(path):
         assert final_message(written)["content"] == without_nulls(json.loads(body)["content"])
 
 
-@recorded
+@finished
 def test_text_calls_and_signatures_come_back_from_chat(path):
     def signatures(frames):
         blocks = body_of(frames)["content"]
         return [it for it in blocks if it["type"] in ("thinking", "redacted_thinking")]
 
-    frames = whole_recording(path)
+    frames = path.read_bytes()
     written = tw.convert(tw.convert(frames, "chat"), "messages")
     events_of(written)
     assert outcome([written]) == expectation(path)
@@ -104,9 +105,7 @@ def test_text_calls_and_signatures_come_back_from_chat(path):
 
 @pytest.mark.parametrize("name", ["text", "stop", "length"])
 def test_vllms_stream_gives_its_unstreamed_answer(name):
-    path = PROVIDER_STREAMS.parent / "recordings" / "vllm-dialects" / f"messages_{name}.sse"
-    if not path.exists():
-        pytest.skip("vLLM's Messages recordings are not in ../shared/recordings")
+    path = RECORDINGS / f"vllm-dialects/messages_{name}.sse"
     body = path.with_suffix(".response.json").read_bytes()
     for pieces in cuts(path.read_bytes()):
         assert outcome(pieces) == outcome([body])

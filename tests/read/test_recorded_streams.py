@@ -6,7 +6,15 @@ from openai import types
 from openai.types import chat
 
 import tokenwire as tw
-from support import RECORDINGS, at, cases, cuts, provider_streams, strict_json
+from support import (
+    RECORDINGS,
+    at,
+    cases,
+    cuts,
+    provider_streams,
+    strict_json,
+    xfail_if_unreadable_as_a_body,
+)
 
 ERRORS = {
     "upstream": tw.UpstreamError,
@@ -100,11 +108,12 @@ def test_dynamo_annotations_are_side_events():
 
 
 @pytest.mark.parametrize("path", [*VLLM, *provider_streams("chat", "completions")])
-def test_response_validates_as_the_openai_type_and_reads_back(path):
+def test_response_validates_as_the_openai_type_and_reads_back(path, request):
     response, failure = outcome([path.read_bytes()])
     if failure:
         assert failure[0] is tw.UpstreamError
         return
+    xfail_if_unreadable_as_a_body(request, response)
     again = tw.aggregate(response.to_json())
     assert again.to_dict() == response.to_dict()
     # The SDK's types require a finish reason, and have no place for an echoed token's null.

@@ -25,7 +25,7 @@ def _recordings():
 def _providers():
     for each in provider_streams("chat", "completions"):
         [path] = each.values
-        yield pytest.param(path.read_bytes(), id=f"{path.parent.name}-{each.id}") if path else each
+        yield pytest.param(path.read_bytes(), id=f"{path.parent.name}-{each.id}")
 
 
 def _cases():

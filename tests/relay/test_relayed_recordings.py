@@ -6,7 +6,7 @@ import pytest
 from relay_support import NEVER, as_json_holds, every_answer, received, relayed
 
 import tokenwire as tw
-from support import DONE, chunks_of, strict_json
+from support import DONE, chunks_of, strict_json, xfail_if_unreadable_as_a_body
 
 
 def is_sse(body):
@@ -74,13 +74,14 @@ def test_a_response_can_be_streamed_again(body):
 
 @every_answer
 @pytest.mark.parametrize("options", [{}, {"stop": NEVER}], ids=["plain", "stop"])
-def test_a_body_loses_nothing(body, options):
+def test_a_body_loses_nothing(body, options, request):
     expected, error = received(body)
     if error:
         with pytest.raises(type(error)) as caught:
             tw.convert(body, stream=False, **options)
         assert caught.value.partial.choices == expected.choices
     else:
+        xfail_if_unreadable_as_a_body(request, expected)
         output, _ = relayed(body, stream=False, **options)
         assert strict_json(output)["object"] == expected.object
         assert tw.aggregate(output) in (expected, as_json_holds(expected))

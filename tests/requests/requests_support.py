@@ -8,7 +8,7 @@ from typing import get_args
 import pytest
 
 import tokenwire as tw
-from support import PROVIDER_STREAMS
+from support import provider_files
 from tokenwire._types.apis import WrittenApi
 
 APIS = tuple(api for api in get_args(WrittenApi) if api != "completions")
@@ -55,14 +55,12 @@ def chat_result(id, content="ok"):
 
 def recorded_requests():
     """Gemini's requests are left out, since that API is only read."""
-    found = [
-        pytest.param(path, api, id=f"{folder}-{path.stem}")
+    return [
+        pytest.param(path, api, id=f"{folder}-{name}")
         for folder, api in (("anthropic", "messages"), ("responses", "responses"), ("chat", "chat"))
         for pattern in (f"requests/{folder}/*.json", f"{folder}/*.request.json")
-        for path in sorted(PROVIDER_STREAMS.glob(pattern))
+        for path, name in provider_files(pattern)
     ]
-    absent = pytest.mark.skip(reason="other projects' recordings are not in ../shared/streams")
-    return found or [pytest.param(None, None, marks=absent)]
 
 
 def _text(content):
@@ -77,7 +75,10 @@ def calls_and_results(api, body):
     turns = body["input" if api == "responses" else "messages"]
     for turn in [] if isinstance(turns, str) else turns:
         for call in turn.get("tool_calls", ()):
-            calls.append((call["id"], json.loads(call["function"]["arguments"])))
+            if call["type"] == "custom":
+                calls.append((call["id"], {"input": call["custom"]["input"]}))
+            else:
+                calls.append((call["id"], json.loads(call["function"]["arguments"])))
         if turn.get("role") == "tool":
             results.append((turn["tool_call_id"], _text(turn["content"])))
         blocks = turn["content"] if isinstance(turn.get("content"), list) else []

@@ -1,4 +1,4 @@
-"""Real clients' requests go to each API and back."""
+"""Clients' requests, recorded and made up, go to each API and back."""
 
 import hashlib
 import json
@@ -14,11 +14,11 @@ from requests_support import (
 )
 
 import tokenwire as tw
-from support import TESTS
+from support import MADE_UP, TESTS, at
 
 pytestmark = pytest.mark.parametrize(("path", "api"), recorded_requests())
 
-# For each request and API, the digest of its translation or the field by which it is refused.
+# For each recorded request and API, the digest of its translation or the field that refuses it.
 PINNED = json.loads((TESTS / "requests/translations.json").read_bytes())
 
 
@@ -29,24 +29,33 @@ def parsed(path, api):
     return body, tw.parse_request(json.dumps(body), api=api)
 
 
+def expectations(path, api):
+    if path.is_relative_to(MADE_UP):
+        return json.loads(path.with_suffix(".expect.json").read_bytes())
+    return PINNED[f"{api}/{path.name}"]
+
+
 def targets(path, api):
     """The other APIs that can carry this request."""
-    pinned = PINNED[f"{api}/{path.name}"]
-    return [other for other in pinned if not pinned[other].startswith("refused")]
+    expected = expectations(path, api)
+    return [other for other in expected if not str(expected[other]).startswith("refused")]
 
 
-def outcome(request, api):
+def outcome(request, api, expected):
+    """The refusal, the values at the dotted paths that are expected, or else a digest."""
     try:
-        written = json.dumps([request.to_dict(api), request.dropped(api)], sort_keys=True)
+        body, dropped = request.to_dict(api), request.dropped(api)
     except tw.InvalidRequestError:
         return f"refused by {refusal(request.to_json, api)}"
-    return hashlib.sha256(written.encode()).hexdigest()[:12]
+    if isinstance(expected, dict):
+        return {path: at(body | {"dropped": sorted(dropped)}, path) for path in expected}
+    return hashlib.sha256(json.dumps([body, dropped], sort_keys=True).encode()).hexdigest()[:12]
 
 
-def test_a_translation_is_as_it_was_pinned(path, api):
-    _, request = parsed(path, api)
-    found = {other: outcome(request, other) for other in APIS if other != api}
-    assert found == PINNED[f"{api}/{path.name}"]
+def test_a_translation_is_as_expected(path, api):
+    (_, request), expected = parsed(path, api), expectations(path, api)
+    found = {other: outcome(request, other, expected[other]) for other in APIS if other != api}
+    assert found == expected
 
 
 def test_within_its_api_a_request_is_as_it_came(path, api):

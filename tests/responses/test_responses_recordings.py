@@ -1,4 +1,4 @@
-"""Real streams of the Responses API, however they are cut."""
+"""Recorded and made-up streams of the Responses API, however they are cut."""
 
 import json
 
@@ -8,7 +8,7 @@ from open_responses import check_events
 from responses_support import body_of, checked, events_of, sdk_final
 
 import tokenwire as tw
-from support import PROVIDER_STREAMS, cuts, provider_streams
+from support import RECORDINGS, cuts, provider_streams
 
 ERRORS = {"upstream": tw.UpstreamError, "truncated": tw.TruncatedStreamError}
 
@@ -126,9 +126,7 @@ def test_the_body_is_the_final_response_of_the_sdk(path):
 
 @pytest.mark.parametrize("name", ["text", "length", "logprobs"])
 def test_a_stream_of_vllm_says_what_its_last_event_does(name):
-    path = PROVIDER_STREAMS.parent / "recordings" / "vllm-dialects" / f"responses_{name}.sse"
-    if not path.exists():
-        pytest.skip("the recordings of vLLM are not in ../shared/recordings")
+    path = RECORDINGS / f"vllm-dialects/responses_{name}.sse"
     last = json.loads(path.read_bytes().rpartition(b"data: ")[2])["response"]
     for pieces in [*cuts(path.read_bytes()), json.dumps(last).encode()]:
         found = summary(read(pieces))
