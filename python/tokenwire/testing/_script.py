@@ -74,7 +74,8 @@ def with_unused_call_id(item: Any, used: set[str]) -> Any:
     Agent frameworks refuse an id that an earlier turn has used.
     """
     match item:
-        case {"choices": [{"delta": {"tool_calls": [{"id": _CallId(id)}]}}]}:
+        case {"choices": [{"delta": {"tool_calls": [{"id": _CallId(given)}]}}]}:
+            id = str(given)
             if id in used:
                 id = next(it for n in count(len(used)) if (it := f"call_{n}") not in used)
                 item = deepcopy(item)
