@@ -70,7 +70,8 @@ class RelayedAnswer:
                 # This sends a stream's status, after which it can be kept alive.
                 yield b""
                 opening = await self._opening(reply) if number + 1 < len(servers) else b""
-                is_committed = True
+                # Nobody else will be sent the body, and an agent's is large.
+                is_committed, self._body = True, b""
                 data = opening or await reply.read()
                 while data:
                     yield data
