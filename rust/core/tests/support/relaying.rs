@@ -2,6 +2,7 @@
 
 use tokenwire_core::Limits;
 use tokenwire_core::decode::StopConditions;
+use tokenwire_core::model::event::Api;
 use tokenwire_core::model::response::{Choice, Field, Fields, Response};
 use tokenwire_core::pipeline::aggregate::{Aggregator, OnError};
 use tokenwire_core::pipeline::relay::{Options, Relay};
@@ -77,21 +78,27 @@ fn facts(response: &Response, is_upstream: bool) -> Vec<String> {
         let Response { id, model, created, .. } = response;
         facts.push(format!("{:?}", (response.api(), id, model, created)));
     }
-    facts
-        .extend(response.listed_choices().into_iter().flat_map(|it| choice_facts(it, is_upstream)));
+    facts.extend(
+        response
+            .listed_choices()
+            .into_iter()
+            .flat_map(|it| choice_facts(it, response.api(), is_upstream)),
+    );
     facts
 }
 
 /// Two things are left out. A role that comes after the first chunk is too late, because a writer
 /// must give one in that chunk. And whether `text_offset` restarts is judged by the text so far.
-fn choice_facts(choice: &Choice, is_upstream: bool) -> Vec<String> {
+fn choice_facts(choice: &Choice, api: Api, is_upstream: bool) -> Vec<String> {
     let legacy = match choice.message_extra.get(b"function_call") {
         Some(Field::Object(function)) => function.get(b"arguments"),
         _ => None,
     };
     let has_cut_call = choice.calls.has_cut_call()
         || matches!(legacy, Some(Field::Arguments(it)) if it.is_unclosed());
-    let is_cut = is_upstream && choice.is_complete() && has_cut_call;
+    // In chat, `[DONE]` alone ends an answer too.
+    let seems_whole = choice.is_complete() || (api == Api::Chat && choice.finish_reason.is_empty());
+    let is_cut = is_upstream && seems_whole && has_cut_call;
     let reason = if is_cut { "length" } else { &choice.finish_reason };
     let texts = [&choice.content, &choice.reasoning, &choice.refusal].map(|text| text.whole());
     let mut logprobs = Vec::new();
