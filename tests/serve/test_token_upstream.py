@@ -285,3 +285,19 @@ def test_a_client_that_leaves_is_billed_exactly(stage, has_tokens):
 def test_ids_need_a_renderer():
     with pytest.raises(ValueError, match="renderer"):
         create_app(Upstream("http://localhost", api="sglang"))
+
+
+def test_sglangs_routed_experts_reach_an_episode(stage):
+    meta = {"prompt_tokens": len(PROMPT), "completion_tokens": 2, "routed_experts": "BwAAAA=="}
+    ids = [65, *RENDERER.eos]
+    meta |= {
+        "output_token_logprobs": [[-1, id, None] for id in ids],
+        "finish_reason": {"type": "stop"},
+    }
+    upstream = Canned(tw.encode_sse(json.dumps({"output_ids": ids, "meta_info": meta})))
+    episodes = {"e": tw.Episode(RENDERER)}
+    url = stage.gateway(upstream, api="sglang", renderer=RENDERER, app={"episodes": episodes})
+    assert post_chat(f"{url}/episodes/e", return_routed_experts=True).status_code == 200
+    assert stage.bill().error is None
+    assert upstream.requests[-1][2]["return_routed_experts"] is True
+    assert tw.stack_rollouts(episodes.values()).extra[0]["routed_experts"].tolist() == [7]

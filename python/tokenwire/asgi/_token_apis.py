@@ -99,7 +99,7 @@ class Sglang:
     """SGLang's `/generate`. An instance reads one stream, cumulative or incremental."""
 
     path = "/generate"
-    own_fields: tuple[str, ...] = ()
+    own_fields = ("return_routed_experts",)
 
     @classmethod
     def body(cls, request: Request, ask: Ask, model: str) -> dict[str, Any]:
@@ -115,7 +115,7 @@ class Sglang:
             "return_logprob": top is not None,
             "top_logprobs_num": top or 0,
             "logprob_start_len": 0 if ask.scores_prompt else -1,
-        }
+        } | _given({name: request._settings().get(name) for name in cls.own_fields})
 
     def __init__(self, ask: Ask, limits: Limits) -> None:
         self._limits = limits
