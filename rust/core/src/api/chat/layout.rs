@@ -33,7 +33,7 @@ impl Layout {
     pub fn set_header(&mut self, header: &Header<'_>) {
         let is_chat = self.style.api == Api::Chat;
         let object = if is_chat { "chat.completion.chunk" } else { "text_completion" };
-        let mut lead = Vec::with_capacity(192 + header.model.len());
+        let mut lead = Vec::with_capacity(184 + header.model.len());
         lead.raw("data: {").key("id").string(header.id).key("object").string(object);
         lead.key("created").integer(header.created).key("model").string(header.model);
         let header_end = lead.len();

@@ -88,7 +88,9 @@ fn blocks_in_turn_wait_for_nothing() {
         ("call f|f [1|f ]|call g|g [2]|say c|end", "<f |[1|]|><g |[2]|><Content c|>"),
         (r#"call f|f ["]|f "]|call g|end"#, r#"<f |["]|"]|><g |>"#),
         ("call f|f {}|call g|g [2|end", "<f |||{}><g [2|!>"),
-        ("call f|f {}|close f|call g|end", "<f ||{}>|<g |>"),
+        ("call f|f [1]|close f|call g|end", "<f |[1]|>|<g |>"),
+        // Servers give `{}` to a call that was cut before its first argument.
+        ("call f|f {}|close f|call g|end", "<f |||{}><g |>"),
         ("custom f|f {}|f {}]|close f|call g|end", "<f |{}|{}]||><g |>"),
         ("say a|finish stop|say b|end", "<Content a||b|>"),
     ]);
