@@ -182,7 +182,10 @@ impl ResponseObject {
             all.extend_from_slice(changes);
             return write_with(&self.base, &all, out);
         }
-        all.extend(self.echoed.iter().map(|(key, value)| (&**key, &value[..])));
+        // vLLM's echo is a whole response as it opens, so what is known since then outranks it.
+        let is_outranked = |key: &str| all.iter().chain(changes).any(|(name, _)| *name == key);
+        let echoed: Vec<_> = self.echoed.iter().filter(|(key, _)| !is_outranked(key)).collect();
+        all.extend(echoed.into_iter().map(|(key, value)| (&**key, &value[..])));
         all.extend_from_slice(changes);
         out.reserve(1024 + all.iter().map(|(_, value)| value.len()).sum::<usize>());
         out.raw("{");
