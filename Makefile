@@ -5,6 +5,7 @@ BIN := $(VENV)/bin
 VLLM_VENV ?= .venv-vllm
 CLIENTS_VENV ?= .venv-clients
 PEERS_VENV ?= .venv-peers
+GATEWAYS_VENV ?= .venv-gateways
 FUZZ := --manifest-path rust/fuzz/Cargo.toml
 FUZZ_SECONDS ?= 5
 FORMS ?= wheel sdist git
@@ -97,13 +98,13 @@ bench: build $(PEERS_VENV)/.ready
 	$(BIN)/python benches/prompts.py
 	PYTHONPATH=$(CURDIR)/python $(PEERS_VENV)/bin/python benches/prompts.py
 
-$(PEERS_VENV)/.dependencies:
-	test -x $(PEERS_VENV)/bin/python || $(PYTHON) -m venv $(PEERS_VENV)
-	$(PEERS_VENV)/bin/python -m pip install --quiet nemo-switchyard 'litellm[proxy]'
+$(GATEWAYS_VENV)/.dependencies:
+	test -x $(GATEWAYS_VENV)/bin/python || $(PYTHON) -m venv $(GATEWAYS_VENV)
+	$(GATEWAYS_VENV)/bin/python -m pip install --quiet nemo-switchyard 'litellm[proxy]'
 	touch $@
 
-bench-serving: build $(PEERS_VENV)/.dependencies
-	$(OFFLINE) $(BIN)/python benches/gateways.py --peers $(PEERS_VENV)
+bench-serving: build $(GATEWAYS_VENV)/.dependencies
+	$(OFFLINE) $(BIN)/python benches/gateways.py --peers $(GATEWAYS_VENV)
 	$(BIN)/python benches/serving.py
 	$(BIN)/python benches/engine_items.py
 	$(BIN)/python benches/calibration.py

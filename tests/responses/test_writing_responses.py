@@ -362,10 +362,10 @@ def test_unknown_events_are_kept_within_the_api_only():
 
 
 def test_the_ending_outranks_the_opening_that_the_plugin_gives_as_its_echo():
-    writer = tw.DeltaGenerator("m", api="responses", id="r")
+    writer = generator(TOKENS, api="responses", id="r")
     opening = {"id": "r", "status": "in_progress", "output": [], "user": "u", "top_p": 0.5}
     writer._set_vllm_request(json.dumps(opening).encode(), [])
-    frames = writer.step(text="Hi", finish_reason="stop") + writer.close()
+    frames = writer.step([0], finish_reason="stop") + writer.close()
     last = strict_json(frames.rpartition(b"data: ")[2])["response"]
     assert (last["status"], len(last["output"])) == ("completed", 1)
     assert (last["user"], last["top_p"]) == ("u", 0.5)
