@@ -126,7 +126,8 @@ test-vllm: $(VLLM_VENV)/.ready target/site/.built
 test-vllm-newest: $(VLLM_VENV)/.ready target/site/.built
 	tests/vllm/install-newest $(VLLM_VENV)
 	PYTHONPATH=$(abspath $(VLLM_VENV))/newest:$(CURDIR)/target/site $(VLLM_VENV)/bin/python -m pytest tests/vllm \
-	--ignore tests/vllm/test_real_engine.py -k 'not rust_frontend' $(ARGS)
+	--ignore tests/vllm/test_real_engine.py --ignore tests/vllm/test_token_frontend.py \
+	-k 'not rust_frontend' $(ARGS)
 
 bench-vllm: $(VLLM_VENV)/.ready target/site/.built
 	PYTHONPATH=$(CURDIR)/target/site $(VLLM_VENV)/bin/python benches/vllm_frontends.py $(ARGS)

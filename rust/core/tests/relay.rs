@@ -7,6 +7,7 @@ mod streams;
 
 use fastrand::Rng;
 use streams::{random_limits, random_stream};
+use tokenwire_core::Limits;
 
 #[test]
 fn relaying_changes_no_response() {
@@ -20,4 +21,15 @@ fn relaying_changes_no_response() {
         let reads: Vec<_> = stream.chunks(rng.usize(1..300)).collect();
         relaying::check(&stream, &reads, random_limits(rng));
     }
+}
+
+#[test]
+fn a_stream_that_fails_before_its_header_is_relayed_alike_at_any_cut() {
+    let stream = concat!(
+        r#"data: {"type":"response.output_item.added","output_index":0,"#,
+        r#""item":{"type":"message","role":"assistant","content":[]}}"#,
+        "\n\ndata: {",
+    );
+    let reads: Vec<_> = stream.as_bytes().chunks(1).collect();
+    relaying::check(stream.as_bytes(), &reads, Limits::DEFAULT);
 }

@@ -25,7 +25,9 @@ pub fn check(body: &[u8], reads: &[&[u8]], limits: Limits) {
     for way in [Way::Plain, Way::Renaming, Way::Stopping] {
         let (output, relay) = relayed(&[body], way, limits);
         let context = || format!("{way:?}\n{}\n{}", body.escape_ascii(), output.escape_ascii());
-        assert!(relayed(reads, way, limits).0 == output, "the cut matters: {}", context());
+        let cut = relayed(reads, way, limits).0;
+        let is_same = cut == output || without_chance(&cut, body) == without_chance(&output, body);
+        assert!(is_same, "the cut matters: {}", context());
 
         let client = aggregated(&output, Limits::DEFAULT);
         let failed = direct.error().is_some();
@@ -67,6 +69,22 @@ fn relayed(reads: &[&[u8]], way: Way, limits: Limits) -> (Vec<u8>, Relay) {
     reads.iter().for_each(|read| relay.feed(read, &mut output));
     relay.close(&mut output);
     (output, relay)
+}
+
+/// Blanks the ids and times that a relay makes up where the upstream's `body` gave none.
+fn without_chance(output: &[u8], body: &[u8]) -> Vec<u8> {
+    let mut output = output.to_vec();
+    for start in 0..output.len() {
+        let (before, rest) = output.split_at_mut(start);
+        if before.ends_with(b"_") || before.ends_with(b"_at\":") {
+            let length = rest.iter().take_while(|it| it.is_ascii_hexdigit()).count();
+            let digits = &mut rest[..length];
+            if length >= 10 && !body.windows(length).any(|it| it == digits) {
+                digits.fill(b'0');
+            }
+        }
+    }
+    output
 }
 
 /// All that a user can see of a response. That leaves out how it was put together, the order of
