@@ -6,7 +6,7 @@
 use super::object::Object;
 use crate::model::event::Sink;
 use crate::model::response::Builder;
-use crate::model::response::usage::{Counts, write_counts, write_details};
+use crate::model::response::usage::{Counts, write_counts};
 use crate::syntax::json::{self, pick, text, write::Json};
 
 const CACHE_READ: &str = "cache_read_input_tokens";
@@ -107,7 +107,9 @@ pub(super) fn write(counts: Counts) -> Object {
     let mut out = b"{".to_vec();
     write_counts([("input_tokens", input), (CACHE_WRITE, written), (CACHE_READ, read)], &mut out);
     write_counts([("output_tokens", counts.completion)], &mut out);
-    write_details("output_tokens_details", &[("thinking_tokens", counts.reasoning)], &mut out);
+    if let Some(count) = counts.reasoning {
+        out.key("output_tokens_details").raw("{").key("thinking_tokens").integer(count).raw("}");
+    }
     Object::of(out.raw("}"))
 }
 

@@ -194,15 +194,29 @@ impl Counts {
     }
 
     /// Writes the members of chat's usage into an open object.
-    #[inline]
+    #[inline(always)]
     pub fn write_chat(&self, out: &mut Vec<u8>) {
-        // Gemini has usage in every chunk. Without loops, each key is copied as a constant.
-        let ([prompt, completion, total], keys) = (self.main_counts(), Self::CHAT_KEYS);
-        write_counts([(keys[0], prompt)], out);
-        write_counts([(keys[1], completion)], out);
-        write_counts([(keys[2], total)], out);
-        write_details(keys[3], &self.prompt_parts(), out);
-        write_details(keys[4], &self.completion_parts(), out);
+        // Gemini has usage in every chunk, so each key is one constant, with its quotes and colon.
+        #[inline(always)]
+        fn write(key: &str, count: Option<u64>, out: &mut Vec<u8>) {
+            if let Some(count) = count {
+                out.comma().raw(key).integer(count);
+            }
+        }
+        let [prompt, completion, total] = self.main_counts();
+        write(r#""prompt_tokens":"#, prompt, out);
+        write(r#""completion_tokens":"#, completion, out);
+        write(r#""total_tokens":"#, total, out);
+        if self.cache_read.or(self.cache_write).is_some() {
+            out.comma().raw(r#""prompt_tokens_details":{"#);
+            write(r#""cached_tokens":"#, self.cache_read, out);
+            write(r#""cache_write_tokens":"#, self.cache_write, out);
+            out.raw("}");
+        }
+        if let Some(count) = self.reasoning {
+            out.comma().raw(r#""completion_tokens_details":{"reasoning_tokens":"#);
+            out.integer(count).raw("}");
+        }
     }
 }
 
@@ -223,14 +237,5 @@ pub fn write_counts<'a>(
             // These keys need no escapes.
             out.comma().raw("\"").raw(key).raw("\":").integer(count);
         }
-    }
-}
-
-/// Writes a member that holds these counts, unless none is known.
-#[inline(always)]
-pub fn write_details(key: &str, counts: &[(&str, Option<u64>)], out: &mut Vec<u8>) {
-    if counts.iter().any(|(_, count)| count.is_some()) {
-        write_counts(counts.iter().copied(), out.comma().raw("\"").raw(key).raw("\":{"));
-        out.raw("}");
     }
 }
