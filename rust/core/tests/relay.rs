@@ -33,3 +33,14 @@ fn a_stream_that_fails_before_its_header_is_relayed_alike_at_any_cut() {
     let reads: Vec<_> = stream.as_bytes().chunks(1).collect();
     relaying::check(stream.as_bytes(), &reads, Limits::DEFAULT);
 }
+
+#[test]
+fn no_answer_begins_after_an_early_failure() {
+    let stream = concat!(
+        "data: {\"error\" 1}\n\nevent: message_start\n",
+        r#"data: {"type":"message_start","message":{"id":"a","model":"m","content":[]}}"#,
+        "\n\n",
+    );
+    let reads: Vec<_> = stream.as_bytes().chunks(1).collect();
+    relaying::check(stream.as_bytes(), &reads, Limits::DEFAULT);
+}

@@ -54,6 +54,8 @@ struct Output {
     follows_any_api: bool,
     /// The writer, set aside if the upstream failed before it started and the client is yet to be told.
     unused_writer: Option<Writer>,
+    /// The upstream failed before it started, so a later start must not open another answer.
+    has_failed_early: bool,
     limits: Limits,
     run: Run,
 }
@@ -120,6 +122,7 @@ impl Rewriter {
             has_started: false,
             follows_any_api: options.to.is_none() && options.api == Expected::Any,
             unused_writer: None,
+            has_failed_early: false,
             limits: options.limits,
             run: Run::default(),
         };
@@ -264,7 +267,9 @@ impl Output {
                 // What comes after the failure must not be written before it.
                 let silent = Writer::Failed(Box::new(Error::Argument(String::new())));
                 self.unused_writer = Some(std::mem::replace(&mut self.writer, silent));
+                self.has_failed_early = true;
             }
+            (Event::Start(_), _) if self.has_failed_early => {}
             (Event::Error(_) | Event::End, None) => {
                 self.start_early(out);
                 self.writer.write(event, out);
